@@ -1,0 +1,179 @@
+use std::fs::File;
+use std::io::{self, Read};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use bytes::{Buf, Bytes};
+use rustix::fs::{Mode, OFlags};
+
+use crate::scratch::Spooled;
+use crate::{BlobInfo, Hash};
+
+/// Content of a known length and hash that can be opened any number of times, so that an upload
+/// can be signed and retried. Cloning is cheap.
+#[derive(Clone, Debug)]
+pub struct Blob {
+    info: BlobInfo,
+    backing: Backing,
+}
+
+#[derive(Clone, Debug)]
+enum Backing {
+    Memory(Bytes),
+    File(PathBuf),
+    Spooled(Arc<Spooled>),
+}
+
+/// A blob as it appears in a snapshot.
+#[derive(Clone, Debug)]
+pub struct NamedBlob {
+    /// Unique in the snapshot; see [`BlobNames`](crate::BlobNames).
+    pub name: String,
+    /// The content's MIME type.
+    pub mime_type: String,
+    /// The content.
+    pub blob: Blob,
+}
+
+/// A file no longer holds the bytes that were hashed.
+#[derive(Debug, thiserror::Error)]
+#[error("the content does not match its hash")]
+pub struct ChangedWhileRead;
+
+impl Blob {
+    /// A blob held in memory.
+    pub fn from_bytes(bytes: impl Into<Bytes>) -> Self {
+        let bytes = bytes.into();
+        let info = BlobInfo { size: bytes.len() as u64, hash: Hash::of(&bytes) };
+        Self::in_memory(bytes, info)
+    }
+
+    /// A blob that is the first `info.size` bytes of a file. Every read checks the hash, so a file
+    /// that grows is harmless, and one that is rewritten fails with [`ChangedWhileRead`].
+    pub fn in_file(path: PathBuf, info: BlobInfo) -> Self {
+        Self { info, backing: Backing::File(path) }
+    }
+
+    /// Hashes a file as it is now; see [`Blob::in_file`].
+    pub fn from_file(path: PathBuf) -> io::Result<Self> {
+        let mut hasher = blake3::Hasher::new();
+        hasher.update_reader(open_regular(&path)?)?;
+        let info = BlobInfo { size: hasher.count(), hash: hasher.finalize().into() };
+        Ok(Self::in_file(path, info))
+    }
+
+    pub(crate) fn in_memory(bytes: Bytes, info: BlobInfo) -> Self {
+        Self { info, backing: Backing::Memory(bytes) }
+    }
+
+    pub(crate) fn spooled(file: Spooled, info: BlobInfo) -> Self {
+        Self { info, backing: Backing::Spooled(Arc::new(file)) }
+    }
+
+    /// The length and hash.
+    pub fn info(&self) -> BlobInfo {
+        self.info
+    }
+
+    /// The length in bytes.
+    pub fn size(&self) -> u64 {
+        self.info.size
+    }
+
+    /// The content, if it is in memory, for readers that can spare a copy.
+    pub fn as_bytes(&self) -> Option<&Bytes> {
+        match &self.backing {
+            Backing::Memory(bytes) => Some(bytes),
+            _ => None,
+        }
+    }
+
+    /// The file behind this blob, if someone else may be writing to it.
+    pub fn live_path(&self) -> Option<&Path> {
+        match &self.backing {
+            Backing::File(path) => Some(path),
+            _ => None,
+        }
+    }
+
+    /// Reads from the start. This blocks. If the content is not what was hashed, the read that
+    /// would deliver the last byte fails, so a wrong blob is never read to its end.
+    pub fn open(&self) -> io::Result<BlobReader> {
+        Ok(BlobReader(match &self.backing {
+            Backing::Memory(bytes) => Box::new(bytes.clone().reader()),
+            Backing::Spooled(spooled) => Box::new(File::open(spooled.path())?),
+            Backing::File(path) => Box::new(Checked {
+                file: open_regular(path)?,
+                hasher: blake3::Hasher::new(),
+                expected: self.info,
+            }),
+        }))
+    }
+
+    /// The whole content. This blocks, and is for blobs known to be small.
+    pub fn read(&self) -> io::Result<Bytes> {
+        if let Some(bytes) = self.as_bytes() {
+            return Ok(bytes.clone());
+        }
+        let mut bytes = Vec::new();
+        self.open()?.read_to_end(&mut bytes)?;
+        Ok(bytes.into())
+    }
+}
+
+/// Opens without following a link or waiting on a FIFO that took the file's place.
+fn open_regular(path: &Path) -> io::Result<File> {
+    let flags = OFlags::RDONLY | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::CLOEXEC;
+    let file = File::from(rustix::fs::open(path, flags, Mode::empty())?);
+    if file.metadata()?.is_file() { Ok(file) } else { Err(io::Error::other("not a regular file")) }
+}
+
+/// One pass over a [`Blob`].
+pub struct BlobReader(Box<dyn Read + Send + Sync>);
+
+impl Read for BlobReader {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        self.0.read(buffer)
+    }
+}
+
+struct Checked {
+    file: File,
+    hasher: blake3::Hasher,
+    expected: BlobInfo,
+}
+
+impl Read for Checked {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let left = self.expected.size - self.hasher.count();
+        if left == 0 || buffer.is_empty() {
+            return Ok(0);
+        }
+        let count = (&self.file).take(left).read(buffer)?;
+        self.hasher.update(&buffer[..count]);
+        let last = count as u64 == left;
+        if count == 0 || (last && Hash::from(self.hasher.finalize()) != self.expected.hash) {
+            return Err(io::Error::new(io::ErrorKind::InvalidData, ChangedWhileRead));
+        }
+        Ok(count)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_file_may_grow_but_not_change() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("log");
+        std::fs::write(&path, "one\n").unwrap();
+        let blob = Blob::from_file(path.clone()).unwrap();
+        std::fs::write(&path, "one\ntwo\n").unwrap();
+        assert_eq!(blob.read().unwrap(), "one\n");
+        for other in ["One\n", "on"] {
+            std::fs::write(&path, other).unwrap();
+            assert!(blob.read().unwrap_err().get_ref().unwrap().is::<ChangedWhileRead>());
+        }
+    }
+}

@@ -1,0 +1,113 @@
+//! What should travel: one JSON object to a line, in a file that many processes append to.
+
+mod file;
+
+use std::collections::HashSet;
+use std::path::PathBuf;
+
+use bstr::ByteSlice;
+use serde::{Deserialize, Serialize};
+
+pub use file::{DeclarationsError, DeclarationsFile};
+
+use crate::text;
+
+const VERSION: u32 = 1;
+
+/// A path that a source should capture.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct Declaration {
+    /// Which source takes it; see [`SnapshotSource::kind`](crate::SnapshotSource::kind).
+    pub kind: String,
+    /// Absolute.
+    #[serde(with = "text")]
+    pub path: PathBuf,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Line<T> {
+    version: u32,
+    #[serde(flatten)]
+    declaration: T,
+}
+
+impl Declaration {
+    /// The kind for one file, which is what an edit hook declares.
+    pub const FILE: &str = "file";
+    /// The kind for a repository's work tree.
+    pub const REPO: &str = "repo";
+
+    /// A declaration of any kind.
+    pub fn new(kind: &str, path: impl Into<PathBuf>) -> Self {
+        Self { kind: kind.to_owned(), path: path.into() }
+    }
+
+    fn parse(line: &[u8]) -> Result<Self, String> {
+        let Line::<Self> { version, declaration } =
+            serde_json::from_slice(line).map_err(|error| error.to_string())?;
+        if version != VERSION {
+            Err(format!("unsupported version {version}"))
+        } else if !declaration.path.is_absolute() {
+            Err(format!("the path {:?} is not absolute", declaration.path))
+        } else {
+            Ok(declaration)
+        }
+    }
+
+    fn write_line(&self, out: &mut Vec<u8>) {
+        // Strings written to memory cannot fail.
+        let _ = serde_json::to_writer(&mut *out, &Line { version: VERSION, declaration: self });
+        out.push(b'\n');
+    }
+}
+
+/// The lines that are not blank, each with its number. Files joined by `cat` have a BOM midway.
+fn lines(content: &[u8]) -> impl Iterator<Item = (usize, &[u8])> {
+    let trimmed =
+        content.lines().map(|line| line.strip_prefix(b"\xef\xbb\xbf").unwrap_or(line).trim());
+    (1..).zip(trimmed).filter(|(_, line)| !line.is_empty())
+}
+
+/// The good lines, each once. The others are given to `skip` with their number and fault.
+fn parse_all(
+    content: &[u8],
+    is_known: impl Fn(&str) -> bool,
+    mut skip: impl FnMut(usize, String),
+) -> Vec<Declaration> {
+    let mut seen = HashSet::new();
+    let mut declarations = Vec::new();
+    for (number, line) in lines(content) {
+        match Declaration::parse(line) {
+            Ok(declaration) if !is_known(&declaration.kind) => {
+                skip(number, format!("unknown kind {:?}", declaration.kind))
+            }
+            Ok(declaration) if seen.insert(declaration.clone()) => declarations.push(declaration),
+            Ok(_) => {}
+            Err(fault) => skip(number, fault),
+        }
+    }
+    declarations
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn good_lines_survive_bad_ones() {
+        let content = b"\xef\xbb\xbf{\"version\":1,\"kind\":\"file\",\"path\":\"/a\"}\r\n\r\n\
+            not json\n\
+            {\"version\":1,\"kind\":\"file\",\"path\":\"/caf\xe9\"}\n\
+            {\"kind\":\"file\",\"path\":\"/b\"}\n\
+            {\"version\":2,\"kind\":\"file\",\"path\":\"/b\"}\n\
+            {\"version\":1,\"kind\":\"pipe\",\"path\":\"/b\"}\n\
+            {\"version\":1,\"kind\":\"file\",\"path\":\"b\"}\n\
+            {\"version\":1,\"kind\":\"file\"}\n\
+            {\"version\":1,\"kind\":\"file\",\"path\":\"/a\"}\n  \
+            {\"path\": \"/a\", \"kind\": \"repo\", \"version\": 1, \"note\": 0}";
+        let mut skipped = Vec::new();
+        let good = parse_all(content, |kind| kind != "pipe", |number, _| skipped.push(number));
+        assert_eq!(good, [Declaration::new("file", "/a"), Declaration::new("repo", "/a")]);
+        assert_eq!(skipped, [3, 4, 5, 6, 7, 8, 9]);
+    }
+}

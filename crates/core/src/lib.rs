@@ -1,0 +1,57 @@
+//! What every part of leftoff agrees on: three plugin traits and the data between them.
+//!
+//! | Trait | Its job |
+//! |---|---|
+//! | [`EditHook`] | Turns a harness's payload into neutral events. |
+//! | [`SnapshotSource`] | Captures one kind of declaration, and plans its restore. |
+//! | [`SnapshotSink`] | Stores blobs and, last, the [`Manifest`]. |
+//!
+//! Plugins are found at run time through the [`Registry`]. This crate names none of them and
+//! links neither git nor a storage client, so a plugin pays only for what it uses. The cost is
+//! that a binary must name each plugin crate (`use my_plugin as _;`), or the linker drops it.
+
+mod blob;
+mod cancel;
+mod credentials;
+mod declarations;
+mod hash;
+mod history;
+mod hook;
+mod manifest;
+mod names;
+mod plan;
+mod registry;
+mod scratch;
+mod sink;
+mod snapshot;
+mod source;
+mod task;
+pub mod text;
+
+pub use blob::{Blob, BlobReader, ChangedWhileRead, NamedBlob};
+pub use cancel::{Cancel, Cancelled};
+pub use credentials::Credentials;
+pub use declarations::{Declaration, DeclarationsError, DeclarationsFile};
+pub use hash::Hash;
+pub use history::{Lineage, SnapshotId, heads};
+pub use hook::{EditHook, HookError, HookEvent, HookReport, Payload};
+pub use manifest::{
+    BlobInfo, FORMAT, FileEntry, MANIFEST_NAME, Manifest, ManifestError, Omission, Outcome, Reason,
+    RepoEntry, Status,
+};
+pub use names::{BlobNames, is_blob_name};
+pub use plan::{Conflict, Content, Digest, FileKind, Operation, Plan, Step, Version};
+pub use registry::{HookPlugin, Registry, RegistryError, SinkPlugin, SourcePlugin};
+pub use scratch::{Scratch, Spool, create_private_folder};
+pub use sink::{
+    Capabilities, Deadline, ErrorKind, PutOutcome, SinkConfig, SinkError, SnapshotSink, Stored,
+    Swept, Transfer, Upload, retry,
+};
+pub use snapshot::{Place, Places, Snapshot};
+pub use source::{
+    Capture, CaptureContext, Fingerprint, RestoreContext, SnapshotSource, SourceError, Survey,
+};
+pub use task::{InvalidTask, Task};
+
+// Re-exported so that a plugin registers and implements the traits with this crate alone.
+pub use {async_trait::async_trait, inventory};

@@ -1,0 +1,202 @@
+use std::fs::{self, DirBuilder, File};
+use std::io::{self, BufWriter, Write};
+use std::os::unix::fs::DirBuilderExt;
+use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::{Arc, Mutex, PoisonError};
+
+use bytes::Bytes;
+use tempfile::{NamedTempFile, TempDir, TempPath};
+
+use crate::{Blob, BlobInfo};
+
+/// Spools stay in memory until together they hold this much.
+const MEMORY_BUDGET: usize = 48 << 20;
+
+/// Creates a folder and its parents, readable by their owner alone.
+pub fn create_private_folder(path: &Path) -> io::Result<()> {
+    DirBuilder::new().recursive(true).mode(0o700).create(path)
+}
+
+/// Temporary space for one operation: memory up to a budget, then a private folder.
+///
+/// The folder is made on first use and removed with the last clone. It is locked meanwhile, which
+/// is how a later process tells the leftovers of a crash from space in use, and reclaims them.
+#[derive(Clone, Debug)]
+pub struct Scratch(Arc<Shared>);
+
+#[derive(Debug)]
+struct Shared {
+    parent: PathBuf,
+    folder: Mutex<Option<(TempDir, File)>>,
+    in_memory: AtomicUsize,
+}
+
+impl Scratch {
+    /// Space under `parent`, a folder that is used for nothing else.
+    pub fn new(parent: PathBuf) -> Self {
+        Self(Arc::new(Shared { parent, folder: Mutex::default(), in_memory: AtomicUsize::new(0) }))
+    }
+
+    /// A new empty folder that lasts as long as this space.
+    pub fn folder(&self) -> io::Result<PathBuf> {
+        Ok(tempfile::tempdir_in(self.root()?)?.keep())
+    }
+
+    /// A writer whose content becomes a [`Blob`].
+    pub fn spool(&self) -> Spool {
+        let memory = Budgeted { bytes: Vec::new(), scratch: self.clone() };
+        Spool { hasher: blake3::Hasher::new(), memory, file: None }
+    }
+
+    /// Removes what crashed processes left under the same parent.
+    pub fn reclaim(&self) -> io::Result<()> {
+        self.reclaim_and_lock_parent().map(drop)
+    }
+
+    fn reclaim_and_lock_parent(&self) -> io::Result<File> {
+        // The parent's lock covers the moment between making a folder and locking it.
+        let parent = File::open(&self.0.parent)?;
+        parent.lock()?;
+        for entry in fs::read_dir(&self.0.parent)?.flatten() {
+            if File::open(entry.path()).is_ok_and(|folder| folder.try_lock().is_ok()) {
+                let _ = fs::remove_dir_all(entry.path());
+            }
+        }
+        Ok(parent)
+    }
+
+    fn root(&self) -> io::Result<PathBuf> {
+        let mut slot = self.0.folder.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some((folder, _)) = &*slot {
+            return Ok(folder.path().to_owned());
+        }
+        create_private_folder(&self.0.parent)?;
+        let _parent = self.reclaim_and_lock_parent()?;
+        let folder = tempfile::tempdir_in(&self.0.parent)?;
+        let lock = File::open(folder.path())?;
+        lock.lock()?;
+        Ok(slot.insert((folder, lock)).0.path().to_owned())
+    }
+}
+
+/// Bytes that count against the memory budget until they are dropped.
+struct Budgeted {
+    bytes: Vec<u8>,
+    scratch: Scratch,
+}
+
+impl Budgeted {
+    fn try_extend(&mut self, more: &[u8]) -> bool {
+        let within = |used: usize| Some(used + more.len()).filter(|&total| total <= MEMORY_BUDGET);
+        let fits = self.scratch.0.in_memory.fetch_update(Relaxed, Relaxed, within).is_ok();
+        if fits {
+            self.bytes.extend_from_slice(more);
+        }
+        fits
+    }
+
+    fn take(&mut self) -> Vec<u8> {
+        self.scratch.0.in_memory.fetch_sub(self.bytes.len(), Relaxed);
+        std::mem::take(&mut self.bytes)
+    }
+}
+
+impl AsRef<[u8]> for Budgeted {
+    fn as_ref(&self) -> &[u8] {
+        &self.bytes
+    }
+}
+
+impl Drop for Budgeted {
+    fn drop(&mut self) {
+        self.take();
+    }
+}
+
+/// A finished spool's file, which keeps its folder alive.
+#[derive(Debug)]
+pub(crate) struct Spooled {
+    path: TempPath,
+    _scratch: Scratch,
+}
+
+impl Spooled {
+    pub(crate) fn path(&self) -> &Path {
+        &self.path
+    }
+}
+
+/// Collects and hashes content of any length; see [`Scratch::spool`]. Writing blocks.
+pub struct Spool {
+    hasher: blake3::Hasher,
+    file: Option<BufWriter<NamedTempFile>>,
+    memory: Budgeted,
+}
+
+impl Spool {
+    /// How many bytes have been written.
+    pub fn size(&self) -> u64 {
+        self.hasher.count()
+    }
+
+    /// Ends the content.
+    pub fn finish(self) -> io::Result<Blob> {
+        let info = BlobInfo { size: self.size(), hash: self.hasher.finalize().into() };
+        let Some(file) = self.file else {
+            return Ok(Blob::in_memory(Bytes::from_owner(self.memory), info));
+        };
+        let path = file.into_inner()?.into_temp_path();
+        Ok(Blob::spooled(Spooled { path, _scratch: self.memory.scratch.clone() }, info))
+    }
+}
+
+impl Write for Spool {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        if let Some(file) = &mut self.file {
+            file.write_all(bytes)?;
+        } else if !self.memory.try_extend(bytes) {
+            let mut file = BufWriter::new(NamedTempFile::new_in(self.memory.scratch.root()?)?);
+            file.write_all(&self.memory.take())?;
+            file.write_all(bytes)?;
+            self.file = Some(file);
+        }
+        self.hasher.update(bytes);
+        Ok(bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Hash;
+
+    #[test]
+    fn a_spool_past_the_budget_moves_to_a_file() {
+        let parent = tempfile::tempdir().unwrap();
+        let content = vec![7; MEMORY_BUDGET + 1];
+        let mut spool = Scratch::new(parent.path().into()).spool();
+        content.chunks(1 << 20).for_each(|chunk| spool.write_all(chunk).unwrap());
+        let blob = spool.finish().unwrap();
+        assert!(blob.as_bytes().is_none());
+        assert_eq!(blob.info().hash, Hash::of(&content));
+        assert!(blob.read().unwrap() == content);
+        drop(blob);
+        assert_eq!(fs::read_dir(parent.path()).unwrap().count(), 0);
+    }
+
+    #[test]
+    fn abandoned_folders_go_and_used_ones_stay() {
+        let parent = tempfile::tempdir().unwrap();
+        let abandoned = parent.path().join("crashed");
+        let running = Scratch::new(parent.path().into());
+        let used = running.folder().unwrap();
+        fs::create_dir(&abandoned).unwrap();
+        Scratch::new(parent.path().into()).reclaim().unwrap();
+        assert!(used.exists() && !abandoned.exists());
+    }
+}

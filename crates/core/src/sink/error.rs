@@ -1,0 +1,63 @@
+use std::fmt;
+use std::time::Duration;
+
+use crate::ManifestError;
+
+/// Why a store could not do something. The message reaches logs and manifests, so it must hold
+/// no key and no signed URL.
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("{message}")]
+pub struct SinkError {
+    /// What a caller can do about it.
+    pub kind: ErrorKind,
+    /// The cause, for people.
+    pub message: String,
+    /// How long the server asked to be left alone.
+    pub retry_after: Option<Duration>,
+}
+
+/// The kinds of [`SinkError`] that callers tell apart.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ErrorKind {
+    /// Worth another attempt: 408, 429, 5xx, a timeout or a reset.
+    Transient,
+    /// Would fail again.
+    Permanent,
+    /// The store says that there is no such thing.
+    NotFound,
+    /// What is stored does not match its hash, or cannot be parsed.
+    Damaged,
+    /// This kind of store cannot do that.
+    Unsupported,
+    /// The deadline passed.
+    TimedOut,
+}
+
+impl SinkError {
+    /// An error of any kind.
+    pub fn new(kind: ErrorKind, message: impl fmt::Display) -> Self {
+        Self { kind, message: message.to_string(), retry_after: None }
+    }
+
+    /// The error for an HTTP status that is not a success.
+    pub fn from_status(status: u16, message: impl fmt::Display) -> Self {
+        let kind = match status {
+            408 | 429 | 500..=599 => ErrorKind::Transient,
+            404 => ErrorKind::NotFound,
+            _ => ErrorKind::Permanent,
+        };
+        Self::new(kind, message)
+    }
+
+    /// This kind of store cannot do `what`.
+    pub fn unsupported(what: &str) -> Self {
+        Self::new(ErrorKind::Unsupported, format!("this store cannot {what}"))
+    }
+}
+
+impl From<ManifestError> for SinkError {
+    fn from(error: ManifestError) -> Self {
+        let too_new = matches!(error, ManifestError::TooNew(_));
+        Self::new(if too_new { ErrorKind::Unsupported } else { ErrorKind::Damaged }, error)
+    }
+}

@@ -1,0 +1,219 @@
+mod error;
+mod retry;
+
+use std::any::Any;
+use std::fmt::Debug;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
+
+use async_trait::async_trait;
+use jiff::Timestamp;
+
+pub use error::{ErrorKind, SinkError};
+pub use retry::{Deadline, retry};
+
+use crate::{Blob, Manifest, NamedBlob, Scratch, SnapshotId, Task};
+
+/// Stores snapshots and reads them back.
+///
+/// # Contract
+///
+/// - A snapshot exists once [`Upload::commit`] returns, durably, and not before. An upload that
+///   is dropped, aborted or killed may leave spare blobs, but never a manifest with holes.
+/// - Several machines may write to one task at once, and each snapshot stays whole.
+/// - Each request goes through [`retry`], and every call ends by its deadline.
+/// - "None" is said only when the store says so. A store that is down is an error.
+/// - Blobs stream: memory does not grow with a blob's size, and blocking work stays off the runtime.
+/// - Limits on size and count are the sink's own business.
+///
+/// Every sink runs the `conformance` suite.
+#[async_trait]
+pub trait SnapshotSink: Send + Sync {
+    /// What this store can do, and where it is.
+    fn capabilities(&self) -> Capabilities;
+
+    /// Begins a snapshot that will be committed or given up by `deadline`.
+    async fn open(&self, task: &Task, deadline: Deadline) -> Result<Box<dyn Upload>, SinkError>;
+
+    /// Every snapshot of the task that the store holds, in any order.
+    async fn list(&self, task: &Task, deadline: Deadline) -> Result<Vec<Stored>, SinkError>;
+
+    /// The candidates for a restore: at least every snapshot that is not superseded by one that
+    /// lost no upload. More do no harm, as [`heads`](crate::heads) picks among them.
+    async fn latest(&self, task: &Task, deadline: Deadline) -> Result<Vec<Stored>, SinkError> {
+        self.list(task, deadline).await
+    }
+
+    /// One snapshot, if the store holds it.
+    async fn get(
+        &self,
+        task: &Task,
+        id: &SnapshotId,
+        deadline: Deadline,
+    ) -> Result<Option<Stored>, SinkError> {
+        let all = self.list(task, deadline).await?;
+        Ok(all.into_iter().find(|stored| stored.manifest.id.as_ref() == Some(id)))
+    }
+
+    /// Reads blobs concurrently into `transfer.scratch`, and gives a result for each name, in
+    /// order. One failure costs no other blob. The caller checks them against the manifest.
+    async fn fetch(
+        &self,
+        snapshot: &Stored,
+        names: &[String],
+        transfer: &Transfer,
+    ) -> Vec<Result<Blob, SinkError>>;
+
+    /// The tasks that have snapshots.
+    async fn tasks(&self, _deadline: Deadline) -> Result<Vec<Task>, SinkError> {
+        Err(SinkError::unsupported("list its tasks"))
+    }
+
+    /// Removes manifests. Their blobs stay until a [`sweep`](Self::sweep).
+    async fn remove(
+        &self,
+        _task: &Task,
+        _ids: &[SnapshotId],
+        _deadline: Deadline,
+    ) -> Result<(), SinkError> {
+        Err(SinkError::unsupported("remove snapshots"))
+    }
+
+    /// Frees the content that no manifest needs, and never any that an open upload may be
+    /// counting on. With `assume_removed` it frees nothing, and says what a sweep would free if
+    /// those snapshots were gone.
+    async fn sweep(
+        &self,
+        _task: &Task,
+        _assume_removed: Option<&[SnapshotId]>,
+        _deadline: Deadline,
+    ) -> Result<Swept, SinkError> {
+        Err(SinkError::unsupported("free space"))
+    }
+}
+
+/// A snapshot on its way into a store.
+#[async_trait]
+pub trait Upload: Send {
+    /// What [`SnapshotSink::latest`] gave when this upload was opened.
+    fn latest(&self) -> &[Stored];
+
+    /// Stores blobs concurrently, and gives an outcome for each, in order. One failure costs no
+    /// other blob. It may be called again, and a later blob replaces an earlier one of its name.
+    async fn put(&mut self, blobs: &[NamedBlob], transfer: &Transfer) -> Vec<PutOutcome>;
+
+    /// Stores the manifest, last. Its `blobs` are those that were [`PutOutcome::Stored`].
+    async fn commit(self: Box<Self>, manifest: &Manifest) -> Result<(), SinkError>;
+
+    /// Gives up tidily. Dropping is safe too, but may delay a sweep.
+    async fn abort(self: Box<Self>) {}
+}
+
+/// What became of one blob.
+#[derive(Clone, Debug)]
+pub enum PutOutcome {
+    /// The store holds it.
+    Stored,
+    /// Not sent, because of the store's limit that is named here.
+    Skipped(String),
+    /// The store did not take it.
+    Failed(SinkError),
+    /// Reading the blob failed, as when its file changed. The store is not at fault.
+    Unreadable(String),
+}
+
+/// What a store can do, and where it is.
+#[derive(Clone, Debug)]
+pub struct Capabilities {
+    /// Where it is, for people. It holds no secret.
+    pub location: String,
+    /// Its folder, if it is one on this machine. Such a folder is never captured.
+    pub folder: Option<PathBuf>,
+    /// If so, credentials are withheld from it.
+    pub leaves_machine: bool,
+    /// Whether it holds more than the newest snapshot.
+    pub keeps_history: bool,
+    /// Whether `tasks`, `remove` and `sweep` work.
+    pub can_remove: bool,
+    /// How often to checkpoint, unless the user says.
+    pub checkpoint_interval: Duration,
+}
+
+/// A snapshot that a store holds.
+#[derive(Clone, Debug)]
+pub struct Stored {
+    /// What it holds.
+    pub manifest: Manifest,
+    /// By the store's clock, where it has one.
+    pub stored_at: Option<Timestamp>,
+    locator: Arc<dyn Any + Send + Sync>,
+}
+
+impl Stored {
+    /// `locator` is whatever the sink needs to find the blobs again in [`SnapshotSink::fetch`].
+    pub fn new(
+        manifest: Manifest,
+        stored_at: Option<Timestamp>,
+        locator: impl Any + Send + Sync,
+    ) -> Self {
+        Self { manifest, stored_at, locator: Arc::new(locator) }
+    }
+
+    /// What the sink gave to [`Stored::new`].
+    pub fn locator<T: Any>(&self) -> Result<&T, SinkError> {
+        self.locator
+            .downcast_ref()
+            .ok_or_else(|| SinkError::unsupported("read another store's snapshot"))
+    }
+
+    /// Sorts snapshots into the order in which they were stored.
+    pub fn order(&self) -> impl Ord + '_ {
+        (self.manifest.ordinal, self.stored_at, &self.manifest.id)
+    }
+}
+
+/// What a transfer of blobs may use.
+#[derive(Clone, Debug)]
+pub struct Transfer {
+    /// What is not done by then has failed.
+    pub deadline: Deadline,
+    /// Room for content.
+    pub scratch: Scratch,
+    /// The bytes of blob content dealt with so far, for a progress bar.
+    pub done: Arc<AtomicU64>,
+}
+
+impl Transfer {
+    /// A transfer that nobody watches.
+    pub fn new(deadline: Deadline, scratch: Scratch) -> Self {
+        Self { deadline, scratch, done: Arc::default() }
+    }
+
+    /// Counts more bytes as dealt with.
+    pub fn advance(&self, bytes: u64) {
+        self.done.fetch_add(bytes, Ordering::Relaxed);
+    }
+}
+
+/// What a sweep freed.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize)]
+pub struct Swept {
+    /// The objects removed.
+    pub objects: u64,
+    /// Their size.
+    pub bytes: u64,
+    /// An upload was open, so content was left for a later sweep.
+    pub deferred: bool,
+}
+
+/// A sink's settings, tagged by `type`. Clients and credentials stay out of it.
+///
+/// Implement it under `#[typetag::serde(name = "...")]`, with `#[serde(deny_unknown_fields)]` on
+/// the struct so that a misspelt key fails at load.
+#[typetag::serde(tag = "type")]
+pub trait SinkConfig: Debug + Send + Sync {
+    /// Builds the sink. This makes no request and creates nothing.
+    fn build(&self) -> Result<Box<dyn SnapshotSink>, SinkError>;
+}

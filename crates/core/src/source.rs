@@ -1,0 +1,213 @@
+use std::error::Error;
+use std::path::{Path, PathBuf};
+
+use serde_json::Value;
+
+use crate::{
+    BlobNames, Cancel, Credentials, Declaration, FileEntry, Hash, NamedBlob, Omission, Plan,
+    RepoEntry, Scratch, Snapshot, Task,
+};
+
+/// Captures one kind of declaration, and plans its restore.
+///
+/// # Contract
+///
+/// - Sources run in order of [`rank`](Self::rank). A declared file that an earlier one
+///   [`carries`](Survey::carries) is not given to a later one.
+/// - A capture only reads, and never fails as a whole: what could not be captured is returned as
+///   data, and costs no other entry. It honours [`CaptureContext::credentials`].
+/// - Planning changes nothing outside [`RestoreContext::scratch`], and treats the snapshot as
+///   untrusted. The driver checks and applies all sources' operations as one plan.
+/// - Every method may block. Long work polls the context's `cancel` flag.
+///
+/// # Example
+///
+/// A source that notes which declared paths existed, and reports the missing ones at a restore.
+///
+/// ```
+/// use std::path::PathBuf;
+/// use leftoff_core::*;
+///
+/// struct Markers;
+/// struct Seen(Vec<PathBuf>);
+///
+/// impl SnapshotSource for Markers {
+///     fn kind(&self) -> &'static str {
+///         "marker"
+///     }
+///
+///     fn survey(&self, paths: Vec<PathBuf>, _: &CaptureContext) -> Box<dyn Survey> {
+///         Box::new(Seen(paths.into_iter().filter(|path| path.exists()).collect()))
+///     }
+///
+///     fn plan(&self, context: &RestoreContext<'_>) -> Result<Plan, SourceError> {
+///         let mut plan = Plan::default();
+///         if let Some(data) = context.snapshot.manifest.sources.get(self.kind()) {
+///             for path in serde_json::from_value::<Vec<PathBuf>>(data.clone()).map_err(SourceError::other)? {
+///                 let here = context.snapshot.place(&path)?.path;
+///                 plan.notes.extend((!here.exists()).then(|| format!("{} is absent", here.display())));
+///             }
+///         }
+///         Ok(plan)
+///     }
+/// }
+///
+/// impl Survey for Seen {
+///     fn fingerprint(&self) -> Fingerprint {
+///         Fingerprint { work: self.0.iter().map(Hash::of_json).collect(), setup: Vec::new() }
+///     }
+///
+///     fn gather(self: Box<Self>, _: &mut BlobNames, _: &CaptureContext) -> Capture {
+///         Capture { data: serde_json::to_value(self.0).ok(), ..Capture::default() }
+///     }
+/// }
+///
+/// inventory::submit!(SourcePlugin(&Markers));
+/// assert_eq!(Registry::sources()?[0].kind(), "marker");
+/// # Ok::<(), RegistryError>(())
+/// ```
+pub trait SnapshotSource: Send + Sync {
+    /// The `kind` of the declarations that it takes.
+    fn kind(&self) -> &'static str;
+
+    /// Lower ranks run first. The source for plain files is at 90.
+    fn rank(&self) -> u32 {
+        50
+    }
+
+    /// Whether this source can take `folder` whole. Discovery gives each scan root to the first
+    /// source that can.
+    fn recognises(&self, _folder: &Path) -> bool {
+        false
+    }
+
+    /// Looks at the declared `paths`, which may be none. This runs at every checkpoint, so it does
+    /// no more than it takes to tell whether anything changed.
+    fn survey(&self, paths: Vec<PathBuf>, context: &CaptureContext) -> Box<dyn Survey>;
+
+    /// Says what it takes to reproduce this source's part of a snapshot, which may be nothing.
+    fn plan(&self, context: &RestoreContext<'_>) -> Result<Plan, SourceError>;
+}
+
+/// What a source saw, before any blob is made.
+pub trait Survey: Send {
+    /// Whether a restore reproduces `path` through this source, be it changed, unchanged or deleted.
+    fn carries(&self, _path: &Path) -> bool {
+        false
+    }
+
+    /// The paths whose uncommitted content it captures. If one of them still exists later but is
+    /// no longer carried, the driver records that, so that no restore takes it for deleted.
+    fn listed(&self) -> Vec<PathBuf> {
+        Vec::new()
+    }
+
+    /// What it came across that a source of a later rank should capture.
+    fn found(&self) -> Vec<Declaration> {
+        Vec::new()
+    }
+
+    /// Changes whenever what [`gather`](Self::gather) would return does.
+    fn fingerprint(&self) -> Fingerprint;
+
+    /// Makes the blobs and entries.
+    fn gather(self: Box<Self>, names: &mut BlobNames, context: &CaptureContext) -> Capture;
+}
+
+/// Tells whether a workspace has changed. The order of the hashes does not matter.
+#[derive(Clone, Debug, Default)]
+pub struct Fingerprint {
+    /// Equal on any machine that holds the same work, so they cover no absolute path.
+    pub work: Vec<Hash>,
+    /// Of what a restore leaves different from machine to machine, such as other branches. One for
+    /// each [`Step`](crate::Step) that a restore would have.
+    pub setup: Vec<Hash>,
+}
+
+/// One source's part of a snapshot.
+#[derive(Debug, Default)]
+pub struct Capture {
+    /// The manifest's `repos`.
+    pub repos: Vec<RepoEntry>,
+    /// The manifest's `files`.
+    pub files: Vec<FileEntry>,
+    /// The content.
+    pub blobs: Vec<NamedBlob>,
+    /// The names of the blobs that [`plan`](SnapshotSource::plan) needs of an ancestor.
+    pub outline: Vec<String>,
+    /// What was left out.
+    pub omissions: Vec<Omission>,
+    /// The source's own data, kept in the manifest under its kind.
+    pub data: Option<Value>,
+    /// Something changed after the survey, so its fingerprint does not describe this capture.
+    pub drifted: bool,
+}
+
+/// What a capture may use.
+#[derive(Clone, Debug)]
+pub struct CaptureContext {
+    /// The workspace's root.
+    pub workspace: PathBuf,
+    /// Every declared file, before any is dropped as carried.
+    pub edited: Vec<PathBuf>,
+    /// leftoff's own files and folders, which are never captured.
+    pub excluded: Vec<PathBuf>,
+    /// What must stay on this machine.
+    pub credentials: Credentials,
+    /// A private folder that lasts between captures of this workspace. It may vanish, or not exist.
+    pub cache: PathBuf,
+    /// Room for content.
+    pub scratch: Scratch,
+    /// Set when time has run out.
+    pub cancel: Cancel,
+}
+
+/// What planning a restore may use.
+#[derive(Clone, Copy, Debug)]
+pub struct RestoreContext<'a> {
+    /// What to reproduce.
+    pub snapshot: &'a Snapshot,
+    /// The last snapshot on which this workspace and `snapshot` agreed, if one is known.
+    pub base: Option<&'a Snapshot>,
+    /// Other ancestors of `snapshot`. What they hold is no conflict.
+    pub earlier: &'a [Snapshot],
+    /// The task, for naming things.
+    pub task: Option<&'a Task>,
+    /// If the workspace is to be made anew, the existing one that it shares its history with.
+    pub linked_to: Option<&'a Path>,
+    /// Whether paths outside the workspace may be written.
+    pub outside: bool,
+    /// When a restore of this workspace that never finished was begun.
+    pub interrupted: Option<std::time::SystemTime>,
+    /// Room for content.
+    pub scratch: &'a Scratch,
+    /// Set when time has run out.
+    pub cancel: &'a Cancel,
+}
+
+/// Why a source cannot restore.
+#[derive(Debug, thiserror::Error)]
+pub enum SourceError {
+    /// The snapshot is damaged or unsafe, or does not belong here.
+    #[error("the snapshot is refused: {0}")]
+    Refused(String),
+    /// Something that the snapshot builds on cannot be had.
+    #[error("{0}")]
+    Unavailable(String),
+    /// Anything else.
+    #[error(transparent)]
+    Other(Box<dyn Error + Send + Sync>),
+}
+
+impl SourceError {
+    /// Wraps any other error.
+    pub fn other(error: impl Into<Box<dyn Error + Send + Sync>>) -> Self {
+        Self::Other(error.into())
+    }
+}
+
+impl From<std::io::Error> for SourceError {
+    fn from(error: std::io::Error) -> Self {
+        Self::other(error)
+    }
+}
