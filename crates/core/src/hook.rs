@@ -41,6 +41,23 @@ pub trait EditHook: Send + Sync {
 
     /// Reads one payload.
     fn parse(&self, payload: Payload<'_>) -> Result<HookReport, HookError>;
+
+    /// A reader for one run's standard output, for a harness that reports there.
+    fn output_reader(&self) -> Option<Box<dyn OutputReader>> {
+        None
+    }
+}
+
+/// Follows a harness's standard output as it passes.
+///
+/// The contract of [`EditHook`] holds here too. Besides, the events do not depend on where the
+/// output is cut into slices, memory is bounded, and what is not understood is passed over.
+pub trait OutputReader: Send {
+    /// Takes the next bytes, and reports what they complete.
+    fn feed(&mut self, bytes: &[u8]) -> HookReport;
+
+    /// Reports what is left at the end of the output, such as a last line without its line end.
+    fn finish(&mut self) -> HookReport;
 }
 
 /// What a harness sent.
@@ -79,6 +96,15 @@ pub enum HookEvent {
     TurnEnded,
     /// The session ended.
     SessionEnded,
+}
+
+impl HookEvent {
+    /// [`FilesEdited`](Self::FilesEdited) with the paths that are not empty, if there are any.
+    pub fn edited(paths: impl IntoIterator<Item = impl Into<PathBuf>>) -> Option<Self> {
+        let mut paths: Vec<PathBuf> = paths.into_iter().map(Into::into).collect();
+        paths.retain(|path| !path.as_os_str().is_empty());
+        (!paths.is_empty()).then_some(Self::FilesEdited(paths))
+    }
 }
 
 /// A payload could not be understood.
