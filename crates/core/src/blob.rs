@@ -1,5 +1,6 @@
 use std::fs::File;
 use std::io::{self, Read};
+use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -110,6 +111,23 @@ impl Blob {
         }))
     }
 
+    /// A part of the content, for a caller that checks it by other means. This blocks.
+    pub fn read_part(&self, offset: u64, length: usize) -> io::Result<Bytes> {
+        if offset.checked_add(length as u64).is_none_or(|end| end > self.size()) {
+            return Err(io::ErrorKind::UnexpectedEof.into());
+        }
+        let path = match &self.backing {
+            Backing::Memory(bytes) => {
+                return Ok(bytes.slice(offset as usize..offset as usize + length));
+            }
+            Backing::File(path) => path,
+            Backing::Spooled(spooled) => spooled.path(),
+        };
+        let mut part = vec![0; length];
+        File::open(path)?.read_exact_at(&mut part, offset)?;
+        Ok(part.into())
+    }
+
     /// The whole content. This blocks, and is for blobs known to be small.
     pub fn read(&self) -> io::Result<Bytes> {
         if let Some(bytes) = self.as_bytes() {
@@ -121,8 +139,8 @@ impl Blob {
     }
 }
 
-/// Opens without following a link or waiting on a FIFO that took the file's place.
-fn open_regular(path: &Path) -> io::Result<File> {
+/// Opens a file to read, without following a link or waiting on a FIFO that took its place.
+pub fn open_regular(path: &Path) -> io::Result<File> {
     let flags = OFlags::RDONLY | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::CLOEXEC;
     let file = File::from(rustix::fs::open(path, flags, Mode::empty())?);
     if file.metadata()?.is_file() { Ok(file) } else { Err(io::Error::other("not a regular file")) }

@@ -28,7 +28,7 @@ mod source;
 mod task;
 pub mod text;
 
-pub use blob::{Blob, BlobReader, ChangedWhileRead, NamedBlob};
+pub use blob::{Blob, BlobReader, ChangedWhileRead, NamedBlob, open_regular};
 pub use cancel::{Cancel, Cancelled};
 pub use credentials::Credentials;
 pub use declarations::{Declaration, DeclarationsError, DeclarationsFile};
@@ -37,12 +37,12 @@ pub use history::{Lineage, SnapshotId, heads};
 pub use hook::{EditHook, HookError, HookEvent, HookReport, OutputReader, Payload};
 pub use manifest::{
     BlobInfo, FORMAT, FileEntry, MANIFEST_NAME, Manifest, ManifestError, Omission, Outcome, Reason,
-    RepoEntry, Status,
+    RepoEntry, Status, WorkHash,
 };
 pub use names::{BlobNames, is_blob_name};
 pub use plan::{Conflict, Content, Digest, FileKind, Operation, Plan, Step, Version};
 pub use registry::{HookPlugin, Registry, RegistryError, SinkPlugin, SourcePlugin};
-pub use scratch::{Scratch, Spool, create_private_folder};
+pub use scratch::{Scratch, Spool, create_private_folder, replace_file};
 pub use sink::{
     Capabilities, Deadline, ErrorKind, PutOutcome, SinkConfig, SinkError, SnapshotSink, Stored,
     Swept, Transfer, Upload, retry,

@@ -8,7 +8,7 @@ use std::path::PathBuf;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::{Hash, Lineage, SnapshotId, is_blob_name, text};
+use crate::{Hash, Lineage, SnapshotId, Task, is_blob_name, text};
 
 /// The manifest's name among a snapshot's files.
 pub const MANIFEST_NAME: &str = "snapshot_state.json";
@@ -28,6 +28,8 @@ pub struct Manifest {
     pub format: u32,
     /// Absent in a plain Oz snapshot.
     pub id: Option<SnapshotId>,
+    /// The name under which it was handed off.
+    pub task: Option<Task>,
     /// What the workspace last captured or restored.
     pub parent: Option<SnapshotId>,
     /// The snapshots that this one's content descends from.
@@ -49,7 +51,7 @@ pub struct Manifest {
     #[serde(with = "text")]
     pub home: Option<PathBuf>,
     /// A hash of the work, equal on any machine that holds the same.
-    pub fingerprint: Option<Hash>,
+    pub fingerprint: Option<WorkHash>,
     /// False when something that should have travelled did not.
     pub complete: bool,
     /// One entry for each repository.
@@ -84,6 +86,7 @@ impl Default for Manifest {
             version: OZ_VERSION,
             format: 0,
             id: None,
+            task: None,
             parent: None,
             ancestors: Lineage::default(),
             settles: Lineage::default(),
@@ -218,6 +221,15 @@ impl Manifest {
     }
 }
 
+/// Tells whether a workspace still holds the work of a snapshot.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct WorkHash {
+    /// Of what is in the workspace.
+    pub inside: Hash,
+    /// Of the rest, if there is any. A restore may leave that out.
+    pub outside: Option<Hash>,
+}
+
 /// A blob's length and hash.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct BlobInfo {
@@ -316,7 +328,7 @@ pub struct RepoEntry {
     pub state_file: Option<String>,
 }
 
-/// A file, link or folder in a snapshot.
+/// A file or link in a snapshot.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct FileEntry {
     /// The path on the capturing machine.

@@ -93,7 +93,7 @@ pub struct Version {
     /// What the path is.
     #[serde(default, skip_serializing_if = "FileKind::is_file")]
     pub kind: FileKind,
-    /// Permission bits.
+    /// The nine permission bits. Set-id bits never travel.
     pub mode: u32,
     /// Only the executable bit of `mode` is known, as in a commit; the umask decides the rest.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
@@ -105,7 +105,7 @@ pub struct Version {
 impl Version {
     /// A version with exactly these permission bits. A link has none of its own.
     pub fn new(kind: FileKind, mode: u32, digest: Digest) -> Self {
-        let mode = if kind == FileKind::Link { 0o777 } else { mode & 0o7777 };
+        let mode = if kind == FileKind::Link { 0o777 } else { mode & 0o777 };
         Self { kind, mode, loose_mode: false, digest }
     }
 
@@ -148,6 +148,13 @@ impl Content for Blob {
     }
 }
 
+/// No content, as for a folder.
+impl Content for () {
+    fn write_to(&self, _: &mut dyn Write) -> io::Result<()> {
+        Ok(())
+    }
+}
+
 /// Asks for one path to be as the snapshot has it. `None` always means "nothing is there".
 ///
 /// The driver compares what is on disk with these versions. If it is `committed`, `base` or one of
@@ -165,12 +172,29 @@ pub struct Operation {
     pub base: Option<Version>,
     /// Other states that the snapshot descends from.
     pub earlier: Vec<Option<Version>>,
+    /// Whether `wanted` is uncommitted work, which a forced restore puts over any local edit.
+    pub is_work: bool,
 }
 
 impl Operation {
     /// Asks for `wanted` at a path with no known past.
     pub fn new(path: PathBuf, wanted: Option<(Version, Arc<dyn Content>)>) -> Self {
-        Self { path, wanted, committed: None, base: None, earlier: Vec::new() }
+        Self {
+            path,
+            is_work: wanted.is_some(),
+            wanted,
+            committed: None,
+            base: None,
+            earlier: Vec::new(),
+        }
+    }
+
+    /// Asks for a folder to exist, whatever its mode.
+    pub fn folder(path: PathBuf) -> Self {
+        Self::new(
+            path,
+            Some((Version { loose_mode: true, ..Version::folder(0o755) }, Arc::new(()))),
+        )
     }
 }
 
@@ -180,17 +204,11 @@ pub trait Step: Send {
     /// One line for each thing that it would do; none if there is nothing to do.
     fn describe(&self) -> Vec<String>;
 
-    /// Runs before any file is written. It may only add: what it does must cost nothing if the
-    /// restore goes no further.
-    fn prepare(&mut self) -> Result<(), SourceError> {
-        Ok(())
-    }
-
     /// Runs once all files are in place.
-    fn finish(&mut self) -> Result<(), SourceError>;
+    fn apply(&mut self) -> Result<(), SourceError>;
 
-    /// After `finish`: what [`Fingerprint::setup`](crate::Fingerprint::setup) would be now, or
-    /// `None` if this machine holds work of its own that the snapshot lacks.
+    /// Once all steps are applied: what this part of [`Fingerprint::setup`](crate::Fingerprint::setup)
+    /// would be now, or `None` if this machine holds work of its own that the snapshot lacks.
     fn setup(&self) -> Option<Hash>;
 }
 
@@ -217,6 +235,8 @@ pub struct Plan {
     pub off_limits: Vec<PathBuf>,
     /// What cannot be restored, and why. The restore is then done only in part.
     pub missing: Vec<(PathBuf, String)>,
+    /// What is left out because it lies outside the workspace, and that was not allowed.
+    pub outside: Vec<PathBuf>,
     /// What the user should know.
     pub notes: Vec<String>,
     /// What to declare here, so that it survives the next handoff.

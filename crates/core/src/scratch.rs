@@ -18,6 +18,20 @@ pub fn create_private_folder(path: &Path) -> io::Result<()> {
     DirBuilder::new().recursive(true).mode(0o700).create(path)
 }
 
+/// Replaces a small file of leftoff's own in one step, making its folder if need be. With `sync`,
+/// the new content is on disk when this returns. The caller must be its only writer.
+pub fn replace_file(path: &Path, content: &[u8], sync: bool) -> io::Result<()> {
+    let (folder, next) = (path.parent().unwrap_or(path), path.with_added_extension("new"));
+    let mut file = File::create(&next)
+        .or_else(|_| create_private_folder(folder).and_then(|()| File::create(&next)))?;
+    file.write_all(content)?;
+    if sync {
+        file.sync_data()?;
+    }
+    fs::rename(next, path)?;
+    if sync { File::open(folder)?.sync_all() } else { Ok(()) }
+}
+
 /// Temporary space for one operation: memory up to a budget, then a private folder.
 ///
 /// The folder is made on first use and removed with the last clone. It is locked meanwhile, which

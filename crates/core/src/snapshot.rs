@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::path::{Component, Path, PathBuf};
 
-use crate::{Blob, Manifest, SourceError};
+use crate::{Blob, Digest, FileEntry, FileKind, Manifest, SourceError, Status, Version};
 
 /// A manifest and its blobs, checked against their hashes. Everything else about it is untrusted.
 #[derive(Clone, Debug)]
@@ -38,6 +38,23 @@ impl Snapshot {
     /// The blob of that name, if it is here.
     pub fn blob(&self, name: Option<&String>) -> Option<&Blob> {
         self.blobs.get(name?)
+    }
+
+    /// What a stored file was. Its content is [`blob`](Self::blob), unless this is an ancestor.
+    pub fn version_of(&self, file: &FileEntry) -> Option<Version> {
+        let name = file
+            .snapshot_file
+            .as_ref()
+            .filter(|_| file.outcome.status == Status::Uploaded && file.kind != FileKind::Folder)?;
+        let info = self
+            .blobs
+            .get(name)
+            .map(Blob::info)
+            .or_else(|| self.manifest.blobs.get(name).copied())?;
+        Some(Version {
+            loose_mode: file.mode.is_none(),
+            ..Version::new(file.kind, file.mode.unwrap_or(0o644), Digest::Blake3(info.hash))
+        })
     }
 
     /// Moves a recorded path from the old workspace or home to the new one.

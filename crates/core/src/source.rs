@@ -54,7 +54,7 @@ use crate::{
 ///
 /// impl Survey for Seen {
 ///     fn fingerprint(&self) -> Fingerprint {
-///         Fingerprint { work: self.0.iter().map(Hash::of_json).collect(), setup: Vec::new() }
+///         Fingerprint { work: self.0.iter().map(|path| (path.clone(), Hash::of(b""))).collect(), setup: Vec::new() }
 ///     }
 ///
 ///     fn gather(self: Box<Self>, _: &mut BlobNames, _: &CaptureContext) -> Capture {
@@ -102,7 +102,7 @@ pub trait Survey: Send {
         Vec::new()
     }
 
-    /// What it came across that a source of a later rank should capture.
+    /// What it came across. Sources of a later rank are given those of their kind.
     fn found(&self) -> Vec<Declaration> {
         Vec::new()
     }
@@ -110,15 +110,21 @@ pub trait Survey: Send {
     /// Changes whenever what [`gather`](Self::gather) would return does.
     fn fingerprint(&self) -> Fingerprint;
 
+    /// The paths that it already knows it cannot capture. A workspace with a new one is stored
+    /// again, so that the manifest says so.
+    fn problems(&self) -> Vec<PathBuf> {
+        Vec::new()
+    }
+
     /// Makes the blobs and entries.
     fn gather(self: Box<Self>, names: &mut BlobNames, context: &CaptureContext) -> Capture;
 }
 
-/// Tells whether a workspace has changed. The order of the hashes does not matter.
+/// Tells whether a workspace has changed. Order does not matter.
 #[derive(Clone, Debug, Default)]
 pub struct Fingerprint {
-    /// Equal on any machine that holds the same work, so they cover no absolute path.
-    pub work: Vec<Hash>,
+    /// What is at each path, hashed so that any machine with the same work gets the same.
+    pub work: Vec<(PathBuf, Hash)>,
     /// Of what a restore leaves different from machine to machine, such as other branches. One for
     /// each [`Step`](crate::Step) that a restore would have.
     pub setup: Vec<Hash>,

@@ -10,7 +10,7 @@ use bstr::ByteSlice;
 use tracing::warn;
 
 use super::{Declaration, lines, parse_all};
-use crate::{Hash, Task, create_private_folder, text};
+use crate::{Hash, Task, create_private_folder, replace_file, text};
 
 const SHARED_FOLDER: &str = "/tmp/oz";
 const LARGEST: u64 = 256 << 20;
@@ -149,9 +149,7 @@ impl DeclarationsFile {
     fn keep_copy(&self, content: &[u8], added: &[u8]) {
         let update = || {
             if fs::read(&self.copy).unwrap_or_default() != content {
-                create_private_folder(self.copy.parent().unwrap_or(&self.copy))?;
-                let next = self.copy.with_extension("new");
-                fs::write(&next, content).and_then(|()| fs::rename(&next, &self.copy))?;
+                replace_file(&self.copy, content, false)?;
             }
             if !added.is_empty() {
                 create_private_folder(self.copy.parent().unwrap_or(&self.copy))?;

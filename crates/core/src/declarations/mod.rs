@@ -36,6 +36,8 @@ impl Declaration {
     pub const FILE: &str = "file";
     /// The kind for a repository's work tree.
     pub const REPO: &str = "repo";
+    /// The kind for all that is in a folder and not ignored, repositories included.
+    pub const FOLDER: &str = "folder";
 
     /// A declaration of any kind.
     pub fn new(kind: &str, path: impl Into<PathBuf>) -> Self {

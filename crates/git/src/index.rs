@@ -1,0 +1,258 @@
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::io::{BufWriter, Write};
+use std::ops::Range;
+use std::path::Path;
+
+use bstr::{BStr, BString, ByteSlice};
+use gix::index::entry::{self, Flags as GixFlags};
+use gix::index::extension::Tree as CachedTree;
+
+pub use gix::index::entry::Stat as IndexStat;
+
+use crate::error::corrupt;
+use crate::objects::Child;
+use crate::{HashKind, Id, Mode, Objects, Result, TreeEntry};
+
+/// An index in any of git's formats, with a sparse one expanded to files. Entries are sorted by
+/// path and then stage.
+pub struct Index(pub(crate) gix::index::State);
+
+/// One entry of an [`Index`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct IndexEntry<'a> {
+    /// Relative to the work tree.
+    pub path: &'a BStr,
+    /// Its mode and object.
+    pub entry: TreeEntry,
+    /// 0, or 1 to 3 in a conflict.
+    pub stage: u8,
+    /// What git was told about it.
+    pub flags: Flags,
+    /// What the file looked like when git last found it to match.
+    pub stat: IndexStat,
+}
+
+/// The flags that users set on an index entry.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Flags {
+    /// `git add -N`.
+    pub intent_to_add: bool,
+    /// Outside a sparse checkout, or `--skip-worktree`.
+    pub skip_worktree: bool,
+    /// `--assume-unchanged`.
+    pub assume_unchanged: bool,
+}
+
+impl IndexEntry<'_> {
+    /// Whether this is what a commit would record for its path.
+    pub fn is_staged(&self) -> bool {
+        self.stage == 0 && !self.flags.intent_to_add
+    }
+}
+
+impl Index {
+    /// An index with no entries.
+    pub fn empty(kind: HashKind) -> Self {
+        Self(gix::index::State::new(kind.to_gix()))
+    }
+
+    /// Reads an index file; a missing one is empty. Like git, it leaves the checksum to `fsck`.
+    pub fn read(path: &Path, objects: &Objects) -> Result<Self> {
+        let file = gix::index::File::at_or_default(
+            path,
+            objects.kind().to_gix(),
+            true,
+            Default::default(),
+        );
+        let index = Self(file.map_err(corrupt)?.into_parts().0);
+        if index.0.is_sparse() { index.expanded(objects) } else { Ok(index) }
+    }
+
+    fn expanded(self, objects: &Objects) -> Result<Self> {
+        let mut full = Self::empty(objects.kind());
+        full.0.set_timestamp(self.0.timestamp());
+        for (raw, entry) in self.0.entries().iter().zip(self.entries()) {
+            if raw.mode.is_sparse() {
+                objects.walk(entry.entry.id, entry.path, &mut |path, file| {
+                    full.push(IndexEntry { path: path.as_ref(), entry: file, ..entry });
+                })?;
+            } else {
+                full.push(entry);
+            }
+        }
+        Ok(full)
+    }
+
+    /// Adds an entry, which must sort after all that are there.
+    pub fn push(&mut self, entry: IndexEntry<'_>) {
+        let mut flags = GixFlags::from_bits_retain(u32::from(entry.stage & 3) << 12);
+        flags.set(GixFlags::INTENT_TO_ADD, entry.flags.intent_to_add);
+        flags.set(GixFlags::SKIP_WORKTREE, entry.flags.skip_worktree);
+        flags.set(GixFlags::EXTENDED, entry.flags.intent_to_add || entry.flags.skip_worktree);
+        flags.set(GixFlags::ASSUME_VALID, entry.flags.assume_unchanged);
+        let mode = entry::Mode::from_bits_retain(entry.entry.mode.bits());
+        self.0.dangerously_push_entry(entry.stat, entry.entry.id.0, flags, mode, entry.path);
+    }
+
+    /// Writes a new index file, in the plainest format that holds the entries.
+    pub fn write(self, path: &Path) -> Result<()> {
+        let mut out = BufWriter::new(File::create(path)?);
+        let options = gix::index::write::Options {
+            extensions: gix::index::write::Extensions::None,
+            skip_hash: false,
+        };
+        gix::index::File::from_state(self.0, path).write_to(&mut out, options).map_err(corrupt)?;
+        Ok(out.flush()?)
+    }
+
+    /// When the file was written, as seconds and nanoseconds. An entry's stat that is not older
+    /// than this proves nothing.
+    pub fn written_at(&self) -> (i64, u32) {
+        (self.0.timestamp().unix_seconds(), self.0.timestamp().nanoseconds())
+    }
+
+    /// The number of entries.
+    pub fn len(&self) -> usize {
+        self.0.entries().len()
+    }
+
+    /// Whether there are none.
+    pub fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+
+    /// The path at a position.
+    #[inline]
+    pub fn path(&self, at: usize) -> &BStr {
+        self.0.entry(at).path(&self.0)
+    }
+
+    /// The entry at a position.
+    #[inline]
+    pub fn entry(&self, at: usize) -> IndexEntry<'_> {
+        let raw = self.0.entry(at);
+        IndexEntry {
+            path: raw.path(&self.0),
+            entry: TreeEntry { mode: Mode::from_bits(raw.mode.bits()), id: Id(raw.id) },
+            stage: raw.stage_raw() as u8,
+            flags: Flags {
+                intent_to_add: raw.flags.contains(GixFlags::INTENT_TO_ADD),
+                skip_worktree: raw.flags.contains(GixFlags::SKIP_WORKTREE),
+                assume_unchanged: raw.flags.contains(GixFlags::ASSUME_VALID),
+            },
+            stat: raw.stat,
+        }
+    }
+
+    /// All entries, in order.
+    pub fn entries(&self) -> impl Iterator<Item = IndexEntry<'_>> {
+        (0..self.len()).map(|at| self.entry(at))
+    }
+
+    /// A path's entries: none, one, or a conflict's stages.
+    pub fn stages<'a>(&'a self, path: &'a BStr) -> impl Iterator<Item = IndexEntry<'a>> {
+        let start = self.0.entries().partition_point(|entry| entry.path(&self.0) < path);
+        (start..self.len()).map(|at| self.entry(at)).take_while(move |entry| entry.path == path)
+    }
+
+    /// What a commit would record for a path.
+    pub fn staged(&self, path: &BStr) -> Option<TreeEntry> {
+        self.stages(path).find(IndexEntry::is_staged).map(|staged| staged.entry)
+    }
+
+    /// Whether any entry is under this folder.
+    pub fn has_folder(&self, path: &BStr) -> bool {
+        let prefix = [path.as_bytes(), b"/"].concat();
+        let start =
+            self.0.entries().partition_point(|entry| entry.path(&self.0) < prefix.as_bstr());
+        start < self.len() && self.path(start).starts_with(&prefix)
+    }
+
+    /// The end of the run of paths with `prefix` that begins at `range.start`.
+    pub fn end_of(&self, prefix: &[u8], range: Range<usize>) -> usize {
+        range.start
+            + self.0.entries()[range]
+                .partition_point(|entry| entry.path(&self.0).starts_with(prefix))
+    }
+
+    /// A commit's files, or none, held as their difference from this index. Git's cached tree ids
+    /// make this cost what the difference does.
+    pub fn view(&self, objects: &Objects, commit: Option<Id>) -> Result<TreeView<'_>> {
+        let mut view = TreeView { index: self, differing: BTreeMap::new() };
+        let tree = commit.map(|commit| objects.tree_of(commit)).transpose()?;
+        view.compare(objects, tree, b"".as_bstr(), 0..self.len(), self.0.tree())?;
+        Ok(view)
+    }
+}
+
+/// A commit's files; see [`Index::view`].
+pub struct TreeView<'a> {
+    index: &'a Index,
+    differing: BTreeMap<BString, Option<TreeEntry>>,
+}
+
+impl TreeView<'_> {
+    /// What the commit has at a path.
+    pub fn get(&self, path: &BStr) -> Option<TreeEntry> {
+        self.differing.get(path).copied().unwrap_or_else(|| self.index.staged(path))
+    }
+
+    /// The paths at which the index is not simply what the commit has, in order.
+    pub fn differing(&self) -> impl Iterator<Item = &BStr> {
+        self.differing.keys().map(AsRef::as_ref)
+    }
+
+    fn compare(
+        &mut self,
+        objects: &Objects,
+        tree: Option<Id>,
+        prefix: &BStr,
+        range: Range<usize>,
+        cached: Option<&CachedTree>,
+    ) -> Result<()> {
+        if cached.is_some_and(|cached| cached.num_entries.is_some() && tree == Some(Id(cached.id)))
+        {
+            return Ok(());
+        }
+        let index = self.index;
+        let mut at = range.start;
+        for Child { name, id, mode } in
+            tree.map(|tree| objects.children(tree)).transpose()?.unwrap_or_default()
+        {
+            let path = BString::from([prefix.as_bytes(), &name].concat());
+            while at < range.end && index.path(at) < path {
+                self.differing.entry(index.path(at).to_owned()).or_insert(None);
+                at += 1;
+            }
+            if let Some(mode) = mode {
+                let committed = TreeEntry { mode, id };
+                let staged = (at < range.end)
+                    .then(|| index.entry(at))
+                    .filter(|entry| entry.path == path && entry.is_staged());
+                if staged.is_some_and(|staged| staged.entry == committed) {
+                    at += 1;
+                } else {
+                    self.differing.insert(path, Some(committed));
+                }
+                continue;
+            }
+            let end = index.end_of(&path, at..range.end);
+            if at == end {
+                objects.walk(id, path.as_ref(), &mut |path, entry| {
+                    _ = self.differing.insert(path, Some(entry))
+                })?;
+            } else {
+                let cached = cached.and_then(|cached| {
+                    cached.children.iter().find(|child| child.name[..] == name[..name.len() - 1])
+                });
+                self.compare(objects, Some(id), path.as_ref(), at..end, cached)?;
+            }
+            at = end;
+        }
+        for at in at..range.end {
+            self.differing.entry(index.path(at).to_owned()).or_insert(None);
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,204 @@
+//! Reading refs and their logs: through gix, or through git where they are in a reftable.
+
+use std::collections::BTreeMap;
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::path::PathBuf;
+
+use bstr::{BStr, BString, ByteSlice};
+use gix::refs::Target;
+use leftoff_core::text;
+use serde::{Deserialize, Serialize};
+
+use crate::error::corrupt;
+use crate::{Error, Id, Repo, Result};
+
+/// Where HEAD points.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Head {
+    /// The branch's full name, unless detached.
+    #[serde(with = "text")]
+    pub branch: Option<BString>,
+    /// The commit, unless unborn.
+    pub commit: Option<Id>,
+}
+
+/// HEAD and everything under `refs/`.
+#[derive(Clone, Debug, Default)]
+pub struct Refs {
+    /// This work tree's HEAD.
+    pub head: Head,
+    /// Refs that name an object.
+    pub direct: BTreeMap<BString, Id>,
+    /// Refs that name another ref.
+    pub symbolic: BTreeMap<BString, BString>,
+}
+
+/// One line of a reflog.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct LogEntry {
+    /// What the ref was set to.
+    pub id: Id,
+    /// When, in seconds since 1970.
+    pub time: i64,
+    /// Why.
+    #[serde(with = "text")]
+    pub message: BString,
+}
+
+/// Whether git accepts this as a full name under `refs/`.
+pub fn is_ref_name(name: &BStr) -> bool {
+    name.starts_with(b"refs/") && gix::validate::reference::name(name).is_ok()
+}
+
+impl Repo {
+    fn has_reftable(&self) -> bool {
+        self.setting("extensions.refStorage").as_deref() == Some("reftable")
+    }
+
+    /// Reads HEAD and all refs. Like git, it passes over a broken ref, unless HEAD depends on it.
+    pub fn refs(&self) -> Result<Refs> {
+        let mut refs = Refs::default();
+        if self.has_reftable() {
+            for line in self
+                .git("for-each-ref")
+                .arg("--format=%(refname) %(objectname) %(symref)")
+                .run()?
+                .lines()
+            {
+                match line.fields().collect::<Vec<_>>()[..] {
+                    [name, _, target] => _ = refs.symbolic.insert(name.into(), target.into()),
+                    [name, id] => refs.direct.extend(Id::from_hex(id).map(|id| (name.into(), id))),
+                    _ => {}
+                }
+            }
+            let branch = self
+                .git("symbolic-ref")
+                .args(["-q", "HEAD"])
+                .run()
+                .ok()
+                .map(|name| name.trim().into());
+            refs.head = Head { branch, commit: self.pseudo_ref("HEAD") };
+            return Ok(refs);
+        }
+        let repo = self.gix();
+        for found in repo.references().map_err(corrupt)?.all().map_err(corrupt)?.flatten() {
+            let found = found.detach();
+            match found.target {
+                Target::Object(id) => _ = refs.direct.insert(found.name.into(), Id(id)),
+                Target::Symbolic(target) => {
+                    _ = refs.symbolic.insert(found.name.into(), target.into())
+                }
+            }
+        }
+        let head = repo.head().map_err(corrupt)?;
+        refs.head.branch = head.referent_name().map(|name| name.as_bstr().to_owned());
+        refs.head.commit = head.id().map(|id| Id(id.detach()));
+        if refs.head.commit.is_none() && !head.is_unborn() {
+            refs.head.commit = Some(Id(repo.head_id().map_err(corrupt)?.detach()));
+        }
+        Ok(refs)
+    }
+
+    /// A ref outside `refs/`, such as `CHERRY_PICK_HEAD`.
+    pub fn pseudo_ref(&self, name: &str) -> Option<Id> {
+        let content = if self.has_reftable() {
+            self.git("show-ref").args(["--verify", "--hash", name]).run().ok()?
+        } else {
+            std::fs::read(self.git_dir().join(name)).ok()?
+        };
+        Id::from_hex(content.trim())
+    }
+
+    /// The newest `limit` entries of a ref's log, newest first.
+    pub fn reflog(&self, name: &BStr, limit: usize) -> Result<Vec<LogEntry>> {
+        if self.has_reftable() {
+            let format =
+                ["--walk-reflogs", "--date=unix", "--format=%H %gd %gs", "--ignore-missing"];
+            let log = self
+                .git("log")
+                .args(format)
+                .arg(format!("-{}", limit.min(1 << 30)))
+                .arg(OsStr::from_bytes(name))
+                .arg("--")
+                .run()?;
+            let entries = log.lines().filter_map(|line| {
+                let mut fields = line.splitn_str(3, " ");
+                let id = Id::from_hex(fields.next()?)?;
+                let time = fields
+                    .next()?
+                    .rsplit_str("@{")
+                    .next()?
+                    .strip_suffix(b"}")?
+                    .to_str()
+                    .ok()?
+                    .parse()
+                    .ok()?;
+                Some(LogEntry { id, time, message: fields.next().unwrap_or_default().into() })
+            });
+            return Ok(entries.collect());
+        }
+        let mut buffer = Vec::new();
+        let repo = self.gix();
+        let Some(lines) = repo.refs.reflog_iter(name, &mut buffer).map_err(corrupt)? else {
+            return Ok(Vec::new());
+        };
+        let lines: Vec<_> = lines.flatten().collect();
+        let entries = lines.iter().rev().take(limit);
+        Ok(entries
+            .map(|line| LogEntry {
+                id: Id(line.new_oid()),
+                time: line.signature.seconds(),
+                message: line.message.into(),
+            })
+            .collect())
+    }
+
+    /// Each work tree of this repository that has a branch checked out, with that branch.
+    pub fn checked_out(&self) -> Result<Vec<(PathBuf, BString)>> {
+        if !self.common_dir().join("worktrees").exists() && !self.has_reftable() {
+            let branch = self.gix().head_name().map_err(corrupt)?;
+            return Ok(branch
+                .map(|name| (self.root().to_owned(), name.into()))
+                .into_iter()
+                .collect());
+        }
+        let list = self.git("worktree").args(["list", "--porcelain", "-z"]).run()?;
+        let trees = list.split_str("\0\0").filter_map(|tree| {
+            let field = |name: &str| {
+                tree.split_str("\0").find_map(|line| line.strip_prefix(name.as_bytes()))
+            };
+            let path = PathBuf::from(OsStr::from_bytes(field("worktree ")?));
+            // For a submodule, git names its git folder in place of its work tree.
+            Some((
+                if path == self.git_dir() { self.root().to_owned() } else { path },
+                field("branch ")?.into(),
+            ))
+        });
+        Ok(trees.collect())
+    }
+
+    /// Whether all history of `tips` is also history of one of `others`. Missing objects among
+    /// `others` are passed over.
+    pub fn is_contained(&self, tips: &[Id], others: &[Id]) -> Result<bool> {
+        if tips.iter().all(|tip| others.contains(tip)) {
+            return Ok(true);
+        }
+        let others = others.iter().copied().filter(|&id| self.objects().has(id));
+        Ok(self.rev_list(&["-1"], tips.iter().copied(), others)?.is_empty())
+    }
+
+    /// The output of `git rev-list` for the history of `tips` without that of `excluded`.
+    pub fn rev_list(
+        &self,
+        options: &[&str],
+        tips: impl IntoIterator<Item = Id>,
+        excluded: impl IntoIterator<Item = Id>,
+    ) -> Result<Vec<u8>, Error> {
+        let lines = tips
+            .into_iter()
+            .map(|id| format!("{id}\n"))
+            .chain(excluded.into_iter().map(|id| format!("^{id}\n")));
+        self.git("rev-list").args(options).arg("--stdin").feed(lines.collect::<String>())
+    }
+}

@@ -1,0 +1,147 @@
+use std::io;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use leftoff_core::{
+    BlobNames, Capture, CaptureContext, Declaration, FileEntry, Fingerprint, Hash, Omission,
+    Operation, Outcome, Plan, Reason, RestoreContext, Snapshot, SnapshotSource, SourceError,
+    Status, Survey, open_regular,
+};
+use leftoff_git::is_dot_git;
+use leftoff_worktree::{Algorithm, Memory, Observed, Stamp, capture_file};
+use rayon::prelude::*;
+
+use crate::past::with_past;
+
+/// Carries declared files and links whole, with their modes.
+pub struct FileSource;
+
+struct Files(Vec<(PathBuf, Seen)>);
+
+enum Seen {
+    Read(io::Result<Observed>),
+    Omitted(Reason),
+}
+
+impl SnapshotSource for FileSource {
+    fn kind(&self) -> &'static str {
+        Declaration::FILE
+    }
+
+    fn rank(&self) -> u32 {
+        90
+    }
+
+    fn survey(&self, paths: Vec<PathBuf>, context: &CaptureContext) -> Box<dyn Survey> {
+        let memory = if paths.is_empty() {
+            Memory::default()
+        } else {
+            Memory::load(&context.cache, Path::new(self.kind()))
+        };
+        let files = paths.into_par_iter().map(|path| {
+            let seen = look(&path, &memory, context);
+            (path, seen)
+        });
+        let files = Files(files.collect());
+        memory.save();
+        Box::new(files)
+    }
+
+    fn plan(&self, context: &RestoreContext<'_>) -> Result<Plan, SourceError> {
+        let (snapshot, mut plan) = (context.snapshot, Plan::default());
+        for file in own_entries(snapshot) {
+            let place = snapshot.place(&file.path)?;
+            let (Some(version), Some(blob)) =
+                (snapshot.version_of(file), snapshot.blob(file.snapshot_file.as_ref()))
+            else {
+                continue;
+            };
+            if place.outside && !context.outside {
+                plan.outside.push(place.path);
+            } else {
+                plan.declare.push(Declaration::new(self.kind(), &place.path));
+                plan.operations
+                    .push(Operation::new(place.path, Some((version, Arc::new(blob.clone())))));
+            }
+        }
+        plan.operations = with_past(plan.operations, context, |ancestor| {
+            own_entries(ancestor)
+                .filter_map(|file| Some((file.path.clone(), ancestor.version_of(file)?)))
+                .collect()
+        })?;
+        Ok(plan)
+    }
+}
+
+fn own_entries(snapshot: &Snapshot) -> impl Iterator<Item = &FileEntry> {
+    snapshot.manifest.files.iter().filter(|file| file.source.is_none())
+}
+
+fn look(path: &Path, memory: &Memory, context: &CaptureContext) -> Seen {
+    if path.iter().any(|name| is_dot_git(name.as_bytes()))
+        || context.excluded.iter().any(|own| path.starts_with(own))
+    {
+        return Seen::Omitted(Reason::Reserved);
+    }
+    match Stamp::of(path).and_then(|stamp| {
+        stamp.ok_or_else(|| io::Error::new(io::ErrorKind::NotFound, "it no longer exists"))
+    }) {
+        Ok(_) if context.credentials.withholds(path, || open_regular(path).ok()) => {
+            Seen::Omitted(Reason::Credential)
+        }
+        stamp => Seen::Read(stamp.and_then(|stamp| {
+            Observed::new(path, stamp, Algorithm::Blake3, memory, &context.cancel)
+        })),
+    }
+}
+
+impl Files {
+    fn readable(&self) -> impl Iterator<Item = (&PathBuf, &Observed)> {
+        self.0.iter().filter_map(|(path, seen)| {
+            if let Seen::Read(Ok(observed)) = seen { Some((path, observed)) } else { None }
+        })
+    }
+}
+
+impl Survey for Files {
+    fn listed(&self) -> Vec<PathBuf> {
+        self.readable().map(|(path, _)| path.clone()).collect()
+    }
+
+    fn fingerprint(&self) -> Fingerprint {
+        let work = self
+            .readable()
+            .map(|(path, observed)| (path.clone(), Hash::of_json(&observed.version)));
+        Fingerprint { work: work.collect(), setup: Vec::new() }
+    }
+
+    fn problems(&self) -> Vec<PathBuf> {
+        let is_problem = |seen: &Seen| matches!(seen, Seen::Read(Err(error)) if error.kind() != io::ErrorKind::NotFound);
+        self.0.iter().filter(|(_, seen)| is_problem(seen)).map(|(path, _)| path.clone()).collect()
+    }
+
+    fn gather(self: Box<Self>, names: &mut BlobNames, _: &CaptureContext) -> Capture {
+        let mut capture = Capture::default();
+        for (path, seen) in self.0 {
+            match seen {
+                Seen::Read(observed) => _ = capture_file(path, observed, names, &mut capture),
+                Seen::Omitted(reason) => {
+                    if reason == Reason::Credential {
+                        let outcome = Outcome {
+                            withheld: true,
+                            ..Outcome::not_stored(Status::Skipped, "withheld as a credential")
+                        };
+                        capture.files.push(FileEntry {
+                            path: path.clone(),
+                            outcome,
+                            ..FileEntry::default()
+                        });
+                    }
+                    capture.omissions.push(Omission::new(path, reason));
+                }
+            }
+        }
+        capture
+    }
+}

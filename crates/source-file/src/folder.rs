@@ -1,0 +1,148 @@
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use leftoff_core::{
+    BlobNames, Capture, CaptureContext, Declaration, FileKind, Fingerprint, Hash, Omission,
+    Operation, Plan, RestoreContext, Snapshot, SnapshotSource, SourceError, Survey, Version, text,
+};
+use leftoff_git::{HashKind, IgnoreRules, Index, is_work_tree};
+use leftoff_worktree::{Memory, Tree, under};
+use serde::{Deserialize, Serialize};
+
+use crate::past::with_past;
+
+/// Finds what is in a folder, under git's ignore rules, and hands it to the sources for files and
+/// repositories. All that it carries itself is folders that are empty or have an unusual mode.
+pub struct FolderSource;
+
+#[derive(Default)]
+struct Contents {
+    found: Vec<Declaration>,
+    folders: Vec<Folder>,
+    omissions: Vec<Omission>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Folder {
+    #[serde(with = "text")]
+    path: PathBuf,
+    version: Version,
+}
+
+impl SnapshotSource for FolderSource {
+    fn kind(&self) -> &'static str {
+        Declaration::FOLDER
+    }
+
+    fn rank(&self) -> u32 {
+        10
+    }
+
+    fn recognises(&self, folder: &Path) -> bool {
+        !is_work_tree(folder)
+    }
+
+    fn survey(&self, paths: Vec<PathBuf>, context: &CaptureContext) -> Box<dyn Survey> {
+        let mut contents = Contents::default();
+        for root in paths
+            .into_iter()
+            .filter(|root| !context.excluded.iter().any(|own| root.starts_with(own)))
+        {
+            match contents.add(&root, context) {
+                Err(error) if error.kind() != io::ErrorKind::NotFound => {
+                    contents.omissions.push(Omission::unreadable(root, error))
+                }
+                _ => {}
+            }
+        }
+        Box::new(contents)
+    }
+
+    fn plan(&self, context: &RestoreContext<'_>) -> Result<Plan, SourceError> {
+        let mut operations = Vec::new();
+        for (recorded, version) in folders_of(context.snapshot) {
+            let place = context.snapshot.place(&recorded)?;
+            if context.outside || !place.outside {
+                operations.push(Operation::new(place.path, Some((version, Arc::new(())))));
+            }
+        }
+        Ok(Plan { operations: with_past(operations, context, folders_of)?, ..Plan::default() })
+    }
+}
+
+fn folders_of(snapshot: &Snapshot) -> Vec<(PathBuf, Version)> {
+    let folders = snapshot
+        .manifest
+        .sources
+        .get(Declaration::FOLDER)
+        .and_then(|data| Vec::<Folder>::deserialize(data).ok());
+    let folders =
+        folders.into_iter().flatten().filter(|folder| folder.version.kind == FileKind::Folder);
+    folders.map(|folder| (folder.path, folder.version)).collect()
+}
+
+impl Contents {
+    fn add(&mut self, root: &Path, context: &CaptureContext) -> io::Result<()> {
+        if is_work_tree(root) {
+            self.found.push(Declaration::new(Declaration::REPO, root));
+            return Ok(());
+        }
+        let (index, ignores, memory) = (
+            Index::empty(HashKind::Sha1),
+            IgnoreRules::global(),
+            Memory::load(&context.cache, root),
+        );
+        let tree = Tree {
+            root,
+            index: &index,
+            ignores: &ignores,
+            excluded: &context.excluded,
+            memory: &memory,
+            cancel: &context.cancel,
+        };
+        let scan = tree.scan()?;
+        memory.save();
+        self.found.extend(
+            scan.files
+                .iter()
+                .map(|(path, _)| Declaration::new(Declaration::FILE, under(root, path))),
+        );
+        self.found.extend(
+            scan.repos.iter().map(|path| Declaration::new(Declaration::REPO, under(root, path))),
+        );
+        self.folders.extend(scan.folders.iter().map(|(path, stamp)| Folder {
+            path: under(root, path),
+            version: stamp.folder_version(),
+        }));
+        self.omissions.extend(scan.omissions);
+        Ok(())
+    }
+}
+
+impl Survey for Contents {
+    fn found(&self) -> Vec<Declaration> {
+        self.found.clone()
+    }
+
+    fn fingerprint(&self) -> Fingerprint {
+        let work =
+            self.folders.iter().map(|folder| (folder.path.clone(), Hash::of_json(&folder.version)));
+        Fingerprint { work: work.collect(), setup: Vec::new() }
+    }
+
+    fn problems(&self) -> Vec<PathBuf> {
+        self.omissions
+            .iter()
+            .filter(|omission| omission.reason.is_problem())
+            .map(|omission| omission.path.clone())
+            .collect()
+    }
+
+    fn gather(self: Box<Self>, _: &mut BlobNames, _: &CaptureContext) -> Capture {
+        let data = Some(self.folders)
+            .filter(|folders| !folders.is_empty())
+            .and_then(|folders| serde_json::to_value(folders).ok());
+        Capture { data, omissions: self.omissions, ..Capture::default() }
+    }
+}

@@ -1,0 +1,155 @@
+//! Capturing repositories. Nothing here writes to one, or takes its locks.
+
+mod gather;
+mod history;
+mod patch;
+mod survey;
+mod withhold;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::{Path, PathBuf};
+
+use leftoff_core::{
+    BlobNames, Capture, CaptureContext, Declaration, Fingerprint, Outcome, RepoEntry, Status,
+    Survey,
+};
+use leftoff_git::{Result, is_work_tree};
+use rayon::prelude::*;
+
+use survey::Surveyed;
+
+/// Every repository that was declared or found, by root.
+pub(crate) struct Repos(BTreeMap<PathBuf, Result<Surveyed>>);
+
+impl Repos {
+    pub(crate) fn survey(declared: Vec<PathBuf>, context: &CaptureContext) -> Self {
+        let mut repos = Self(BTreeMap::new());
+        let mut pending: BTreeSet<_> =
+            around_edited_files(&declared, context).chain(declared.clone()).collect();
+        while !pending.is_empty() {
+            let surveyed: Vec<_> =
+                pending.into_par_iter().map(|root| (Surveyed::new(&root, context), root)).collect();
+            pending = surveyed
+                .iter()
+                .flat_map(|(surveyed, _)| surveyed)
+                .flat_map(|surveyed| surveyed.nested.clone())
+                .collect();
+            repos.0.extend(surveyed.into_iter().map(|(surveyed, root)| (root, surveyed)));
+            pending.retain(|root| !repos.0.contains_key(root));
+        }
+        repos
+    }
+
+    fn sound(&self) -> impl Iterator<Item = &Surveyed> {
+        self.0.values().flatten()
+    }
+
+    /// Work trees of one repository share its refs. Each branch travels with the one that has it
+    /// checked out, and the rest with the main one.
+    fn link_work_trees(&mut self) {
+        let mains: BTreeMap<_, _> = self
+            .sound()
+            .filter(|tree| !tree.repo.is_linked())
+            .map(|main| (main.repo.common_dir().to_owned(), main.repo.root().to_owned()))
+            .collect();
+        let mut taken = Vec::new();
+        for linked in self.0.values_mut().flatten().filter(|tree| tree.repo.is_linked()) {
+            let Some(main) = mains.get(linked.repo.common_dir()) else { continue };
+            let (state, setup) = (&mut linked.state.linked_to, &mut linked.state.setup);
+            *state = Some(main.clone());
+            let branch = setup
+                .refs
+                .head
+                .branch
+                .clone()
+                .or(setup.operation.rebased_branch().map(|(_, branch)| branch));
+            setup.refs.refs.retain(|found| {
+                Some(&found.name) == branch.as_ref()
+                    || found.name.starts_with(b"refs/bisect/")
+                    || found.name.starts_with(b"refs/rewritten/")
+            });
+            setup.refs.stashes.clear();
+            taken.push((main.clone(), branch));
+        }
+        for (main, branch) in taken {
+            if let Some(Ok(main)) = self.0.get_mut(&main) {
+                let refs = &mut main.state.setup.refs;
+                refs.refs.retain(|found| {
+                    Some(&found.name) != branch.as_ref() || refs.head.branch == branch
+                });
+                refs.elsewhere.extend(branch);
+            }
+        }
+    }
+}
+
+/// The scan does not enter ignored folders, but an edit in one shows a repository there.
+fn around_edited_files<'a>(
+    declared: &'a [PathBuf],
+    context: &'a CaptureContext,
+) -> impl Iterator<Item = PathBuf> {
+    let is_inside = |folder: &&Path| {
+        declared
+            .iter()
+            .chain([&context.workspace])
+            .any(|root| folder.starts_with(root) && folder != root)
+    };
+    let mut seen = BTreeSet::new();
+    for file in &context.edited {
+        file.ancestors().skip(1).take_while(is_inside).all(|folder| seen.insert(folder));
+    }
+    seen.into_iter().filter(|folder| is_work_tree(folder)).map(Path::to_owned)
+}
+
+impl Survey for Repos {
+    fn carries(&self, path: &Path) -> bool {
+        path.ancestors()
+            .filter_map(|root| self.0.get(root)?.as_ref().ok())
+            .any(|repo| repo.carries(path))
+    }
+
+    fn listed(&self) -> Vec<PathBuf> {
+        self.sound().flat_map(Surveyed::listed).collect()
+    }
+
+    fn found(&self) -> Vec<Declaration> {
+        self.0.keys().map(|root| Declaration::new(Declaration::REPO, root)).collect()
+    }
+
+    fn fingerprint(&self) -> Fingerprint {
+        Fingerprint {
+            work: self
+                .sound()
+                .map(|repo| (repo.repo.root().to_owned(), repo.work_fingerprint()))
+                .collect(),
+            setup: self.sound().map(|repo| repo.state.setup.fingerprint()).collect(),
+        }
+    }
+
+    fn problems(&self) -> Vec<PathBuf> {
+        let omitted = self
+            .sound()
+            .flat_map(|repo| &repo.omissions)
+            .filter(|omission| omission.reason.is_problem());
+        let failed = self.0.iter().filter(|(_, repo)| repo.is_err()).map(|(root, _)| root);
+        omitted.map(|omission| &omission.path).chain(failed).cloned().collect()
+    }
+
+    fn gather(mut self: Box<Self>, names: &mut BlobNames, context: &CaptureContext) -> Capture {
+        self.link_work_trees();
+        let gathered = self.0.into_par_iter().map(|(root, surveyed)| {
+            (root, surveyed.and_then(|surveyed| gather::Gathered::new(surveyed, context)))
+        });
+        let mut capture = Capture::default();
+        for (number, (path, gathered)) in (1..).zip(gathered.collect::<Vec<_>>()) {
+            let repo_name = path.file_name().unwrap_or_default().to_string_lossy().into_owned();
+            let mut entry = RepoEntry { path, repo_name, ..RepoEntry::default() };
+            match gathered {
+                Ok(gathered) => gathered.add_to(&mut entry, number, names, &mut capture),
+                Err(error) => entry.outcome = Outcome::not_stored(Status::GatherFailed, error),
+            }
+            capture.repos.push(entry);
+        }
+        capture
+    }
+}

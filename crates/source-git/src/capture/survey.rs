@@ -1,0 +1,238 @@
+//! Finding how one repository's disk and index differ from its HEAD.
+
+use std::collections::BTreeSet;
+use std::io;
+use std::path::{Path, PathBuf};
+
+use bstr::{BStr, BString, ByteSlice};
+use leftoff_core::{CaptureContext, FileKind, Hash, Omission, Version, text};
+use leftoff_git::{Conversions, Index, Mode, Repo, Result, TreeEntry, TreeView};
+use leftoff_worktree::{Differences, Memory, Observed, Stamp, Tree, relative, under};
+use rayon::prelude::*;
+
+use super::withhold;
+use crate::state::{IndexState, RepoState, Setup, covers};
+
+pub(super) struct Surveyed {
+    pub(super) repo: Repo,
+    pub(super) index: Index,
+    /// All but `history` and `files`.
+    pub(super) state: RepoState,
+    /// Sorted by path.
+    pub(super) changed: Vec<Changed>,
+    pub(super) folders: Vec<(BString, Version)>,
+    pub(super) conversions: Option<Conversions>,
+    pub(super) nested: Vec<PathBuf>,
+    pub(super) omissions: Vec<Omission>,
+}
+
+/// A path whose file is not a plain checkout of HEAD's.
+pub(super) struct Changed {
+    pub(super) path: BString,
+    pub(super) head: Option<TreeEntry>,
+    pub(super) disk: Option<Observed>,
+    /// What the index has, if git converts the file and calls it unchanged from that.
+    pub(super) clean_as: Option<TreeEntry>,
+    /// HEAD has a submodule at or above this path, so no patch can name it.
+    pub(super) in_submodule: bool,
+}
+
+impl Surveyed {
+    pub(super) fn new(root: &Path, context: &CaptureContext) -> Result<Self> {
+        let repo = Repo::open(root, &context.cancel)?;
+        let (index, (setup, memory)) = rayon::join(
+            || repo.index(),
+            || (Setup::read(&repo), Memory::load(&context.cache, root)),
+        );
+        let (index, setup, ignores) = (index?, setup?, repo.ignore_rules());
+        let tree = Tree {
+            root,
+            index: &index,
+            ignores: &ignores,
+            excluded: &context.excluded,
+            memory: &memory,
+            cancel: &context.cancel,
+        };
+        let against_head = || {
+            let head = index.view(repo.objects(), setup.refs.head.commit)?;
+            let attribute_files: Vec<_> = (0..index.len())
+                .map(|at| index.path(at))
+                .filter(|path| is_attributes_file(path))
+                .collect();
+            Result::<_>::Ok((IndexState::read(&index, &head), head, attribute_files))
+        };
+        let (scan, against_head) = rayon::join(|| tree.scan(), against_head);
+        let (mut scan, (index_state, head, attribute_files)) = (scan?, against_head?);
+
+        let untracked = scan
+            .files
+            .iter()
+            .map(|(path, _)| path.as_bstr())
+            .filter(|path| is_attributes_file(path));
+        let conversions = repo.conversions(&index, attribute_files.into_iter().chain(untracked))?;
+        let differences = tree.differences(&mut scan, repo.objects(), conversions.as_ref())?;
+        let comparison = Comparison {
+            repo: &repo,
+            tree,
+            head: &head,
+            differences: &differences,
+            skipped: &index_state.skip_worktree,
+        };
+        let changed = comparison.changed(&mut scan.omissions);
+        context.cancel.check()?;
+        memory.save();
+
+        let mut surveyed = Self {
+            state: RepoState {
+                hash: repo.hash_kind(),
+                setup,
+                index: index_state,
+                ..RepoState::default()
+            },
+            changed,
+            folders: scan
+                .folders
+                .into_iter()
+                .map(|(path, stamp)| (path, stamp.folder_version()))
+                .collect(),
+            conversions,
+            nested: scan.repos.iter().map(|path| under(root, path)).collect(),
+            omissions: scan.omissions,
+            index: Index::empty(repo.hash_kind()),
+            repo: repo.clone(),
+        };
+        withhold::from_files_and_index(&mut surveyed, &head, &context.credentials);
+        surveyed.index = index;
+        Ok(surveyed)
+    }
+
+    pub(super) fn carries(&self, path: &Path) -> bool {
+        relative(self.repo.root(), path).is_some_and(|path| {
+            self.index.stages(path).next().is_some()
+                || self.changed.binary_search_by(|changed| changed.path.as_bstr().cmp(path)).is_ok()
+                || self.index.has_folder(path)
+        })
+    }
+
+    pub(super) fn listed(&self) -> impl Iterator<Item = PathBuf> {
+        self.changed
+            .iter()
+            .filter(|changed| changed.disk.is_some())
+            .map(|changed| under(self.repo.root(), &changed.path))
+    }
+
+    pub(super) fn work_fingerprint(&self) -> Hash {
+        let files = self
+            .changed
+            .iter()
+            .map(|changed| (text::encode(&changed.path), changed.disk.map(|disk| disk.version)));
+        let folders =
+            self.folders.iter().map(|(path, version)| (text::encode(path), Some(*version)));
+        Hash::of_json(&(
+            self.state.setup.refs.head.commit,
+            &self.state.index,
+            files.chain(folders).collect::<Vec<_>>(),
+        ))
+    }
+}
+
+fn is_attributes_file(path: &BStr) -> bool {
+    path.strip_suffix(b".gitattributes")
+        .is_some_and(|folder| folder.is_empty() || folder.ends_with(b"/"))
+}
+
+struct Comparison<'a> {
+    repo: &'a Repo,
+    tree: Tree<'a>,
+    head: &'a TreeView<'a>,
+    differences: &'a Differences,
+    skipped: &'a [BString],
+}
+
+impl Comparison<'_> {
+    /// The disk can differ from HEAD only where it differs from the index, or the index from HEAD.
+    fn changed(&self, omissions: &mut Vec<Omission>) -> Vec<Changed> {
+        let mut paths: BTreeSet<&BStr> =
+            self.differences.keys().map(AsRef::as_ref).chain(self.head.differing()).collect();
+        if !self.skipped.is_empty() {
+            paths.extend(
+                self.tree
+                    .index
+                    .entries()
+                    .filter(|indexed| indexed.flags.skip_worktree)
+                    .map(|indexed| indexed.path),
+            );
+        }
+        let unreadable: BTreeSet<_> = omissions
+            .iter()
+            .filter(|omission| omission.reason.is_problem())
+            .map(|omission| omission.path.clone())
+            .collect();
+        let is_readable = |path: &&BStr| {
+            unreadable.is_empty()
+                || !under(self.tree.root, path).ancestors().any(|path| unreadable.contains(path))
+        };
+        let compared: Vec<_> = Vec::from_iter(paths)
+            .into_par_iter()
+            .filter(is_readable)
+            .map(|path| (path, self.compare(path)))
+            .collect();
+        let mut changed = Vec::new();
+        for (path, result) in compared {
+            match result {
+                Ok(found) => changed.extend(found),
+                Err(error) => {
+                    omissions.push(Omission::unreadable(under(self.tree.root, path), error))
+                }
+            }
+        }
+        changed
+    }
+
+    fn compare(&self, path: &BStr) -> io::Result<Option<Changed>> {
+        let difference = self.differences.get(path);
+        let disk = difference.map_or_else(|| self.look(path), |disk| Ok(*disk))?;
+        let head = self.head.get(path).filter(|head| head.mode != Mode::Gitlink);
+        // A restore takes a skip-worktree path for absent unless it is listed.
+        let is_skipped =
+            covers(self.skipped, path) && self.tree.index.stages(path).next().is_some();
+        let is_plain = match (disk, head.and_then(TreeEntry::version)) {
+            (Some(disk), Some(committed)) => {
+                committed.agrees_with(&disk.version) && disk.stamp.has_usual_mode() && !is_skipped
+            }
+            (Some(_), None) => false,
+            (None, committed) => committed.is_none() || is_skipped,
+        };
+        let is_gitlink = |path: &[u8]| {
+            self.head.get(path.as_bstr()).is_some_and(|head| head.mode == Mode::Gitlink)
+        };
+        Ok((!is_plain).then(|| Changed {
+            path: path.to_owned(),
+            head,
+            disk,
+            clean_as: difference
+                .and(disk)
+                .filter(|disk| self.tree.is_clean_to_git(path, disk.stamp))
+                .and_then(|_| self.tree.index.staged(path)),
+            in_submodule: head.is_none()
+                && path.find_iter("/").chain([path.len()]).any(|end| is_gitlink(&path[..end])),
+        }))
+    }
+
+    /// A path that the scan vouched for, or passed over because only HEAD has it.
+    fn look(&self, path: &BStr) -> io::Result<Option<Observed>> {
+        let absolute = under(self.tree.root, path);
+        let is_behind_link = || {
+            absolute
+                .parent()
+                .is_some_and(|folder| folder.canonicalize().is_ok_and(|real| real != folder))
+        };
+        match Stamp::of(&absolute)? {
+            Some(_) if self.tree.index.staged(path).is_none() && is_behind_link() => Ok(None),
+            Some(stamp) if matches!(stamp.kind(), Some(FileKind::File | FileKind::Link)) => {
+                self.tree.observe(path, stamp, self.repo.objects()).map(Some)
+            }
+            _ => Ok(None),
+        }
+    }
+}

@@ -1,0 +1,152 @@
+//! The credentials policy, applied to each place where a repository holds uncommitted content.
+
+use std::collections::BTreeSet;
+use std::io::Cursor;
+
+use bstr::{BStr, ByteSlice};
+use leftoff_core::{CaptureContext, Credentials, Omission, Reason, open_regular};
+use leftoff_git::{Id, Mode, Repo, Result, TreeEntry, TreeView};
+use leftoff_worktree::{LARGE, under};
+
+use super::survey::Surveyed;
+use crate::state::Setup;
+
+fn withholds_blob(repo: &Repo, path: &BStr, blob: Id, credentials: &Credentials) -> bool {
+    credentials.withholds(&under(repo.root(), path), || {
+        repo.objects().header(blob).filter(|(_, size)| *size <= LARGE)?;
+        repo.objects().read(blob).ok().map(Cursor::new)
+    })
+}
+
+fn omission(repo: &Repo, path: &BStr, place: Option<&str>) -> Omission {
+    Omission {
+        path: under(repo.root(), path),
+        reason: Reason::Credential,
+        detail: place.map(Into::into),
+    }
+}
+
+pub(super) fn from_files_and_index(
+    surveyed: &mut Surveyed,
+    head: &TreeView<'_>,
+    credentials: &Credentials,
+) {
+    if !credentials.is_active() {
+        return;
+    }
+    let Surveyed { repo, changed, state, omissions, .. } = surveyed;
+    let files = changed.extract_if(.., |changed| {
+        let path = under(repo.root(), &changed.path);
+        let is_uncommitted = changed.disk.is_some_and(|disk| {
+            changed.head.is_none_or(|head| head.id.digest() != disk.version.digest)
+        });
+        is_uncommitted && credentials.withholds(&path, || open_regular(&path).ok())
+    });
+    let withheld: BTreeSet<_> = files.map(|changed| changed.path).collect();
+    let staged = state.index.staged.extract_if(.., |staged| {
+        let committed = head.get(staged.path.as_ref()).map(|committed| committed.id);
+        let is_secret = |entry: &TreeEntry| {
+            Some(entry.id) != committed
+                && withholds_blob(repo, staged.path.as_ref(), entry.id, credentials)
+        };
+        staged.slot.stages.iter().any(|(_, entry)| entry.mode != Mode::Gitlink && is_secret(entry))
+    });
+    let only_staged = staged.filter(|staged| !withheld.contains(&staged.path));
+    omissions.extend(
+        only_staged.map(|staged| omission(repo, staged.path.as_ref(), Some("in the index"))),
+    );
+    omissions.extend(withheld.iter().map(|path| omission(repo, path.as_ref(), None)));
+}
+
+/// Puts a copy without credentials in place of each stash that has some. The copies' objects are
+/// in the repository that is returned, and never in the user's.
+pub(super) fn from_stashes(
+    repo: &Repo,
+    setup: &mut Setup,
+    omissions: &mut Vec<Omission>,
+    context: &CaptureContext,
+) -> Result<Repo> {
+    let autostashes = setup.operation.autostashes();
+    if !context.credentials.is_active() || (setup.refs.stashes.is_empty() && autostashes.is_empty())
+    {
+        return Ok(repo.clone());
+    }
+    let repo = repo.quarantined(&context.scratch.folder()?)?;
+    let mut copier = StashCopier { repo: &repo, credentials: &context.credentials, omissions };
+    for stash in &mut setup.refs.stashes {
+        let copy = copier.copy(stash.entry.id)?;
+        stash.original =
+            Some(std::mem::replace(&mut stash.entry.id, copy)).filter(|&original| original != copy);
+    }
+    for (file, id) in autostashes {
+        setup.operation.set(&file, format!("{}\n", copier.copy(id)?));
+    }
+    Ok(repo)
+}
+
+struct StashCopier<'a> {
+    repo: &'a Repo,
+    credentials: &'a Credentials,
+    omissions: &'a mut Vec<Omission>,
+}
+
+impl StashCopier<'_> {
+    /// A stash's parents are its HEAD, its index and, if any, its untracked files.
+    fn copy(&mut self, stash: Id) -> Result<Id> {
+        let parents = self.repo.objects().links(stash, "parent")?;
+        let mut replaced = Vec::new();
+        for (at, &parent) in parents.iter().enumerate().skip(1) {
+            replaced.push((
+                parent,
+                self.copy_commit(parent, (at == 1).then_some(parents[0]), Vec::new())?,
+            ));
+        }
+        self.copy_commit(stash, parents.first().copied(), replaced)
+    }
+
+    /// The commit with each credential put back as `base` has it, and with these ids replaced.
+    fn copy_commit(
+        &mut self,
+        commit: Id,
+        base: Option<Id>,
+        mut replaced: Vec<(Id, Id)>,
+    ) -> Result<Id> {
+        let (repo, kind) = (self.repo, self.repo.hash_kind());
+        let mut reverts = Vec::new();
+        let base = base.unwrap_or(kind.hash(&b"tree 0\0"[..])?);
+        let changes = repo
+            .git("diff-tree")
+            .args(["-r", "-z", "--no-renames", &base.to_string(), &commit.to_string()])
+            .run()?;
+        for change in changes.split_str("\0").collect::<Vec<_>>().chunks_exact(2) {
+            let (path, fields) = (change[1].as_bstr(), change[0].fields().collect::<Vec<_>>());
+            let [old_mode, _, old_id, new_id, _] = fields[..] else { continue };
+            if Id::from_hex(new_id).is_some_and(|id| {
+                id != kind.null()
+                    && new_id != old_id
+                    && withholds_blob(repo, path, id, self.credentials)
+            }) {
+                reverts.extend([&old_mode[1..], b" ", old_id, b"\t", path, b"\0"].concat());
+                self.omissions.push(omission(repo, path, Some("in a stash")));
+            }
+        }
+        if !reverts.is_empty() {
+            let index = repo.objects().folder().join("stash-index");
+            let git = |subcommand| {
+                repo.git(subcommand)
+                    .env("GIT_INDEX_FILE", &index)
+                    .setting("core.splitIndex", "false")
+            };
+            git("read-tree").arg(commit.to_string()).run()?;
+            git("update-index").args(["-z", "--index-info"]).feed(reverts)?;
+            replaced.push((repo.objects().tree_of(commit)?, git("write-tree").id(b"")?));
+        }
+        if replaced.iter().all(|(old, new)| old == new) {
+            return Ok(commit);
+        }
+        let copy = replaced.iter().fold(repo.objects().read(commit)?, |copy, (old, new)| {
+            copy.replacen(old.to_string(), new.to_string(), 1)
+        });
+        repo.git("hash-object").args(["-t", "commit", "-w", "--stdin"]).id(copy)
+    }
+}

@@ -1,0 +1,215 @@
+//! Planning the restore of repositories. The snapshot is untrusted.
+
+mod content;
+mod files;
+mod index;
+mod objects;
+mod plain;
+mod refs;
+mod settings;
+mod stashes;
+mod step;
+mod target;
+
+use std::collections::{BTreeMap, HashMap};
+use std::path::{Path, PathBuf};
+
+use bstr::{BStr, ByteSlice};
+use leftoff_core::{
+    Blob, Conflict, Declaration, Operation, Plan, RepoEntry, RestoreContext, Snapshot, SourceError,
+    Status, Version,
+};
+use leftoff_git::{Repo, is_dot_git};
+use leftoff_worktree::relative;
+
+use crate::state::{Change, Origin, RepoState};
+use step::RepoStep;
+use target::Target;
+
+type Result<T> = std::result::Result<T, SourceError>;
+
+/// A repository as one snapshot recorded it.
+struct Recorded<'a> {
+    snapshot: &'a Snapshot,
+    entry: &'a RepoEntry,
+    state: RepoState,
+    /// The content of each file that travelled whole.
+    whole: HashMap<&'a BStr, Option<&'a Blob>>,
+}
+
+/// The repository to reproduce, and what its ancestors had.
+struct Sides<'a> {
+    wanted: Recorded<'a>,
+    base: Option<Recorded<'a>>,
+    earlier: Vec<Recorded<'a>>,
+}
+
+impl<'a> Sides<'a> {
+    fn ancestors(&self) -> impl Iterator<Item = &Recorded<'a>> {
+        self.base.iter().chain(&self.earlier)
+    }
+}
+
+pub(crate) fn plan(context: &RestoreContext<'_>) -> Result<Plan> {
+    let mut plan = Plan::default();
+    let mut wanted = Vec::new();
+    for entry in context
+        .snapshot
+        .manifest
+        .repos
+        .iter()
+        .filter(|entry| entry.outcome.status != Status::GatherFailed)
+    {
+        let place = context.snapshot.place(&entry.path)?;
+        if place.outside && !context.outside {
+            plan.outside.push(place.path);
+        } else {
+            wanted.push((place.path, entry, Recorded::read(context.snapshot, entry)?));
+        }
+    }
+    // A repository before those nested in it, and a main work tree before its linked ones.
+    wanted.sort_by_key(|(root, _, recorded)| {
+        (recorded.as_ref().is_some_and(|recorded| recorded.state.linked_to.is_some()), root.clone())
+    });
+    if let Some(pair) = wanted.windows(2).find(|pair| pair[0].0 == pair[1].0) {
+        return Err(SourceError::Refused(format!("it lists the repository {:?} twice", pair[0].0)));
+    }
+    let roots: Vec<_> = wanted.iter().map(|(root, ..)| root.clone()).collect();
+    let mut planned = BTreeMap::new();
+    for (root, entry, recorded) in wanted {
+        match plan_repo(&root, entry, recorded, &roots, &planned, context, &mut plan) {
+            Ok(repo) => _ = planned.insert(root, repo),
+            // One nested repository that cannot be had should not cost the rest.
+            Err(SourceError::Unavailable(reason))
+                if root != context.snapshot.here.workspace && roots.len() > 1 =>
+            {
+                plan.missing.push((root, reason))
+            }
+            Err(error) => return Err(error),
+        }
+    }
+    Ok(plan)
+}
+
+fn plan_repo<'a>(
+    root: &Path,
+    entry: &'a RepoEntry,
+    recorded: Option<Recorded<'a>>,
+    roots: &[PathBuf],
+    planned: &BTreeMap<PathBuf, Repo>,
+    context: &RestoreContext<'a>,
+    plan: &mut Plan,
+) -> Result<Repo> {
+    let target =
+        Target::find(root, recorded.as_ref().map(|recorded| &recorded.state), planned, context)?;
+    let wanted = match recorded {
+        Some(recorded) => recorded,
+        None => plain::convert(entry, &target, context)?,
+    };
+    let same_repo = |snapshot: &'a Snapshot| {
+        let entry = snapshot
+            .manifest
+            .repos
+            .iter()
+            .find(|entry| snapshot.place(&entry.path).is_ok_and(|place| place.path == root))?;
+        Recorded::read(snapshot, entry).ok()?
+    };
+    let sides = Sides {
+        wanted,
+        base: context.base.and_then(same_repo),
+        earlier: context.earlier.iter().filter_map(same_repo).collect(),
+    };
+    let shallow = objects::bring(&target, &sides, context)?;
+
+    let (repo, head) = (&target.repo, &sides.wanted.state.setup.refs.head);
+    let views = files::Views {
+        ours: target.index.view(repo.objects(), target.setup.refs.head.commit)?,
+        theirs: target.index.view(repo.objects(), head.commit)?,
+    };
+    let mut conflicts = Vec::new();
+    let index = index::plan(&target, &sides, &views, &mut conflicts)?;
+    let operations = files::plan(&target, &sides, &views, &index, context, plan)?;
+    let step = RepoStep::plan(&target, &sides, index, shallow, roots, context, plan)?;
+
+    plan.conflicts.extend(
+        conflicts.into_iter().map(|path| Conflict { path, reason: "has staged changes".into() }),
+    );
+    plan.operations.push(Operation::folder(root.to_owned()));
+    plan.operations.extend(operations);
+    plan.off_limits.extend(target.git_folders());
+    // As a folder, so that it is no fault if the repository is deleted later.
+    plan.declare.extend(
+        (root != context.snapshot.here.workspace)
+            .then(|| Declaration::new(Declaration::FOLDER, root)),
+    );
+    plan.steps.push(Box::new(step));
+    Ok(target.repo)
+}
+
+impl<'a> Recorded<'a> {
+    /// `None` if the snapshot has no state for it, as a plain Oz snapshot does not.
+    fn read(snapshot: &'a Snapshot, entry: &'a RepoEntry) -> Result<Option<Self>> {
+        let Some(blob) = snapshot.blob(entry.state_file.as_ref()) else { return Ok(None) };
+        let damaged = |error| {
+            SourceError::Refused(format!("the state of {:?} is damaged: {error}", entry.path))
+        };
+        let mut state: RepoState = serde_json::from_slice(&blob.read()?).map_err(damaged)?;
+        let paths = state
+            .files
+            .iter()
+            .map(|change| &change.path)
+            .chain(state.index.staged.iter().map(|staged| &staged.path));
+        paths.into_iter().try_for_each(|path| check_path(path.as_ref()))?;
+        state.files.sort_by(|a, b| a.path.cmp(&b.path));
+        state.index.staged.sort_by(|a, b| a.path.cmp(&b.path));
+        state.setup.refs.refs.sort_by(|a, b| a.name.cmp(&b.name));
+        state.setup.operation = state.setup.operation.made_harmless();
+
+        let own = snapshot
+            .manifest
+            .files
+            .iter()
+            .filter(|file| file.source.as_deref() == Some(Declaration::REPO));
+        let files: HashMap<_, _> =
+            own.filter_map(|file| Some((relative(&entry.path, &file.path)?, file))).collect();
+        // The manifest has the last word on these, since an upload may fail or read a file anew.
+        state.files.retain_mut(|change| {
+            if change.from != Origin::File {
+                return true;
+            }
+            let file = files.get(change.path.as_bstr());
+            change.version = file.and_then(|file| snapshot.version_of(file));
+            change.version.is_some() || file.is_some_and(|file| file.outcome.missing)
+        });
+        let whole = files
+            .into_iter()
+            .map(|(path, file)| (path, snapshot.blob(file.snapshot_file.as_ref())))
+            .collect();
+        Ok(Some(Self { snapshot, entry, state, whole }))
+    }
+
+    fn change(&self, path: &BStr) -> Option<&Change> {
+        let files = &self.state.files;
+        files.binary_search_by(|change| change.path.as_bstr().cmp(path)).ok().map(|at| &files[at])
+    }
+
+    /// What it had on disk, unless that was a plain checkout.
+    fn listed(&self, path: &BStr) -> Option<Option<Version>> {
+        let skipped =
+            || crate::state::covers(&self.state.index.skip_worktree, path).then_some(None);
+        self.change(path).map(|change| change.version).or_else(skipped)
+    }
+}
+
+/// Refuses a path from a snapshot, or from a tree in it, that does not stay in the work tree.
+fn check_path(path: &BStr) -> Result<()> {
+    if path
+        .split_str("/")
+        .any(|name| matches!(name, b"" | b"." | b"..") || name.contains(&0) || is_dot_git(name))
+    {
+        return Err(SourceError::Refused(format!(
+            "the path {path:?} leaves the work tree or enters .git"
+        )));
+    }
+    Ok(())
+}

@@ -1,0 +1,232 @@
+//! Everything that a restore changes in one repository's `.git`, in an order that can be cut at any
+//! point and planned again: objects, settings, the operation in progress, the index, and refs last.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, SystemTime};
+
+use bstr::ByteSlice;
+use leftoff_core::{
+    Blob, Cancel, Conflict, Content, Hash, Plan, RestoreContext, Scratch, SourceError, Step,
+};
+use leftoff_git::{HashKind, Id, Index, Repo};
+
+use super::index::{self, IndexPlan};
+use super::objects::{admit, id_lines};
+use super::refs::{self, RefPlan};
+use super::settings::{self, SettingsPlan};
+use super::stashes::{self, StashPlan};
+use super::target::{Standing, Target};
+use super::{Result, Sides};
+use crate::lfs;
+use crate::state::{Operation, PSEUDO_REFS, Setup};
+
+/// Long enough for a git process that outlived a killed restore to finish and drop its lock.
+const LOCK_PATIENCE: Duration = Duration::from_secs(1);
+
+pub(super) struct RepoStep {
+    root: PathBuf,
+    standing: Standing,
+    quarantine: Option<PathBuf>,
+    shallow: Vec<Id>,
+    lfs: Vec<(Id, Blob)>,
+    settings: SettingsPlan,
+    /// What is in progress now, and what will be, if they differ.
+    operation: Option<(Operation, Operation)>,
+    index: Option<Index>,
+    refs: RefPlan,
+    stashes: StashPlan,
+    interrupted: Option<SystemTime>,
+    scratch: Scratch,
+    cancel: Cancel,
+}
+
+impl RepoStep {
+    pub(super) fn plan(
+        target: &Target,
+        sides: &Sides<'_>,
+        index: IndexPlan,
+        shallow: Vec<Id>,
+        roots: &[PathBuf],
+        context: &RestoreContext<'_>,
+        plan: &mut Plan,
+    ) -> Result<Self> {
+        let lock = target.repo.git_dir().join("index.lock");
+        if target.standing == Standing::Existing
+            && index.next.is_some()
+            && lock.exists()
+            && !is_ours(&lock, context.interrupted)
+        {
+            return Err(SourceError::other(format!(
+                "{} exists: git is running there, or was killed; remove it if no git is running",
+                lock.display()
+            )));
+        }
+        let settings = settings::plan(target, sides);
+        let refs = refs::plan(target, sides, &settings, roots, context, plan)?;
+
+        let (found, mut wanted) =
+            (target.setup.operation.clone(), sides.wanted.state.setup.operation.clone());
+        if let (Some((file, _)), Some(stand_in)) = (wanted.clone().rebased_branch(), &refs.stand_in)
+        {
+            wanted.set(file, [&stand_in[..], b"\n"].concat());
+        }
+        let harmless = found.made_harmless();
+        let is_known = context.interrupted.is_some()
+            || sides.ancestors().any(|ancestor| ancestor.state.setup.operation == harmless);
+        let differs =
+            harmless != wanted && (found.is_in_progress() || !wanted.0.is_empty() || is_known);
+        if differs && found.is_in_progress() && !is_known {
+            plan.conflicts.push(Conflict {
+                path: target.root.clone(),
+                reason: "has a merge, rebase or other operation in progress".into(),
+            });
+        }
+        if differs
+            && wanted.0.values().any(|content| content.0.contains_str("# disabled by leftoff"))
+        {
+            plan.notes.push(
+                "the rebase's exec lines arrive disabled; `git rebase --edit-todo` shows them"
+                    .into(),
+            );
+        }
+
+        let history = &sides.wanted.state.history;
+        Ok(Self {
+            root: target.root.clone(),
+            standing: target.standing.clone(),
+            quarantine: (!matches!(target.standing, Standing::New(_)))
+                .then(|| target.repo.objects().folder().to_owned()),
+            shallow,
+            lfs: history
+                .lfs
+                .iter()
+                .filter_map(|(id, name)| {
+                    Some((*id, sides.wanted.snapshot.blob(Some(name))?.clone()))
+                })
+                .collect(),
+            settings,
+            operation: differs.then_some((found, wanted)),
+            index: index.next,
+            refs,
+            stashes: stashes::plan(target, sides),
+            interrupted: context.interrupted,
+            scratch: context.scratch.clone(),
+            cancel: context.cancel.clone(),
+        })
+    }
+
+    fn add_objects(&self, repo: &Repo) -> Result<()> {
+        if let Some(quarantine) = &self.quarantine {
+            admit(quarantine, repo.objects().folder())?;
+        }
+        if !self.shallow.is_empty() {
+            let next = repo.common_dir().join("shallow.leftoff");
+            fs::write(&next, id_lines(repo.shallow().iter().chain(&self.shallow)))?;
+            fs::rename(next, repo.common_dir().join("shallow"))?;
+        }
+        for (id, blob) in &self.lfs {
+            let path = lfs::object_path(repo, *id);
+            if !path.exists() && HashKind::Sha256.hash(blob.open()?)? == *id {
+                let next = path.with_extension("leftoff");
+                fs::create_dir_all(path.parent().unwrap_or(&path))?;
+                blob.write_to(&mut fs::File::create(&next)?)?;
+                fs::rename(next, path)?;
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Step for RepoStep {
+    fn describe(&self) -> Vec<String> {
+        let made = match &self.standing {
+            Standing::Existing => None,
+            Standing::New(_) => Some("create the repository".to_owned()),
+            Standing::Linked(main) => Some(format!("link it as a work tree of {}", main.display())),
+        };
+        let operation = self.operation.as_ref().map(|(_, wanted)| {
+            format!(
+                "{} the operation in progress",
+                if wanted.0.is_empty() { "end" } else { "restore" }
+            )
+        });
+        let index = self.index.as_ref().map(|_| "update the index".to_owned());
+        let lines = made
+            .into_iter()
+            .chain(self.settings.describe())
+            .chain(operation)
+            .chain(index)
+            .chain(self.refs.describe())
+            .chain(self.stashes.describe());
+        lines.map(|line| format!("{}: {line}", self.root.display())).collect()
+    }
+
+    fn apply(&mut self) -> Result<()> {
+        if let Standing::Linked(main) = &self.standing {
+            self.add_objects(&Repo::open(main, &self.cancel)?)?;
+        }
+        self.standing.establish(
+            &self.root,
+            (&self.scratch, &self.cancel),
+            self.refs.head.commit,
+        )?;
+        let repo = Repo::open(&self.root, &self.cancel)?;
+        if self.interrupted.is_some() {
+            [repo.git_dir(), repo.common_dir()]
+                .into_iter()
+                .for_each(|folder| remove_our_locks(folder, self.interrupted));
+        }
+        self.add_objects(&repo)?;
+        self.settings.apply(&repo)?;
+        if let Some((found, wanted)) = &self.operation {
+            wanted.write_files(repo.git_dir())?;
+            for name in PSEUDO_REFS {
+                match wanted.0.get(name) {
+                    Some(id) => repo
+                        .git("update-ref")
+                        .args(["--no-deref", name, &id.0.trim().to_str_lossy()])
+                        .run()?,
+                    None if found.0.contains_key(name) => {
+                        repo.git("update-ref").args(["--no-deref", "-d", name]).run()?
+                    }
+                    None => continue,
+                };
+            }
+        }
+        if let Some(next) = self.index.take() {
+            index::write(next, &repo)?;
+        }
+        self.refs.apply(&repo)?;
+        self.stashes.apply(&repo)
+    }
+
+    fn setup(&self) -> Option<Hash> {
+        let repo = Repo::open(&self.root, &self.cancel)
+            .ok()
+            .filter(|_| !self.refs.has_own_work && !self.stashes.has_own_work)?;
+        Some(Setup::read(&repo).ok()?.fingerprint())
+    }
+}
+
+/// Whether a lock dates from a restore that was killed. File times lag the clock by a tick.
+fn is_ours(lock: &Path, interrupted: Option<SystemTime>) -> bool {
+    interrupted.is_some_and(|began| {
+        lock.metadata()
+            .and_then(|lock| lock.modified())
+            .is_ok_and(|taken| taken + LOCK_PATIENCE >= began)
+    })
+}
+
+fn remove_our_locks(folder: &Path, interrupted: Option<SystemTime>) {
+    for path in fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path()) {
+        if path.is_dir() && path.iter().any(|name| name == "refs" || name == "reftable") {
+            remove_our_locks(&path, interrupted);
+        } else if path.extension().is_some_and(|extension| extension == "lock")
+            && is_ours(&path, interrupted)
+        {
+            std::thread::sleep(LOCK_PATIENCE);
+            let _ = fs::remove_file(path);
+        }
+    }
+}

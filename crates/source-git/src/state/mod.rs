@@ -1,0 +1,116 @@
+//! The blob that describes a repository. Capture reads each part from the source, and restore reads
+//! the same parts from the target to compare them.
+
+mod index;
+mod operation;
+mod refs;
+mod settings;
+
+use std::path::PathBuf;
+
+use bstr::BString;
+use leftoff_core::{Hash, Version, text};
+use leftoff_git::{HashKind, Id, Repo, Result};
+use serde::{Deserialize, Serialize};
+
+pub(crate) use index::{IndexState, Slot, covers};
+pub(crate) use operation::{Operation, PSEUDO_REFS};
+pub(crate) use refs::{Ref, RefState, Stash, is_carried};
+pub(crate) use settings::{INFO_FILES, Remote, Settings, is_allowed};
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub(crate) struct RepoState {
+    pub(crate) hash: HashKind,
+    #[serde(flatten)]
+    pub(crate) setup: Setup,
+    /// The main work tree, if this is a linked one and that is in the snapshot too.
+    #[serde(with = "text")]
+    pub(crate) linked_to: Option<PathBuf>,
+    pub(crate) history: History,
+    pub(crate) index: IndexState,
+    /// Where the disk is not a plain checkout of HEAD, sorted by path.
+    pub(crate) files: Vec<Change>,
+}
+
+/// All of a repository but its objects, index and files.
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub(crate) struct Setup {
+    pub(crate) refs: RefState,
+    pub(crate) operation: Operation,
+    pub(crate) settings: Settings,
+}
+
+impl Setup {
+    pub(crate) fn read(repo: &Repo) -> Result<Self> {
+        let settings = Settings::read(repo);
+        Ok(Self {
+            refs: RefState::read(repo, &settings)?,
+            operation: Operation::read(repo)?,
+            settings,
+        })
+    }
+
+    /// Leaves out reflogs and remote-tracking refs, so that a fetch alone is no change.
+    pub(crate) fn fingerprint(&self) -> Hash {
+        let RefState { head, refs, stashes, .. } = &self.refs;
+        let refs: Vec<_> = refs.iter().map(|found| (text::encode(&found.name), found.id)).collect();
+        Hash::of_json(&(head, refs, stashes, &self.operation, &self.settings))
+    }
+}
+
+/// Where the objects are that HEAD, the refs and the index need.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct History {
+    /// The blob with the commits that the remote may lack.
+    pub(crate) bundle: Option<String>,
+    /// The blob with a pack of what is staged.
+    pub(crate) staged_pack: Option<String>,
+    /// Commits that the rest builds on, and that must come from the remote.
+    pub(crate) bases: Vec<Id>,
+    /// The same, for tags alone. Without them, only those tags are left out.
+    pub(crate) tag_bases: Vec<Id>,
+    /// Where a shallow clone's history is cut.
+    pub(crate) shallow: Vec<Id>,
+    /// How many commits a shallow clone has of the remote's.
+    pub(crate) depth: Option<usize>,
+    /// A partial clone's filter.
+    pub(crate) filter: Option<String>,
+    /// The LFS objects that those packs point to, each with its blob.
+    pub(crate) lfs: Vec<(Id, String)>,
+}
+
+/// One path that is not as a plain checkout of HEAD has it.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Change {
+    #[serde(with = "text")]
+    pub(crate) path: BString,
+    /// `None` if it is deleted.
+    pub(crate) version: Option<Version>,
+    pub(crate) from: Origin,
+    /// Git converts the file and calls it unchanged.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) clean: bool,
+}
+
+/// Where a [`Change`]'s content comes from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Origin {
+    /// It has none: it is a folder, or deleted.
+    Nowhere,
+    /// The part of the patch at this offset and of this length.
+    Patch(u64, usize),
+    /// The entry for its path in the manifest's `files`.
+    File,
+    /// The blob that its digest names.
+    Blob,
+    /// This blob, with a carriage return before each line feed.
+    Crlf(Id),
+    /// This blob, through LFS or git-crypt.
+    Filter(Id),
+}
+
+/// Line ends as a checkout with `eol=crlf` gives them.
+pub(crate) fn with_crlf(blob: &[u8]) -> Vec<u8> {
+    bstr::ByteSlice::replace(blob, "\n", "\r\n")
+}

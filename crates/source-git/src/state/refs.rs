@@ -1,0 +1,155 @@
+use std::collections::BTreeSet;
+
+use bstr::{BStr, BString, ByteSlice};
+use leftoff_core::text;
+use leftoff_git::{Head, Id, LogEntry, Refs, Repo, Result, is_ref_name};
+use serde::{Deserialize, Serialize};
+
+use super::Settings;
+
+/// How far back a reflog is read.
+const REMEMBERED: usize = 200;
+const CARRIED: [&str; 5] =
+    ["refs/heads/", "refs/tags/", "refs/notes/", "refs/bisect/", "refs/rewritten/"];
+/// Where a remote has not said which is its default branch.
+const USUAL_DEFAULTS: [&str; 4] = ["main", "master", "trunk", "develop"];
+
+/// Whether refs of this name travel.
+pub(crate) fn is_carried(name: &BStr) -> bool {
+    CARRIED.iter().any(|prefix| name.starts_with(prefix.as_bytes())) && is_ref_name(name)
+}
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub(crate) struct RefState {
+    pub(crate) head: Head,
+    /// Sorted by name.
+    pub(crate) refs: Vec<Ref>,
+    /// Oldest first.
+    pub(crate) stashes: Vec<Stash>,
+    /// The remote-tracking refs that branches follow.
+    pub(crate) tracking: Vec<Ref>,
+    /// Branches that HEAD was once on, and that are gone.
+    #[serde(with = "text")]
+    pub(crate) deleted: Vec<BString>,
+    /// Branches that travel with a linked work tree.
+    #[serde(with = "text")]
+    pub(crate) elsewhere: Vec<BString>,
+    /// The commits that HEAD was once at.
+    pub(crate) visited: Vec<Id>,
+    /// What the remote can be counted on to keep: its default branch. A topic branch may be
+    /// deleted or force-pushed before the restore.
+    #[serde(skip)]
+    pub(crate) lasting: Vec<Id>,
+    /// All that the remote is known to have now.
+    #[serde(skip)]
+    pub(crate) published: Vec<Id>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Ref {
+    #[serde(with = "text")]
+    pub(crate) name: BString,
+    pub(crate) id: Id,
+    /// Its earlier tips.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) former: Vec<Id>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Stash {
+    #[serde(flatten)]
+    pub(crate) entry: LogEntry,
+    /// The stash on the capturing machine, if this is a copy without its credentials.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) original: Option<Id>,
+}
+
+impl RefState {
+    pub(crate) fn read(repo: &Repo, settings: &Settings) -> Result<Self> {
+        let all = repo.refs()?;
+        let mut state = Self { head: all.head.clone(), ..Self::default() };
+        for (name, &id) in all.direct.iter().filter(|(name, _)| is_carried(name.as_ref())) {
+            let log = if name.starts_with(b"refs/heads/") {
+                repo.reflog(name.as_ref(), REMEMBERED)?
+            } else {
+                Vec::new()
+            };
+            let former: BTreeSet<_> =
+                log.iter().map(|entry| entry.id).filter(|&former| former != id).collect();
+            state.refs.push(Ref { name: name.clone(), id, former: former.into_iter().collect() });
+        }
+        if let Some(&id) = all.direct.get(b"refs/stash".as_bstr()) {
+            let mut log = repo.reflog("refs/stash".into(), usize::MAX)?;
+            if log.is_empty() {
+                log.push(LogEntry { id, time: 0, message: "stash".into() });
+            }
+            state.stashes =
+                log.into_iter().rev().map(|entry| Stash { entry, original: None }).collect();
+        }
+        let upstreams = settings
+            .upstreams()
+            .filter_map(|name| Some(Ref { id: *all.direct.get(&name)?, name, former: Vec::new() }));
+        state.tracking = upstreams.collect();
+        state.read_head_log(repo, &all)?;
+        if let Some(remote) = settings.remotes.first() {
+            state.read_published(&remote.name, &all);
+        }
+        Ok(state)
+    }
+
+    fn read_head_log(&mut self, repo: &Repo, all: &Refs) -> Result<()> {
+        let log = repo.reflog("HEAD".into(), REMEMBERED)?;
+        let left = log.iter().filter_map(|entry| {
+            let from = ["checkout: moving from ", "Branch: renamed refs/heads/"]
+                .iter()
+                .find_map(|start| entry.message.strip_prefix(start.as_bytes()));
+            Some(BString::from([b"refs/heads/", from?.fields().next()?].concat()))
+        });
+        self.deleted = left
+            .filter(|name| !all.direct.contains_key(name))
+            .collect::<BTreeSet<_>>()
+            .into_iter()
+            .collect();
+        self.visited =
+            log.iter().map(|entry| entry.id).collect::<BTreeSet<_>>().into_iter().collect();
+        Ok(())
+    }
+
+    fn read_published(&mut self, remote: &str, all: &Refs) {
+        let prefix = format!("refs/remotes/{remote}/");
+        let tip = |name: &BString| all.direct.get(name).copied();
+        let named = |branch: &str| BString::from(format!("{prefix}{branch}"));
+        self.published = all
+            .direct
+            .iter()
+            .filter(|(name, _)| name.starts_with(prefix.as_bytes()))
+            .map(|(_, &id)| id)
+            .collect();
+        let default = all
+            .symbolic
+            .get(&named("HEAD"))
+            .and_then(tip)
+            .or_else(|| USUAL_DEFAULTS.iter().find_map(|branch| tip(&named(branch))));
+        // A clone of one topic branch knows no better, short of sending all history.
+        self.lasting = default.map_or_else(|| self.published.clone(), |default| vec![default]);
+    }
+
+    pub(crate) fn get(&self, name: &BStr) -> Option<&Ref> {
+        self.refs
+            .binary_search_by(|found| found.name.as_bstr().cmp(name))
+            .ok()
+            .map(|at| &self.refs[at])
+    }
+
+    /// What must arrive with all its history: everything but tags.
+    pub(crate) fn tips(&self) -> impl Iterator<Item = Id> {
+        let refs = self.refs.iter().filter(|found| !found.is_tag()).map(|found| found.id);
+        refs.chain(self.head.commit).chain(self.stashes.iter().map(|stash| stash.entry.id))
+    }
+}
+
+impl Ref {
+    pub(crate) fn is_tag(&self) -> bool {
+        self.name.starts_with(b"refs/tags/")
+    }
+}

@@ -1,0 +1,42 @@
+//! The only scanner of a work tree, diff writer, and writer into a work tree.
+//!
+//! A [`Tree`] is scanned against a git index, which may be empty. Starting from the index makes a
+//! first scan as cheap as any other: one `lstat` for each file, and a hash only of what differs.
+//! A [`Memory`] saves later scans from listing unchanged folders and hashing the same files again.
+//!
+//! To write, [`reconcile`] turns operations into edits and conflicts without changing anything,
+//! and [`apply`] makes the edits.
+
+mod entry;
+mod memory;
+pub mod patch;
+mod read;
+mod restore;
+mod scan;
+mod stamp;
+
+pub use entry::capture_file;
+pub use memory::Memory;
+pub use read::{Algorithm, LARGE, Observed, read_small, read_steadily};
+pub use restore::{
+    Edit, Reconciled, Replaces, Unsafe, apply, discard_staged, reconcile, staged_beside,
+    staging_folders,
+};
+pub use scan::{Differences, Scan, Tree};
+pub use stamp::Stamp;
+
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use bstr::{BStr, ByteSlice};
+
+/// The absolute path of `relative`, which is spelled as git spells it.
+pub fn under(root: &Path, relative: &[u8]) -> PathBuf {
+    if relative.is_empty() { root.to_owned() } else { root.join(OsStr::from_bytes(relative)) }
+}
+
+/// The inverse of [`under`].
+pub fn relative<'a>(root: &Path, path: &'a Path) -> Option<&'a BStr> {
+    Some(path.strip_prefix(root).ok()?.as_os_str().as_bytes().as_bstr())
+}

@@ -1,0 +1,54 @@
+//! Every write into a work tree. Paths are untrusted.
+//!
+//! A path's folders are checked to be real ones when the edits are planned, missing ones are made
+//! one at a time, and links are put in place last, so nothing is written through a link. This does
+//! not guard against another local process that swaps a folder for a link meanwhile.
+
+mod reconcile;
+mod write;
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use leftoff_core::{Content, Version};
+
+pub use reconcile::{Reconciled, Unsafe, reconcile};
+pub(crate) use write::is_staged_name;
+pub use write::{apply, discard_staged, staged_beside, staging_folders};
+
+use crate::Stamp;
+
+/// One path to write or delete.
+#[derive(Clone)]
+pub struct Edit {
+    /// Absolute.
+    pub path: PathBuf,
+    /// What to put there, or `None` to delete.
+    pub wanted: Option<(Version, Arc<dyn Content>)>,
+    /// What is lost by it.
+    pub replaces: Replaces,
+    /// What was there when the edit was planned.
+    found: Option<Stamp>,
+    /// The deepest of the path's folders that exists.
+    existing_folder: PathBuf,
+}
+
+/// What an [`Edit`] overwrites.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Replaces {
+    /// There is nothing at the path.
+    Nothing,
+    /// Something that its source can get back.
+    Committed,
+    /// Uncommitted content that the snapshot descends from.
+    Superseded,
+    /// Local work. The edit is a conflict.
+    LocalWork,
+}
+
+impl Edit {
+    /// Whether something is at the path now.
+    pub fn exists(&self) -> bool {
+        self.found.is_some()
+    }
+}

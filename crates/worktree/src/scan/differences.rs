@@ -1,0 +1,159 @@
+//! From a scan's suspects to exact differences, by hashing.
+
+use std::collections::BTreeMap;
+use std::io;
+
+use bstr::{BStr, BString, ByteSlice};
+use leftoff_core::Omission;
+use leftoff_git::{Conversion, Conversions, IndexEntry, Mode, Objects};
+use rayon::prelude::*;
+
+use super::{Scan, Tree};
+use crate::{Algorithm, LARGE, Memory, Observed, Stamp, under};
+
+/// Index entries are checked for conversion, and remembered, in runs of about this many.
+const RUN_LENGTH: u8 = 64;
+
+/// Every path at which the disk is not the index's blob, byte for byte and with a usual mode.
+/// `None` is a path in the index with no file on disk. A [`LARGE`] file has a BLAKE3 digest, and
+/// any other has git's.
+pub type Differences = BTreeMap<BString, Option<Observed>>;
+
+impl Tree<'_> {
+    /// Hashes what the scan could not vouch for. What cannot be read joins its omissions.
+    ///
+    /// Under `conversions`, a file that git calls clean may still differ from its blob.
+    pub fn differences(
+        &self,
+        scan: &mut Scan,
+        objects: &Objects,
+        conversions: Option<&Conversions>,
+    ) -> io::Result<Differences> {
+        let mut suspects = std::mem::take(&mut scan.files);
+        if let Some(conversions) = conversions {
+            let is_new = |path: &&BStr| {
+                suspects.binary_search_by(|(known, _)| known.as_bstr().cmp(path)).is_err()
+                    && scan.absent.binary_search_by(|absent| absent.as_bstr().cmp(path)).is_err()
+            };
+            let converted =
+                self.maybe_converted(objects, conversions).into_par_iter().filter(is_new);
+            let mut converted = converted
+                .filter_map(|path| {
+                    Some((path.to_owned(), Stamp::of(&under(self.root, path)).ok()??))
+                })
+                .collect();
+            suspects.append(&mut converted);
+        }
+        let observed: Vec<_> = suspects
+            .into_par_iter()
+            .map(|(path, stamp)| (self.difference(path.as_ref(), stamp, objects), path))
+            .collect();
+        self.cancel.check()?;
+        let mut differences: Vec<_> = scan.absent.iter().map(|path| (path.clone(), None)).collect();
+        for (result, path) in observed {
+            match result {
+                Ok(None) => {}
+                Ok(observed) => differences.push((path, observed)),
+                Err(error) if error.kind() != io::ErrorKind::NotFound => {
+                    scan.omissions.push(Omission::unreadable(under(self.root, &path), error))
+                }
+                Err(_) if self.index.stages(path.as_ref()).next().is_some() => {
+                    differences.push((path, None))
+                }
+                Err(_) => {}
+            }
+        }
+        Ok(differences.into_iter().collect())
+    }
+
+    /// Hashes one path in the way that [`Differences`] has it.
+    pub fn observe(&self, path: &BStr, stamp: Stamp, objects: &Objects) -> io::Result<Observed> {
+        self.hash(
+            path,
+            stamp,
+            if stamp.size > LARGE { Algorithm::Blake3 } else { Algorithm::Git(objects.kind()) },
+        )
+    }
+
+    /// Whether git holds this file to be as the index has it, as it does a converted one.
+    pub fn is_clean_to_git(&self, path: &BStr, stamp: Stamp) -> bool {
+        self.index
+            .stages(path)
+            .any(|indexed| stamp.is_as_indexed(&indexed, self.index.written_at()))
+    }
+
+    fn hash(&self, path: &BStr, stamp: Stamp, algorithm: Algorithm) -> io::Result<Observed> {
+        Observed::new(&under(self.root, path), stamp, algorithm, self.memory, self.cancel)
+    }
+
+    fn difference(
+        &self,
+        path: &BStr,
+        stamp: Stamp,
+        objects: &Objects,
+    ) -> io::Result<Option<Observed>> {
+        let staged = self.index.staged(path).filter(|_| stamp.has_usual_mode());
+        let is_unchanged = |observed: &Observed| {
+            staged
+                .and_then(|staged| staged.version())
+                .is_some_and(|staged| staged.agrees_with(&observed.version))
+        };
+        let has_staged_size = || {
+            staged
+                .and_then(|staged| objects.header(staged.id))
+                .is_some_and(|(_, size)| size == stamp.size)
+        };
+        if stamp.size > LARGE
+            && has_staged_size()
+            && is_unchanged(&self.hash(path, stamp, Algorithm::Git(objects.kind()))?)
+        {
+            return Ok(None);
+        }
+        self.observe(path, stamp, objects)
+            .map(|observed| Some(observed).filter(|observed| !is_unchanged(observed)))
+    }
+
+    /// The paths under a filter, and those whose size on disk was not their blob's when git last
+    /// looked. Runs end where an id says so, so that one changed entry leaves the others' keys.
+    fn maybe_converted(&self, objects: &Objects, conversions: &Conversions) -> Vec<&BStr> {
+        let is_file =
+            |indexed: &IndexEntry<'_>| matches!(indexed.entry.mode, Mode::File | Mode::Executable);
+        let ends = (0..self.index.len())
+            .filter(|&at| self.index.entry(at).entry.id.as_bytes()[0].is_multiple_of(RUN_LENGTH))
+            .map(|at| at + 1);
+        let bounds: Vec<_> = [0].into_iter().chain(ends).chain([self.index.len()]).collect();
+        let runs = bounds.par_windows(2).map_init(
+            || (conversions.lookup(), Vec::new()),
+            |(lookup, described), run| {
+                let entries = (run[0]..run[1]).map(|at| self.index.entry(at)).filter(is_file);
+                described.clear();
+                for indexed in entries.clone() {
+                    [
+                        indexed.path,
+                        indexed.entry.id.as_bytes().as_bstr(),
+                        indexed.stat.size.to_le_bytes().as_bstr(),
+                    ]
+                    .iter()
+                    .for_each(|part| described.extend_from_slice(part));
+                }
+                let key = Memory::key(&[b"unconverted", &conversions.fingerprint().0, described]);
+                if self.memory.recall::<()>(&key).is_some() {
+                    return Vec::new();
+                }
+                let converted = entries.filter(|indexed| match lookup.of(indexed.path) {
+                    Conversion::None => false,
+                    Conversion::Filters => true,
+                    _ => objects
+                        .header(indexed.entry.id)
+                        .is_some_and(|(_, size)| size as u32 != indexed.stat.size),
+                });
+                let converted: Vec<_> = converted.map(|indexed| indexed.path).collect();
+                if converted.is_empty() {
+                    self.memory.learn(key, &());
+                }
+                converted
+            },
+        );
+        runs.flatten_iter().collect()
+    }
+}

@@ -1,0 +1,351 @@
+//! The parallel walk. Each folder is opened once, and its children are looked at relative to it,
+//! which spares the kernel a path lookup for every file and never passes through a link.
+
+use std::collections::HashSet;
+use std::io;
+use std::ops::Range;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::time::SystemTime;
+
+use bstr::{BStr, BString, ByteSlice};
+use leftoff_core::{FileKind, Omission, Reason};
+use leftoff_git::{Mode, is_dot_git, is_work_tree};
+use rayon::prelude::*;
+use rustix::fs::{AtFlags, OFlags};
+
+use super::ignores::Ignores;
+use super::listing::Listing;
+use super::{Scan, Tree};
+use crate::restore::is_staged_name;
+use crate::{Memory, Stamp, relative, under};
+
+/// Fewer files than this are not worth another thread.
+const FILES_PER_JOB: usize = 256;
+/// The stack and the open folders grow with the depth.
+const DEEPEST: usize = 200;
+const OPEN_FOLDER: OFlags = OFlags::RDONLY.union(OFlags::DIRECTORY).union(OFlags::CLOEXEC);
+
+struct Walk<'a> {
+    tree: &'a Tree<'a>,
+    excluded: Vec<&'a BStr>,
+    began: SystemTime,
+    index_written: (i64, u32),
+}
+
+/// A folder to visit, and the index entries under it.
+struct Subfolder {
+    path: BString,
+    stamp: Stamp,
+    tracked: Range<usize>,
+}
+
+/// What was found among one folder's children.
+#[derive(Default)]
+struct Found {
+    scan: Scan,
+    subfolders: Vec<Subfolder>,
+    /// How many of the tracked names exist, as anything.
+    present: usize,
+}
+
+impl Found {
+    fn merge(mut self, mut other: Self) -> Self {
+        self.subfolders.append(&mut other.subfolders);
+        Self {
+            scan: self.scan.merge(other.scan),
+            subfolders: self.subfolders,
+            present: self.present + other.present,
+        }
+    }
+}
+
+/// One name in a folder, as the index has it: a file's stages, or all that is under a folder.
+struct Tracked<'a> {
+    name: &'a [u8],
+    entries: Range<usize>,
+    is_folder: bool,
+}
+
+pub(super) fn walk(tree: &Tree<'_>) -> io::Result<Scan> {
+    let excluded = tree.excluded.iter().filter_map(|path| relative(tree.root, path)).collect();
+    let walk =
+        Walk { tree, excluded, began: SystemTime::now(), index_written: tree.index.written_at() };
+    let root = rustix::fs::open(tree.root, OPEN_FOLDER, rustix::fs::Mode::empty())?;
+    let stamp = rustix::fs::fstat(&root)?.into();
+    walk.visit(
+        &root,
+        &Subfolder { path: BString::default(), stamp, tracked: 0..tree.index.len() },
+        None,
+    )
+}
+
+impl Walk<'_> {
+    fn visit(
+        &self,
+        opened: &OwnedFd,
+        folder: &Subfolder,
+        parent: Option<&Ignores<'_>>,
+    ) -> io::Result<Scan> {
+        self.tree.cancel.check()?;
+        let (fd, is_root) = (opened.as_fd(), parent.is_none());
+        let prefix = if is_root { Vec::new() } else { [&folder.path[..], b"/"].concat() };
+        let ignores = Ignores::new(self.tree.ignores, parent, fd, &prefix);
+
+        let tracked = self.tracked_children(&prefix, folder.tracked.clone());
+        let mut found = in_parallel(&tracked, |found, child| {
+            self.look_at_tracked(fd, &prefix, child, &ignores, found)
+        });
+        let listing = self.listing(fd, folder, &tracked, found.present)?;
+
+        let has_repo = !is_root
+            && listing.untracked.iter().any(|(name, _)| name == b".git")
+            && self.is_repo(&folder.path);
+        if has_repo {
+            found.scan.repos.push(folder.path.clone());
+            // A folder in the index stays this repository's too, but only for its tracked files.
+            found.subfolders.retain(|subfolder| !subfolder.tracked.is_empty());
+        } else {
+            let untracked = listing
+                .untracked
+                .iter()
+                .filter(|(name, _)| !is_root || name != b".git")
+                .collect::<Vec<_>>();
+            found = found.merge(in_parallel(&untracked, |found, (name, is_folder)| {
+                self.look_at_untracked(
+                    fd,
+                    [&prefix[..], name].concat().into(),
+                    name,
+                    *is_folder,
+                    &ignores,
+                    found,
+                );
+            }));
+        }
+        if !is_root && !has_repo && (listing.total == 0 || !folder.stamp.has_usual_mode()) {
+            found.scan.folders.push((folder.path.clone(), folder.stamp));
+        }
+
+        let below = found
+            .subfolders
+            .par_iter()
+            .map(|subfolder| self.descend(fd, subfolder, prefix.len(), &ignores));
+        Ok(found.scan.merge(below.reduce(Scan::default, Scan::merge)))
+    }
+
+    fn descend(
+        &self,
+        parent: BorrowedFd<'_>,
+        folder: &Subfolder,
+        name_start: usize,
+        ignores: &Ignores<'_>,
+    ) -> Scan {
+        let visit = || {
+            if folder.path.find_iter("/").count() >= DEEPEST {
+                return Err(io::Error::other(format!("it is more than {DEEPEST} folders deep")));
+            }
+            let opened = rustix::fs::openat(
+                parent,
+                &folder.path[name_start..],
+                OPEN_FOLDER | OFlags::NOFOLLOW,
+                rustix::fs::Mode::empty(),
+            )?;
+            self.visit(&opened, folder, Some(ignores))
+        };
+        visit().unwrap_or_else(|error| {
+            let mut scan = Scan::default();
+            match error.kind() {
+                io::ErrorKind::NotFound => self.mark_absent(folder.tracked.clone(), &mut scan),
+                _ => scan
+                    .omissions
+                    .push(Omission::unreadable(under(self.tree.root, &folder.path), error)),
+            }
+            scan
+        })
+    }
+
+    fn tracked_children(&self, prefix: &[u8], entries: Range<usize>) -> Vec<Tracked<'_>> {
+        let index = self.tree.index;
+        let (mut children, mut at) = (Vec::new(), entries.start);
+        while at < entries.end {
+            let path = index.path(at).as_bytes();
+            let rest = path.get(prefix.len()..).unwrap_or_default();
+            let slash = memchr::memchr(b'/', rest);
+            let end = match slash {
+                Some(slash) => {
+                    index.end_of(&path[..=prefix.len() + slash], at..entries.end).max(at + 1)
+                }
+                None => (at + 1..entries.end)
+                    .find(|&next| index.path(next) != path)
+                    .unwrap_or(entries.end),
+            };
+            children.push(Tracked {
+                name: &rest[..slash.unwrap_or(rest.len())],
+                entries: at..end,
+                is_folder: slash.is_some(),
+            });
+            at = end;
+        }
+        children
+    }
+
+    fn look_at_tracked(
+        &self,
+        folder: BorrowedFd<'_>,
+        prefix: &[u8],
+        child: &Tracked<'_>,
+        ignores: &Ignores<'_>,
+        found: &mut Found,
+    ) {
+        let indexed = self.tree.index.entry(child.entries.start);
+        let path =
+            indexed.path.get(..prefix.len() + child.name.len()).unwrap_or_default().as_bstr();
+        let stamp = match Stamp::from_result(rustix::fs::statat(
+            folder,
+            child.name,
+            AtFlags::SYMLINK_NOFOLLOW,
+        )) {
+            Ok(Some(stamp)) => stamp,
+            Ok(None) => return self.mark_absent(child.entries.clone(), &mut found.scan),
+            Err(error) => {
+                return found
+                    .scan
+                    .omissions
+                    .push(Omission::unreadable(under(self.tree.root, path), error));
+            }
+        };
+        found.present += 1;
+        if self.excluded.contains(&path)
+            || (!child.is_folder
+                && stamp.is_as_indexed(&indexed, self.index_written)
+                && stamp.has_usual_mode())
+        {
+            return;
+        }
+        let is_folder = stamp.kind() == Some(FileKind::Folder);
+        if is_folder && child.is_folder {
+            return found.subfolders.push(Subfolder {
+                path: path.into(),
+                stamp,
+                tracked: child.entries.clone(),
+            });
+        }
+        if is_folder || child.is_folder {
+            // A submodule, or one kind in place of the other.
+            self.mark_absent(child.entries.clone(), &mut found.scan);
+            let is_tracked_as_it_is = match is_folder {
+                true => self.tree.index.has_folder(path),
+                false => self.tree.index.stages(path).next().is_some(),
+            };
+            if is_tracked_as_it_is {
+                // A conflict put both kinds in the index. The name is counted and seen as the other.
+                found.present -= 1;
+            } else if indexed.entry.mode == Mode::Gitlink && is_folder
+                || !self.is_passed_over(path, is_folder, ignores, &mut found.scan)
+            {
+                self.add(path.into(), stamp, found);
+            }
+        } else {
+            self.add(path.into(), stamp, found);
+        }
+    }
+
+    fn look_at_untracked(
+        &self,
+        folder: BorrowedFd<'_>,
+        path: BString,
+        name: &[u8],
+        is_folder: bool,
+        ignores: &Ignores<'_>,
+        found: &mut Found,
+    ) {
+        if self.excluded.contains(&path.as_bstr())
+            || is_staged_name(name)
+            || self.is_passed_over(path.as_ref(), is_folder, ignores, &mut found.scan)
+        {
+            return;
+        }
+        match Stamp::from_result(rustix::fs::statat(folder, name, AtFlags::SYMLINK_NOFOLLOW)) {
+            _ if is_dot_git(name) => found
+                .scan
+                .omissions
+                .push(Omission::new(under(self.tree.root, &path), Reason::Reserved)),
+            Ok(Some(stamp)) => self.add(path, stamp, found),
+            Ok(None) => {}
+            Err(error) => {
+                found.scan.omissions.push(Omission::unreadable(under(self.tree.root, &path), error))
+            }
+        }
+    }
+
+    /// Whether the path is ignored. An ignored repository is still found.
+    fn is_passed_over(
+        &self,
+        path: &BStr,
+        is_folder: bool,
+        ignores: &Ignores<'_>,
+        scan: &mut Scan,
+    ) -> bool {
+        let is_ignored = ignores.ignores(path, is_folder);
+        if is_ignored && is_folder && self.is_repo(path) {
+            scan.repos.push(path.into());
+        }
+        is_ignored
+    }
+
+    fn add(&self, path: BString, stamp: Stamp, found: &mut Found) {
+        match stamp.kind() {
+            Some(FileKind::Folder) => {
+                found.subfolders.push(Subfolder { path, stamp, tracked: 0..0 })
+            }
+            Some(_) => found.scan.files.push((path, stamp)),
+            None => found
+                .scan
+                .omissions
+                .push(Omission::new(under(self.tree.root, &path), Reason::Special)),
+        }
+    }
+
+    fn mark_absent(&self, entries: Range<usize>, scan: &mut Scan) {
+        scan.absent.extend(entries.map(|at| self.tree.index.path(at).to_owned()));
+    }
+
+    fn is_repo(&self, path: &[u8]) -> bool {
+        is_work_tree(&under(self.tree.root, path))
+    }
+
+    fn listing(
+        &self,
+        fd: BorrowedFd<'_>,
+        folder: &Subfolder,
+        tracked: &[Tracked<'_>],
+        present: usize,
+    ) -> io::Result<Listing> {
+        let names = std::cell::LazyCell::new(|| {
+            tracked.iter().map(|child| child.name).collect::<HashSet<_>>()
+        });
+        let key = Memory::key(&[b"listing", &folder.stamp.to_bytes(), &folder.path]);
+        let remembered = self.tree.memory.recall::<Listing>(&key);
+        if let Some(listing) =
+            remembered.and_then(|listing| listing.refit(present, |name| names.contains(name)))
+        {
+            return Ok(listing);
+        }
+        let listing = Listing::read(fd, &names)?;
+        if folder.stamp.is_settled_at(self.began) {
+            self.tree.memory.learn(key, &listing);
+        }
+        Ok(listing)
+    }
+}
+
+fn in_parallel<T: Sync>(items: &[T], look: impl Fn(&mut Found, &T) + Sync) -> Found {
+    let look_at_all = |items: &[T]| {
+        let mut found = Found::default();
+        items.iter().for_each(|item| look(&mut found, item));
+        found
+    };
+    if items.len() <= FILES_PER_JOB {
+        return look_at_all(items);
+    }
+    items.par_chunks(FILES_PER_JOB).map(look_at_all).reduce(Found::default, Found::merge)
+}

@@ -1,0 +1,148 @@
+use std::io;
+use std::path::Path;
+use std::sync::LazyLock;
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
+use leftoff_core::{FileKind, Version};
+use leftoff_git::{IndexEntry, IndexStat, Mode};
+use rustix::fs::FileType;
+use rustix::io::Errno;
+
+/// What `lstat` says of a path. While it stays the same, so does the content, provided that it
+/// [was settled](Self::is_settled_at) when the content was read.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Stamp {
+    /// In bytes.
+    pub size: u64,
+    mode: u32,
+    inode: u64,
+    modified: (i64, u32),
+    changed: (i64, u32),
+}
+
+impl From<rustix::fs::Stat> for Stamp {
+    #[inline]
+    #[allow(clippy::unnecessary_cast, reason = "the fields' types differ between systems")]
+    fn from(stat: rustix::fs::Stat) -> Self {
+        Self {
+            size: stat.st_size as u64,
+            mode: stat.st_mode as u32,
+            inode: stat.st_ino as u64,
+            modified: (stat.st_mtime as i64, stat.st_mtime_nsec as u32),
+            changed: (stat.st_ctime as i64, stat.st_ctime_nsec as u32),
+        }
+    }
+}
+
+/// The umask can only be read by setting it. The strictest value harms nobody meanwhile.
+#[allow(clippy::unnecessary_cast, reason = "the type differs between systems")]
+static UMASK: LazyLock<u32> = LazyLock::new(|| {
+    let umask = rustix::process::umask(rustix::fs::Mode::RWXG | rustix::fs::Mode::RWXO);
+    rustix::process::umask(umask);
+    umask.bits() as u32
+});
+
+impl Stamp {
+    /// What is at `path`, if anything. A final link is not followed.
+    pub fn of(path: &Path) -> io::Result<Option<Self>> {
+        Self::from_result(rustix::fs::lstat(path))
+    }
+
+    #[inline]
+    pub(crate) fn from_result(
+        result: rustix::io::Result<rustix::fs::Stat>,
+    ) -> io::Result<Option<Self>> {
+        match result {
+            Ok(stat) => Ok(Some(stat.into())),
+            Err(Errno::NOENT | Errno::NOTDIR) => Ok(None),
+            Err(error) => Err(error.into()),
+        }
+    }
+
+    /// `None` for a socket, FIFO or device.
+    #[inline]
+    pub fn kind(&self) -> Option<FileKind> {
+        match FileType::from_raw_mode(self.mode as _) {
+            FileType::RegularFile => Some(FileKind::File),
+            FileType::Symlink => Some(FileKind::Link),
+            FileType::Directory => Some(FileKind::Folder),
+            _ => None,
+        }
+    }
+
+    /// The nine permission bits.
+    pub fn permissions(&self) -> u32 {
+        self.mode & 0o777
+    }
+
+    /// Whether the permissions are what a checkout gives, here or under the common umask.
+    #[inline]
+    pub fn has_usual_mode(&self) -> bool {
+        let full = if self.mode & 0o100 == 0 && self.kind() != Some(FileKind::Folder) {
+            0o666
+        } else {
+            0o777
+        };
+        self.permissions() == full & !0o022
+            || self.kind() == Some(FileKind::Link)
+            || self.permissions() == full & !*UMASK
+    }
+
+    /// This folder as a version, with an exact mode only if that is unusual.
+    pub fn folder_version(&self) -> Version {
+        let loose_mode = self.has_usual_mode();
+        Version {
+            loose_mode,
+            ..Version::folder(if loose_mode { 0o755 } else { self.permissions() })
+        }
+    }
+
+    /// Whether any write after `moment` is sure to change this stamp. File times come from a clock
+    /// that ticks, so a write in the same tick as the last one may not.
+    pub(crate) fn is_settled_at(&self, moment: SystemTime) -> bool {
+        let (seconds, nanoseconds) = self.changed;
+        let tick = Duration::from_millis(if nanoseconds == 0 { 2000 } else { 25 });
+        let settles =
+            Duration::new(seconds.max(0).cast_unsigned(), nanoseconds).saturating_add(tick);
+        moment.duration_since(UNIX_EPOCH).is_ok_and(|moment| settles < moment)
+    }
+
+    /// Whether git found this very file to match the entry, in an earlier tick than it wrote the index.
+    #[inline]
+    pub(crate) fn is_as_indexed(
+        &self,
+        indexed: &IndexEntry<'_>,
+        index_written: (i64, u32),
+    ) -> bool {
+        let (ours, theirs) = (self.index_stat(), &indexed.stat);
+        (ours.mtime, ours.ctime, ours.ino, ours.size) == (theirs.mtime, theirs.ctime, theirs.ino, theirs.size)
+            && self.changed < index_written
+            && indexed.is_staged()
+            // Git sets the size to 0 to mark an entry as doubtful.
+            && self.size != 0
+            && self.kind().is_some_and(|kind| kind != FileKind::Folder && Mode::of(kind, self.mode) == indexed.entry.mode)
+    }
+
+    /// These figures as an index holds them, cut to 32 bits, without device and owner.
+    #[inline]
+    pub fn index_stat(&self) -> IndexStat {
+        let mut stat =
+            IndexStat { ino: self.inode as u32, size: self.size as u32, ..IndexStat::default() };
+        (stat.mtime.secs, stat.mtime.nsecs) = (self.modified.0 as u32, self.modified.1);
+        (stat.ctime.secs, stat.ctime.nsecs) = (self.changed.0 as u32, self.changed.1);
+        stat
+    }
+
+    pub(crate) fn to_bytes(self) -> [u8; 48] {
+        let nanoseconds = u64::from(self.modified.1) << 32 | u64::from(self.changed.1);
+        let words = [
+            self.size,
+            self.mode.into(),
+            self.inode,
+            self.modified.0.cast_unsigned(),
+            self.changed.0.cast_unsigned(),
+            nanoseconds,
+        ];
+        std::array::from_fn(|at| words[at / 8].to_le_bytes()[at % 8])
+    }
+}
