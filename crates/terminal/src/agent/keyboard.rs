@@ -1,10 +1,8 @@
 //! Keeps the user's terminal raw while we are its foreground job, and passes keys to the pty.
 
 use std::fs::File;
-use std::io::{self, Read};
-use std::net::Shutdown;
+use std::io::{self, PipeReader, PipeWriter, Read, Write};
 use std::os::fd::AsFd;
-use std::os::unix::net::UnixStream;
 use std::sync::{Arc, Mutex};
 use std::thread;
 use std::time::Duration;
@@ -23,12 +21,14 @@ pub(super) struct Keyboard {
     terminal: File,
     pty: File,
     state: Mutex<State>,
-    /// Shut down once the agent has ended, so that later keys are left for the shell.
-    open: (UnixStream, UnixStream),
+    /// Makes the listening thread look at the state again.
+    alarm: (PipeReader, PipeWriter),
 }
 
 struct State {
     is_wanted: bool,
+    /// The agent has ended, so later keys are the shell's.
+    is_closed: bool,
     /// The user's modes and ours, while ours are set.
     held: Option<(Termios, Termios)>,
     /// The pty's first modes. If they were copied in the background, they are a line editor's.
@@ -38,8 +38,9 @@ struct State {
 impl Keyboard {
     pub(super) fn new(terminal: File, pty: File) -> io::Result<Arc<Self>> {
         let provisional = Some(termios::tcgetattr(&pty)?);
-        let state = Mutex::new(State { is_wanted: false, held: None, provisional });
-        Ok(Arc::new(Self { terminal, pty, state, open: UnixStream::pair()? }))
+        let state =
+            Mutex::new(State { is_wanted: false, is_closed: false, held: None, provisional });
+        Ok(Arc::new(Self { terminal, pty, state, alarm: io::pipe()? }))
     }
 
     /// Starts to pass keys on.
@@ -54,8 +55,9 @@ impl Keyboard {
         // After a SIGSTOP, the shell has set its own modes behind our back.
         self.put_back();
         let mut state = lock(&self.state);
-        state.is_wanted = !self.is_closed();
+        state.is_wanted = true;
         self.hold(&mut state);
+        self.wake();
     }
 
     /// Restores the user's modes, unless someone else has set theirs since.
@@ -72,11 +74,16 @@ impl Keyboard {
 
     /// Reads no more keys, for good.
     pub(super) fn close(&self) {
-        let _ = self.open.0.shutdown(Shutdown::Write);
+        lock(&self.state).is_closed = true;
+        self.wake();
+    }
+
+    fn wake(&self) {
+        let _ = (&self.alarm.1).write(&[0]);
     }
 
     fn is_closed(&self) -> bool {
-        is_readable(&self.open.1, Duration::ZERO)
+        lock(&self.state).is_closed
     }
 
     /// A terminal that is not our controlling one has no job control.
@@ -85,7 +92,7 @@ impl Keyboard {
     }
 
     fn hold(&self, state: &mut State) -> bool {
-        if !state.is_wanted || !self.is_foreground() {
+        if !state.is_wanted || state.is_closed || !self.is_foreground() {
             return false;
         }
         if state.held.is_none() {
@@ -109,11 +116,16 @@ impl Keyboard {
         let mut keys = [0; 4096];
         while !self.is_closed() && !is_broken(&self.terminal) {
             if !self.hold(&mut lock(&self.state)) {
-                is_readable(&self.open.1, FOREGROUND_CHECK);
+                thread::sleep(FOREGROUND_CHECK);
                 continue;
             }
-            let wanted = [self.terminal.as_fd(), self.open.1.as_fd()].map(|fd| (fd, PollFlags::IN));
-            if ready(wanted, None) != [true, false] || !self.hold(&mut lock(&self.state)) {
+            let wanted =
+                [self.terminal.as_fd(), self.alarm.0.as_fd()].map(|fd| (fd, PollFlags::IN));
+            let [has_keys, was_woken] = ready(wanted, None);
+            if was_woken {
+                let _ = (&self.alarm.0).read(&mut keys);
+            }
+            if !has_keys || !self.hold(&mut lock(&self.state)) {
                 continue;
             }
             match (&self.terminal).read(&mut keys) {

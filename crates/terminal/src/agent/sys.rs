@@ -137,10 +137,6 @@ pub(super) unsafe fn become_helper(
     kept: &[BorrowedFd<'_>],
     serve: impl FnOnce(),
 ) -> ! {
-    #[cfg(target_os = "linux")]
-    let _ = rustix::thread::set_name(name);
-    #[cfg(not(target_os = "linux"))]
-    let _ = name;
     let above_kept = kept.iter().map(|fd| fd.as_raw_fd() + 1).max().unwrap_or(0);
     // SAFETY: this never returns, so the owners of the descriptors never use them again.
     unsafe {
@@ -152,9 +148,40 @@ pub(super) unsafe fn become_helper(
         for fd in (0..end).filter(|&fd| kept.iter().all(|kept| kept.as_raw_fd() != fd)) {
             libc::close(fd);
         }
+        rename(name);
         serve();
         libc::_exit(0)
     }
+}
+
+/// Replaces the name and the command line that `ps` and `pkill -f` see.
+///
+/// # Safety
+/// The process must never read its arguments again.
+#[cfg(target_os = "linux")]
+unsafe fn rename(name: &CStr) -> Option<()> {
+    use rustix::fs::{Mode, OFlags};
+    /// Where `arg_start` is among the fields that follow the name. `arg_end` is next.
+    const ARGUMENTS_FIELD: usize = 45;
+
+    rustix::thread::set_name(name).ok()?;
+    let mut stat = [0; 2048];
+    let file = rustix::fs::open(c"/proc/self/stat", OFlags::RDONLY, Mode::empty()).ok()?;
+    let length = rustix::io::read(file, &mut stat).ok()?;
+    let (_name, fields) = str::from_utf8(&stat[..length]).ok()?.rsplit_once(") ")?;
+    let mut bounds = fields.split(' ').skip(ARGUMENTS_FIELD).map(str::parse::<usize>);
+    let (start, end) = (bounds.next()?.ok()?, bounds.next()?.ok()?);
+    let room = end.checked_sub(start).filter(|&room| start > 0 && room > 0)?;
+    // SAFETY: the kernel says that this is the arguments' memory, which is on the first stack.
+    let arguments = unsafe { std::slice::from_raw_parts_mut(start as *mut u8, room) };
+    arguments.fill(0);
+    arguments[..room - 1].iter_mut().zip(name.to_bytes()).for_each(|(to, from)| *to = *from);
+    Some(())
+}
+
+#[cfg(not(target_os = "linux"))]
+unsafe fn rename(_: &CStr) -> Option<()> {
+    None
 }
 
 /// Makes the command's process a group of its own, in the foreground of `terminal` if given.

@@ -133,3 +133,20 @@ fn as_pid_one_it_reaps_orphans_and_leaves_the_callers_children_alone() {
     terminal.press("keys\r");
     terminal.expect("got keys");
 }
+
+#[cfg(target_os = "linux")]
+#[test]
+fn a_search_by_command_line_finds_no_helper() {
+    let bench = Bench::new();
+    let marker = bench.path("marker").display().to_string();
+    bench.write("agent", "echo >ready; exec sleep 30");
+    let _terminal = bench.at_terminal(&format!("exec wrap sh agent {marker}"), 80, 24);
+    bench.wait_for_line("ready");
+    let matches = || {
+        let processes = std::fs::read_dir("/proc").unwrap().flatten();
+        let lines =
+            processes.filter_map(|it| std::fs::read_to_string(it.path().join("cmdline")).ok());
+        lines.filter(|line| line.contains(&marker)).count()
+    };
+    eventually(|| matches() == 1, || format!("{} processes match", matches()));
+}

@@ -179,3 +179,22 @@ fn all_output_arrives_before_the_exit() {
     let terminal = bench.at_terminal("wrap seq 30000; echo end", 80, 24);
     assert!(terminal.expect("end") == (1..=30000).map(|i| format!("{i}\r\n")).collect::<String>());
 }
+
+#[test]
+fn a_job_continued_in_the_background_takes_the_keys_again_after_fg() {
+    let bench = Bench::new();
+    bench.write(
+        "ask",
+        "trap 'echo continued' CONT; echo asking; until read x; do :; done; echo got $x",
+    );
+    let terminal = bench.at_terminal("set -m; wrap sh ask; bg; read go; fg", 80, 24);
+    terminal.expect("asking");
+    terminal.wait_until_raw();
+    terminal.press("\x1a");
+    terminal.expect("continued");
+    assert!(!terminal.is_raw());
+    terminal.press("\r");
+    terminal.wait_until_raw();
+    terminal.press("yes\r");
+    terminal.expect("got yes");
+}
