@@ -26,7 +26,7 @@ pub use init::serve_as_init;
 use keyboard::Keyboard;
 use process::Process;
 pub use signals::{Signal, Signals};
-use supervisor::{Message, Supervisor};
+use supervisor::{Inbox, Message, Supervisor};
 use wiring::Wiring;
 use witness::Witness;
 
@@ -127,7 +127,7 @@ impl Agent {
         let witness = Witness::start()?;
         let Wiring { screen, relays, ptys, keyboard, controlling, outputs } =
             Wiring::connect(&mut command, options)?;
-        let (sender, inbox) = mpsc::channel();
+        let (sender, inbox) = Inbox::open(signals);
         let (event_sender, events) = unbounded_channel();
         let mut agent =
             Self { id: 0, screen, supervisor: sender.clone(), events, exit: None, keyboard };
@@ -148,12 +148,10 @@ impl Agent {
         });
         let relays = relays.collect::<io::Result<_>>()?;
 
-        let signal_sender = sender.clone();
         let supervisor = Supervisor {
             agent: process.pid,
             inbox,
             events: event_sender,
-            route: signals.claim(move |signal| _ = signal_sender.send(Message::Caught(signal))),
             relays,
             ptys,
             keyboard: agent.keyboard.clone(),

@@ -6,6 +6,7 @@ use std::os::fd::OwnedFd;
 
 use rustix::termios::{self, OptionalActions, OutputModes, Winsize};
 
+use super::ready::is_broken;
 use crate::screen::Size;
 
 pub(super) struct Pty {
@@ -38,7 +39,8 @@ impl Pty {
     /// first, since the agent redraws as soon as the size is set.
     pub(super) fn follow_size(&self, prepare: impl FnOnce(Size)) -> bool {
         let wanted = window(&self.terminal);
-        if wanted == window(&self.master) {
+        // A terminal that has hung up has no size any more.
+        if wanted == window(&self.master) || is_broken(&self.terminal) {
             return false;
         }
         prepare(size(wanted));

@@ -3,7 +3,7 @@
 use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
 use std::sync::Arc;
-use std::sync::mpsc::Receiver;
+use std::sync::mpsc::{self, Receiver, Sender};
 use std::time::{Duration, Instant};
 
 use rustix::process::{self, Pid, Signal as Raw};
@@ -13,7 +13,7 @@ use super::descendants::{self, FileId};
 use super::keyboard::Keyboard;
 use super::pty::Pty;
 use super::relay::RelayControl;
-use super::signals::{self, Route};
+use super::signals::{self, Route, Signals};
 use super::witness::Witness;
 use super::{Event, Exit, Signal, sys};
 use crate::Screen;
@@ -31,11 +31,49 @@ pub(super) enum Message {
     Kill,
 }
 
+/// The supervisor's messages, which include every signal for as long as it exists.
+pub(super) struct Inbox {
+    messages: Receiver<Message>,
+    route: Arc<Route>,
+}
+
+impl Inbox {
+    pub(super) fn open(signals: &mut Signals) -> (Sender<Message>, Self) {
+        let (sender, messages) = mpsc::channel();
+        let signal_sender = sender.clone();
+        let route = signals.claim(move |signal| _ = signal_sender.send(Message::Caught(signal)));
+        (sender, Self { messages, route })
+    }
+}
+
+impl Drop for Inbox {
+    fn drop(&mut self) {
+        self.route.release();
+        for message in self.messages.try_iter() {
+            if let Message::Caught(signal) = message {
+                self.route.deliver(signal);
+            }
+        }
+    }
+}
+
+/// Where we stand in job control.
+#[derive(Clone, Copy, PartialEq)]
+enum Job {
+    Running,
+    /// We have had SIGTSTP, and stop if the agent does.
+    AskedToStop,
+    /// The group's SIGTSTP has stopped the agent, and ours is still on its way. Were we to stop
+    /// now, it would arrive after `fg` and stop the job again.
+    AwaitingOwnStop,
+    /// We have stopped, and have not yet seen the SIGCONT.
+    Suspended,
+}
+
 pub(super) struct Supervisor {
     pub(super) agent: Pid,
-    pub(super) inbox: Receiver<Message>,
+    pub(super) inbox: Inbox,
     pub(super) events: UnboundedSender<Event>,
-    pub(super) route: Arc<Route>,
     pub(super) relays: Vec<RelayControl>,
     pub(super) ptys: Vec<Pty>,
     pub(super) keyboard: Option<Arc<Keyboard>>,
@@ -49,36 +87,34 @@ impl Supervisor {
         let (status, was_killed) = self.follow(witness, &mut open_relays);
         self.drain(open_relays, was_killed);
         self.keyboard.iter().for_each(|keyboard| keyboard.put_back());
-        self.route.release();
-        for message in self.inbox.try_iter() {
-            if let Message::Caught(signal) = message {
-                self.route.deliver(signal);
-            }
-        }
+        drop(self.inbox);
         let _ = self.events.send(Event::Exited(Exit::from(status)));
     }
 
     /// Returns how the agent ended, and whether we killed it.
     fn follow(&mut self, mut witness: Witness, open_relays: &mut usize) -> (ExitStatus, bool) {
-        let (mut was_killed, mut was_asked_to_stop, mut is_suspended) = (false, false, false);
+        let (mut was_killed, mut job) = (false, Job::Running);
         loop {
-            let patience = if is_suspended { CONTINUE_PATIENCE } else { Duration::MAX };
-            match self.inbox.recv_timeout(patience) {
+            let patience = if job == Job::Suspended { CONTINUE_PATIENCE } else { Duration::MAX };
+            match self.inbox.messages.recv_timeout(patience) {
+                Ok(Message::Caught(Raw::TSTP)) if job == Job::AwaitingOwnStop => {
+                    job = self.suspend(&mut witness, job);
+                }
                 Ok(Message::Caught(signal)) => {
-                    was_asked_to_stop |= signal == Raw::TSTP;
-                    let was_for_group = witness.saw(signal);
-                    if signal == Raw::CONT {
-                        (was_asked_to_stop, is_suspended) = (false, false);
-                    }
-                    self.forward(signal, was_for_group);
+                    job = match signal {
+                        Raw::TSTP => Job::AskedToStop,
+                        Raw::CONT => Job::Running,
+                        _ => job,
+                    };
+                    self.forward(signal, witness.saw(signal));
                     self.report(signal);
                 }
                 Ok(Message::Changed(status)) => match status.stopped_signal() {
-                    Some(stop) if !was_killed && self.is_job_control(stop, was_asked_to_stop) => {
-                        self.suspend(&mut witness, was_asked_to_stop);
-                        is_suspended = true;
+                    Some(stop) if was_killed || !self.is_job_control(stop, job) => {}
+                    Some(_) if job == Job::Running && witness.saw(Raw::TSTP) => {
+                        job = Job::AwaitingOwnStop;
                     }
-                    Some(_) => {}
+                    Some(_) => job = self.suspend(&mut witness, job),
                     None => {
                         self.keyboard.iter().for_each(|keyboard| keyboard.close());
                         self.relays.clear();
@@ -92,7 +128,7 @@ impl Supervisor {
                 }
                 // Unwrapped, the agent would not have been stopped where no shell can continue it.
                 Err(_) => {
-                    (was_asked_to_stop, is_suspended) = (false, false);
+                    job = Job::Running;
                     self.forward(Raw::CONT, !self.shares_our_group());
                 }
             }
@@ -103,7 +139,7 @@ impl Supervisor {
         let mut killed = was_killed.then(Instant::now);
         while open_relays > 0 {
             let left = |killed: Instant| DRAIN_AFTER_KILL.saturating_sub(killed.elapsed());
-            match self.inbox.recv_timeout(killed.map_or(Duration::MAX, left)) {
+            match self.inbox.messages.recv_timeout(killed.map_or(Duration::MAX, left)) {
                 Ok(Message::RelayEnded) => open_relays -= 1,
                 Ok(Message::Caught(Raw::TSTP)) => {
                     self.keyboard.iter().for_each(|keyboard| keyboard.put_back());
@@ -159,22 +195,23 @@ impl Supervisor {
 
     /// A bare SIGSTOP away from a terminal is a debugger's or a throttler's, who will continue
     /// the agent alone. SIGTTIN and SIGTTOU have stopped our whole group already.
-    fn is_job_control(&self, stop: i32, was_asked_to_stop: bool) -> bool {
+    fn is_job_control(&self, stop: i32, job: Job) -> bool {
         stop == Raw::TSTP.as_raw()
-            || stop == Raw::STOP.as_raw() && (was_asked_to_stop || self.keyboard.is_some())
+            || stop == Raw::STOP.as_raw() && (job == Job::AskedToStop || self.keyboard.is_some())
     }
 
     /// Stops with the agent, so that the shell sees the job stop.
-    fn suspend(&mut self, witness: &mut Witness, was_asked_to_stop: bool) {
+    fn suspend(&mut self, witness: &mut Witness, job: Job) -> Job {
         self.relays.iter_mut().for_each(RelayControl::flush);
         if let Some(keyboard) = &self.keyboard {
             keyboard.put_back();
             // Ctrl-Z went to the pty alone, but a script that runs us is part of the job.
-            if !was_asked_to_stop {
+            if job == Job::Running {
                 signals::suspend_rest_of_group();
                 witness.saw(Raw::TSTP);
             }
         }
         signals::suspend();
+        Job::Suspended
     }
 }

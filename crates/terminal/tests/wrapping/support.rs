@@ -73,12 +73,17 @@ impl Bench {
         (self.read(".out"), self.read(".err"))
     }
 
-    pub(crate) fn at_terminal(&self, script: &str, columns: u16, rows: u16) -> Terminal {
+    pub(crate) fn on_pty(&self, script: &str, columns: u16, rows: u16) -> (File, Job) {
         let pty = rustix_openpty::openpty(None, Some(&window(columns, rows))).unwrap();
         let user = || pty.user.try_clone().unwrap();
         let job =
             Job(self.shell(script).stdin(user()).stdout(user()).stderr(user()).spawn().unwrap());
-        let (master, shown) = (File::from(pty.controller), Arc::new(Mutex::new(Vec::new())));
+        (pty.controller.into(), job)
+    }
+
+    pub(crate) fn at_terminal(&self, script: &str, columns: u16, rows: u16) -> Terminal {
+        let (master, job) = self.on_pty(script, columns, rows);
+        let shown = Arc::new(Mutex::new(Vec::new()));
         let (mut reader, sink) = (master.try_clone().unwrap(), shown.clone());
         thread::spawn(move || {
             let mut buffer = [0; 4096];

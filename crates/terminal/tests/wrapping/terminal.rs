@@ -103,8 +103,8 @@ fn ctrl_z_suspends_the_job_and_fg_resumes_it() {
         assert!(!terminal.is_raw(), "{line}");
         terminal.press("fg; echo code $?\r");
         terminal.expect(" ask");
-        terminal.press("yes\r");
-        terminal.expect("got yes");
+        terminal.press("answer\r");
+        terminal.expect("got answer");
         terminal.expect("code 5");
     }
 }
@@ -164,7 +164,10 @@ fn a_background_process_outlives_the_agent() {
 #[test]
 fn the_agent_is_hung_up_when_the_wrapper_is_killed() {
     let bench = Bench::new();
-    bench.write("agent", "trap 'echo hup >got; exit' HUP; echo >ready; sleep 30");
+    bench.write(
+        "agent",
+        "trap 'echo hup >got; exit' HUP; echo >ready; while sleep 0.05; do :; done",
+    );
     let script = "sh -c 'echo $$ >wrapper; exec wrap sh agent'; sleep 30";
     let terminal = bench.at_terminal(script, 80, 24);
     bench.wait_for_line("ready");
@@ -197,4 +200,15 @@ fn a_job_continued_in_the_background_takes_the_keys_again_after_fg() {
     terminal.wait_until_raw();
     terminal.press("yes\r");
     terminal.expect("got yes");
+}
+
+#[test]
+fn the_agents_last_words_are_recorded_when_the_terminal_hangs_up() {
+    let bench = Bench::new();
+    bench.write("agent", "trap 'hup=yes' HUP; echo >ready; read x; sleep 0.2; echo hup $hup");
+    let (pty, mut job) = bench.on_pty("exec wrap sh agent", 60, 10);
+    bench.wait_for_line("ready");
+    drop(pty);
+    assert_eq!((job.code(), bench.recorded().as_str()), (Some(0), "hup yes\n"));
+    assert!(bench.read("snapshot.json").contains(r#""columns":60"#));
 }
