@@ -1,0 +1,183 @@
+//! Taking a snapshot: discover, survey, and, if anything changed, gather and upload.
+
+mod left_behind;
+mod script;
+mod survey;
+mod upload;
+
+use std::time::Duration;
+
+use leftoff_core::{Credentials, Deadline, Manifest, NamedBlob, Omission, Reason, Stored, Upload, heads};
+use tracing::{error, info, warn};
+
+pub(crate) use survey::Capturer;
+use survey::Surveyed;
+
+use crate::declare::absolute;
+use crate::error::blocking;
+use crate::held::{Held, Line, TaskFiles};
+use crate::pipeline::CancelOnDrop;
+use crate::{Error, Pipeline, Result};
+
+/// The most that is kept back from the upload timeout for the manifest.
+const MANIFEST_TIME: Duration = Duration::from_secs(10);
+
+/// What taking a snapshot came to.
+#[derive(Clone, Debug)]
+pub enum Handoff {
+    /// This snapshot was stored.
+    Stored(Box<Manifest>),
+    /// The workspace is still as this snapshot, which the store has, so nothing was stored.
+    Unchanged(Box<Manifest>),
+    /// The operator's script declared nothing.
+    NothingDeclared,
+}
+
+impl Handoff {
+    /// The snapshot that holds the workspace's work.
+    pub fn manifest(&self) -> Option<&Manifest> {
+        match self {
+            Self::Stored(manifest) | Self::Unchanged(manifest) => Some(manifest),
+            Self::NothingDeclared => None,
+        }
+    }
+}
+
+/// A run's record, to travel with a snapshot.
+#[derive(Clone, Debug)]
+pub struct RunBlobs {
+    /// The manifest's `run`.
+    pub summary: serde_json::Value,
+    /// Their names are kept as they are.
+    pub blobs: Vec<NamedBlob>,
+    /// Whether to store a snapshot for these alone, if the workspace has not changed.
+    pub worth_a_snapshot: bool,
+}
+
+/// What is known once the workspace has been surveyed and the store has answered.
+struct Prepared {
+    surveyed: Surveyed,
+    upload: Box<dyn Upload>,
+    line: Line,
+    held: Held,
+    /// By when the blobs must be stored.
+    deadline: Deadline,
+}
+
+impl Pipeline {
+    /// Captures the workspace and stores it, unless it is unchanged. An entry that fails is in the
+    /// manifest and costs no other; an error means that nothing was stored.
+    pub async fn snapshot(&self) -> Result<Handoff> {
+        self.snapshot_with(async |_| None).await
+    }
+
+    /// The same with a run's record. `run` is called while the workspace is being scanned, with the
+    /// policy that the record must honour.
+    pub async fn snapshot_with(&self, run: impl AsyncFnOnce(Credentials) -> Option<RunBlobs>) -> Result<Handoff> {
+        let (options, declarer) = (&self.options, self.declarer());
+        if let Some(script) = &options.script {
+            options.progress.enter("Running the declarations script", 0);
+            if let Err(cause) = script::run(script, self.workspace.root(), &declarer.file, options.script_timeout).await {
+                error!("the declarations script {} failed: {cause}", script.display());
+            }
+        }
+        let end = Deadline::after(options.upload_timeout);
+        let deadline = Deadline::after(options.upload_timeout - MANIFEST_TIME.min(options.upload_timeout / 4));
+        let _lock = self.workspace.lock(deadline).await?;
+        options.progress.enter("Scanning", 0);
+
+        let cancel = CancelOnDrop::default();
+        let capturer = self.capturer(&cancel)?;
+        let (credentials, files) = (capturer.context.credentials.clone(), TaskFiles::new(&self.workspace, Some(&self.task)));
+        let survey = within(deadline, blocking(move || Ok(capturer.survey_declared(&declarer))));
+        let remembered = blocking({
+            let files = files.clone();
+            move || Ok((files.line(), files.held()))
+        });
+        let (surveyed, upload, remembered, run) = tokio::join!(survey, self.sink.open(&self.task, end), remembered, run(credentials));
+        let upload = upload?;
+        let (surveyed, (line, held)) = match (surveyed, remembered) {
+            (Ok(Some(surveyed)), Ok(remembered)) => (surveyed, remembered),
+            (surveyed, remembered) => {
+                upload.abort().await;
+                return surveyed.and(remembered).map(|_| Handoff::NothingDeclared);
+            }
+        };
+
+        let prepared = Prepared { surveyed, upload, line, held, deadline };
+        let parent = prepared.is_unchanged().then(|| files.outline(self.workspace.places())).flatten();
+        let is_stale = !prepared.is_head();
+        // A store without history would put a record's snapshot in place of the newer one.
+        let keeps_history = self.sink.capabilities().keeps_history;
+        let carries_run = run.as_ref().is_some_and(|run| run.worth_a_snapshot) && (keeps_history || !is_stale);
+        match parent {
+            Some(parent) if !carries_run => {
+                prepared.upload.abort().await;
+                info!("nothing has changed since the last snapshot");
+                Ok(Handoff::Unchanged(parent.manifest.into()))
+            }
+            parent => {
+                let manifest = self.upload(prepared, run, parent.is_some() && keeps_history, files).await?;
+                summarise(&manifest);
+                Ok(Handoff::Stored(manifest.into()))
+            }
+        }
+    }
+
+    fn capturer(&self, cancel: &CancelOnDrop) -> Result<Capturer> {
+        let mut capturer = Capturer::local(&self.workspace, self.options.clone(), cancel.0.clone())?;
+        capturer.context.excluded = self.own_files();
+        if self.sink.capabilities().leaves_machine {
+            let allowed = self.options.send.iter().map(|path| absolute(path, self.workspace.root()));
+            capturer.context.credentials = Credentials::withheld_except(allowed.collect());
+        }
+        Ok(capturer)
+    }
+
+    /// The workspace's own files, with this store and this declarations file.
+    pub(crate) fn own_files(&self) -> Vec<std::path::PathBuf> {
+        let mut own = self.workspace.own_files();
+        own.extend(self.sink.capabilities().folder.as_deref().map(crate::state::real_path));
+        own.push(absolute(self.declarer().path(), self.workspace.root()));
+        own
+    }
+}
+
+impl Prepared {
+    fn heads(&self) -> impl Iterator<Item = &Stored> {
+        heads(self.upload.latest()).into_iter()
+    }
+
+    fn is_head(&self) -> bool {
+        self.heads().any(|head| head.manifest.id == self.held.id)
+    }
+
+    /// Whether the store already has this very work, and no choice between forks to learn of.
+    fn is_unchanged(&self) -> bool {
+        let Some(parent) = &self.held.id else { return false };
+        let is_stored = self.heads().any(|head| head.manifest.id.as_ref() == Some(parent) || head.manifest.supersedes(parent));
+        let is_rival = |head: &Stored| head.manifest.id.as_ref().is_some_and(|id| id != parent && self.held.chosen_over.contains(id));
+        let settles_a_fork = self.is_head() && self.heads().any(is_rival);
+        self.held.print == Some(self.surveyed.print) && self.held.line_at == self.line.last && is_stored && !settles_a_fork
+    }
+}
+
+/// Ends the wait for blocking work. The work itself stops through its cancel flag.
+async fn within<T>(deadline: Deadline, work: impl Future<Output = Result<T>>) -> Result<T> {
+    tokio::time::timeout(deadline.remaining(), work).await.map_err(|_| Error::TimedOut)?
+}
+
+fn summarise(manifest: &Manifest) {
+    let withheld = manifest.omissions.iter().filter(|omission| omission.reason == Reason::Credential);
+    let withheld: Vec<_> = withheld.map(|Omission { path, detail, .. }| format!("{}{}", path.display(), detail.iter().map(|place| format!(" ({place})")).collect::<String>())).collect();
+    if !withheld.is_empty() {
+        warn!("credentials stay on this machine, so these were withheld: {}", withheld.join(", "));
+    }
+    let (problems, entries) = (manifest.problems(), manifest.entries().count());
+    if problems.is_empty() {
+        info!("stored a snapshot of {} repositories and {} files", manifest.repos.len(), manifest.files.len());
+    } else {
+        let sound = manifest.entries().filter(|(_, _, outcome)| !outcome.is_problem()).count();
+        warn!("stored an incomplete snapshot, with {sound} of {entries} entries sound; missing: {}", problems.join("; "));
+    }
+}

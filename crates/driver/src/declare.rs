@@ -1,0 +1,75 @@
+use std::path::{Path, PathBuf};
+
+use leftoff_core::{Declaration, DeclarationsFile, HookEvent, HookReport, Task};
+use tracing::warn;
+
+use crate::capture::Capturer;
+use crate::state::real_path;
+use crate::{Options, Result, Workspace};
+
+/// Appends to a task's declarations. It opens no repository and needs no runtime.
+#[derive(Clone, Debug)]
+pub struct Declarer {
+    pub(crate) file: DeclarationsFile,
+    workspace: Workspace,
+}
+
+impl Declarer {
+    /// For the file that `options` names, or else the task's own.
+    pub fn new(workspace: &Workspace, task: Option<&Task>, options: &Options) -> Self {
+        let path = options.declarations_file.clone().unwrap_or_else(|| DeclarationsFile::default_path(task));
+        Self { file: DeclarationsFile::new(path, &workspace.state().folder.join("declarations")), workspace: workspace.clone() }
+    }
+
+    /// Where the file is.
+    pub fn path(&self) -> &Path {
+        self.file.path()
+    }
+
+    /// Declares files and folders, relative to the current one. Gives how many were new.
+    pub fn declare(&self, paths: &[PathBuf]) -> Result<usize> {
+        let declaration = |path: &PathBuf| match absolute(path, Path::new(".")) {
+            path if leftoff_git::is_work_tree(&path) => Declaration::new(Declaration::REPO, path),
+            path if path.is_dir() => Declaration::new(Declaration::FOLDER, path),
+            path => Declaration::new(Declaration::FILE, path),
+        };
+        Ok(self.file.append(&paths.iter().map(declaration).collect::<Vec<_>>())?)
+    }
+
+    /// Declares every repository under the scan roots. Gives how many were new.
+    pub fn scan(&self, options: &Options) -> Result<usize> {
+        let capturer = Capturer::local(&self.workspace, Options { script: None, ..options.clone() }, Default::default())?;
+        Ok(self.file.append(&capturer.survey(Vec::new()).found_repositories())?)
+    }
+
+    /// Declares what a hook saw edited. A failure is a warning, since it must cost the agent nothing.
+    pub fn observe(&self, report: &HookReport) {
+        let files = edited_paths(report, self.workspace.root()).into_iter().map(|path| Declaration::new(Declaration::FILE, path));
+        if let Err(error) = self.file.append(&files.collect::<Vec<_>>()) {
+            warn!("edits were not declared: {error}");
+        }
+    }
+}
+
+/// The edited paths, made absolute against the report's folder or else `root`.
+pub(crate) fn edited_paths(report: &HookReport, root: &Path) -> Vec<PathBuf> {
+    let folder = root.join(report.cwd.as_deref().unwrap_or(root));
+    let paths = report.events.iter().flat_map(|event| if let HookEvent::FilesEdited(paths) = event { &paths[..] } else { &[] });
+    let is_path = |path: &&PathBuf| {
+        let is_path = !path.as_os_str().is_empty() && !path.as_os_str().as_encoded_bytes().contains(&0);
+        if !is_path {
+            warn!("dropping the edited path {path:?}, which cannot be made absolute");
+        }
+        is_path
+    };
+    paths.filter(is_path).map(|path| absolute(path, &folder)).collect()
+}
+
+/// One spelling for each file: its folder's real path, and its own name, which may be a link's.
+pub(crate) fn absolute(path: &Path, folder: &Path) -> PathBuf {
+    let path = folder.join(path);
+    match (path.parent(), path.file_name()) {
+        (Some(parent), Some(name)) => real_path(parent).join(name),
+        _ => real_path(&path),
+    }
+}

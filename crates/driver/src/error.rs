@@ -1,0 +1,83 @@
+use std::io;
+use std::path::PathBuf;
+
+use leftoff_core::{Conflict, DeclarationsError, ManifestError, RegistryError, SinkError, SnapshotId, SourceError, Task};
+
+/// Why the driver could not do something. These state facts, and leave advice to the caller.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// The home folder and `/` cannot be workspaces.
+    #[error("{0} is too broad to be a workspace")]
+    TooBroad(PathBuf),
+    /// Another command has held the workspace for all of the time allowed.
+    #[error("another leftoff command is still working in {0}")]
+    Busy(PathBuf),
+    /// Reading the workspace took longer than the upload may.
+    #[error("the capture ran out of time, and nothing was stored")]
+    TimedOut,
+    /// The store confirmed that the task has no snapshot.
+    #[error("the store {store} has no snapshot of the task {task}")]
+    NoSnapshot {
+        /// Where it was looked for.
+        store: String,
+        /// The task.
+        task: Task,
+    },
+    /// The store confirmed that it does not hold this snapshot.
+    #[error("the store has no snapshot {0} of this task")]
+    UnknownSnapshot(SnapshotId),
+    /// Blobs could not be read, or do not match their hashes. Each comes with the cause.
+    #[error("the snapshot cannot be read whole, so nothing was changed: {}", list(.0))]
+    Damaged(Vec<(String, String)>),
+    /// A restore would overwrite local work.
+    #[error("the restore would overwrite local work, so nothing was changed")]
+    Conflicts(Vec<Conflict>),
+    /// What a restore would overwrite could not be saved first.
+    #[error("cannot save what the restore would overwrite, so nothing was changed: {0}")]
+    CannotSave(String),
+    /// A new work tree needs a folder with nothing in it.
+    #[error("{0} is not empty")]
+    NotEmpty(PathBuf),
+    /// A path in the snapshot must not be written.
+    #[error("the snapshot is refused: {0}")]
+    Unsafe(#[from] leftoff_worktree::Unsafe),
+    /// The store failed.
+    #[error("the store failed: {0}")]
+    Sink(#[from] SinkError),
+    /// A source cannot restore.
+    #[error(transparent)]
+    Source(#[from] SourceError),
+    /// A manifest cannot be used.
+    #[error(transparent)]
+    Manifest(#[from] ManifestError),
+    /// The declarations file cannot be used.
+    #[error(transparent)]
+    Declarations(#[from] DeclarationsError),
+    /// A plugin cannot be had.
+    #[error(transparent)]
+    Registry(#[from] RegistryError),
+    /// The system refused something at this path.
+    #[error("{0}: {1}")]
+    At(PathBuf, io::Error),
+    /// The system refused something else.
+    #[error(transparent)]
+    Io(#[from] io::Error),
+}
+
+/// This crate's result.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+pub(crate) fn list(failures: &[(String, String)]) -> String {
+    failures.iter().map(|(name, cause)| format!("{name}: {cause}")).collect::<Vec<_>>().join("; ")
+}
+
+/// For `map_err`.
+pub(crate) fn at(path: impl Into<PathBuf>) -> impl FnOnce(io::Error) -> Error {
+    |error| Error::At(path.into(), error)
+}
+
+/// Runs blocking work off the runtime. A panic in it, such as a plugin's, becomes an error.
+pub(crate) async fn blocking<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
+    tokio::task::spawn_blocking(work).await.map_err(io::Error::from)?
+}

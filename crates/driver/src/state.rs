@@ -1,0 +1,65 @@
+use std::io;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use etcetera::BaseStrategy;
+use leftoff_core::{Scratch, create_private_folder};
+use rustix::fs::Access;
+
+use crate::Result;
+use crate::error::at;
+
+/// Where leftoff keeps its own files. Nothing is created until it is needed.
+#[derive(Clone, Debug)]
+pub struct State {
+    /// For records, caches and what a restore saved.
+    pub folder: PathBuf,
+    /// The store that is used when none is named.
+    pub default_store: PathBuf,
+    /// The user's home.
+    pub home: Option<PathBuf>,
+}
+
+impl State {
+    /// The user's XDG folders. If the state folder cannot be written, as in a container with a
+    /// read-only home, a private temporary one stands in.
+    pub fn from_env() -> Result<Self> {
+        let xdg = etcetera::base_strategy::Xdg::new().map_err(io::Error::other)?;
+        let folder = real_path(&xdg.state_dir().unwrap_or_else(|| xdg.data_dir()).join("leftoff"));
+        let is_writable = folder.ancestors().find(|folder| folder.exists()).is_some_and(|folder| folder.is_dir() && rustix::fs::access(folder, Access::WRITE_OK).is_ok());
+        Ok(Self {
+            folder: if is_writable { folder } else { temporary_folder()? },
+            default_store: xdg.data_dir().join("leftoff/store"),
+            home: Some(real_path(xdg.home_dir())),
+        })
+    }
+
+    /// Everything under one folder, with no home: for tests, and for runners with their own layout.
+    pub fn at(folder: &Path) -> Self {
+        let folder = real_path(folder);
+        Self { default_store: folder.join("store"), folder, home: None }
+    }
+
+    /// New temporary space.
+    pub fn scratch(&self) -> Scratch {
+        Scratch::new(self.folder.join("scratch"))
+    }
+}
+
+fn temporary_folder() -> Result<PathBuf> {
+    let user = rustix::process::geteuid().as_raw();
+    let folder = real_path(&std::env::temp_dir()).join(format!("leftoff-state-{user}"));
+    let metadata = create_private_folder(&folder).and_then(|()| folder.symlink_metadata()).map_err(at(&folder))?;
+    if metadata.is_dir() && metadata.uid() == user { Ok(folder) } else { Err(at(folder)(io::Error::other("another user owns it"))) }
+}
+
+/// The absolute path with links and `..` resolved, as far as it exists.
+pub(crate) fn real_path(path: &Path) -> PathBuf {
+    let path = std::path::absolute(path).unwrap_or_else(|_| path.to_owned());
+    let existing = path.ancestors().find_map(|start| Some((start.canonicalize().ok()?, path.strip_prefix(start).ok()?)));
+    let Some((mut real, rest)) = existing else { return path };
+    for name in rest {
+        if name == ".." { _ = real.pop() } else { real.push(name) }
+    }
+    real
+}

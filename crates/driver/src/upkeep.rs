@@ -1,0 +1,161 @@
+//! Looking after a store: listing, verifying and removing snapshots.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use leftoff_core::{Scratch, SnapshotId, SnapshotSink, Stored, Swept, Task, Transfer, heads};
+use serde::Serialize;
+
+use crate::download::{fetch, last_whole, patient};
+use crate::{Pipeline, Result};
+
+const HOUR: Duration = Duration::from_secs(3600);
+/// Up to each age, one snapshot is kept for each span of this length.
+const THINNING: [(Duration, Duration); 3] =
+    [(HOUR.saturating_mul(2), Duration::ZERO), (HOUR.saturating_mul(48), HOUR), (Duration::MAX, HOUR.saturating_mul(24))];
+
+/// A store, apart from any workspace.
+#[derive(Clone)]
+pub struct Store(Arc<dyn SnapshotSink>);
+
+/// Which snapshots to keep. Every head stays, with its last ancestor that lost no upload.
+#[derive(Clone, Copy, Debug)]
+pub enum Retention {
+    /// Thin out checkpoints as they age, and keep those with a finished run's record.
+    Thin,
+    /// The same, and remove all that are older than this.
+    Within(Duration),
+    /// Keep nothing, not even heads.
+    DropTask,
+}
+
+/// What checking one snapshot found.
+#[derive(Clone, Debug, Serialize)]
+pub struct Verified {
+    /// Its id.
+    pub snapshot: Option<SnapshotId>,
+    /// The blobs that are missing or damaged, each with the cause.
+    pub damaged: Vec<(String, String)>,
+}
+
+/// What was removed from one task, or in a dry run would be.
+#[derive(Clone, Debug, Serialize)]
+pub struct Collected {
+    /// The snapshots.
+    pub removed: Vec<SnapshotId>,
+    /// How many stay.
+    pub kept: usize,
+    /// The content.
+    pub freed: Swept,
+}
+
+impl Pipeline {
+    /// Its store.
+    pub fn store(&self) -> Store {
+        Store(self.sink.clone())
+    }
+}
+
+impl Store {
+    /// The store behind this sink.
+    pub fn new(sink: Box<dyn SnapshotSink>) -> Self {
+        Self(sink.into())
+    }
+
+    /// The sink.
+    pub fn sink(&self) -> &dyn SnapshotSink {
+        self.0.as_ref()
+    }
+
+    /// The tasks that have snapshots, sorted.
+    pub async fn tasks(&self) -> Result<Vec<Task>> {
+        let mut tasks = self.0.tasks(patient()).await?;
+        tasks.sort();
+        Ok(tasks)
+    }
+
+    /// A task's snapshots, the one stored last first.
+    pub async fn snapshots(&self, task: &Task) -> Result<Vec<Stored>> {
+        let mut snapshots = self.0.list(task, patient()).await?;
+        snapshots.sort_by(|a, b| b.order().cmp(&a.order()));
+        Ok(snapshots)
+    }
+
+    /// Reads every blob of a snapshot and checks it against its hash.
+    pub async fn verify(&self, stored: &Stored, scratch: &Scratch) -> Verified {
+        let (_, damaged) = fetch(self.sink(), stored, stored.manifest.blob_names(), &Transfer::new(patient(), scratch.clone())).await;
+        Verified { snapshot: stored.manifest.id.clone(), damaged }
+    }
+
+    /// Removes what `retention` does not keep: manifests first, and then the content that only
+    /// they needed. It is safe while others write.
+    pub async fn collect(&self, task: &Task, retention: Retention, dry_run: bool) -> Result<Collected> {
+        let snapshots = self.snapshots(task).await?;
+        let removed = expired(&snapshots, retention, Timestamp::now());
+        if !dry_run && !removed.is_empty() {
+            self.0.remove(task, &removed, patient()).await?;
+        }
+        let freed = self.0.sweep(task, dry_run.then_some(&removed), patient()).await?;
+        Ok(Collected { kept: snapshots.len() - removed.len(), removed, freed })
+    }
+}
+
+/// `snapshots` are newest first, so the last one of each span is the one that stays.
+fn expired(snapshots: &[Stored], retention: Retention, now: Timestamp) -> Vec<SnapshotId> {
+    let limit = match retention {
+        Retention::DropTask => return snapshots.iter().filter_map(|stored| stored.manifest.id.clone()).collect(),
+        Retention::Within(limit) => limit,
+        Retention::Thin => Duration::MAX,
+    };
+    let needed = heads(snapshots).into_iter().flat_map(|head| [Some(head), last_whole(head, snapshots)]).flatten();
+    let needed: HashSet<_> = needed.map(|stored| &stored.manifest.id).collect();
+    let mut spans = HashSet::new();
+    let is_expired = |stored: &&Stored| {
+        let Some((id, time)) = stored.manifest.id.as_ref().zip(stored.stored_at.or(stored.manifest.created_at)) else { return false };
+        let age = now.duration_since(time).try_into().unwrap_or(Duration::ZERO);
+        let span = THINNING.iter().find(|(up_to, _)| age <= *up_to).map_or(0, |(_, span)| span.as_secs());
+        let ends_a_run = stored.manifest.run.as_ref().is_some_and(|run| run["status"] != "running");
+        let is_thinned = span > 0 && !ends_a_run && !stored.manifest.lost_an_upload() && !spans.insert((id.line().to_owned(), span, time.as_second().cast_unsigned() / span));
+        !needed.contains(&stored.manifest.id) && (age >= limit || is_thinned)
+    };
+    snapshots.iter().filter(is_expired).filter_map(|stored| stored.manifest.id.clone()).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use leftoff_core::Manifest;
+
+    use super::*;
+
+    const NOW: Timestamp = Timestamp::constant(100 * 86_400, 0);
+
+    /// One line of snapshots with these ages in minutes, newest first.
+    fn line(ages: &[i64]) -> Vec<Stored> {
+        let stored = |(at, age): (usize, &i64)| {
+            let number = ages.len() - at;
+            let mut manifest = Manifest { id: Some(format!("a-{number}-x").parse().unwrap()), ordinal: number as u64, ..Manifest::default() };
+            manifest.ancestors.add(&format!("a-{}-x", number - 1).parse().unwrap());
+            Stored::new(manifest, Some(NOW - jiff::SignedDuration::from_mins(*age)), ())
+        };
+        ages.iter().enumerate().map(stored).collect()
+    }
+
+    fn removed(snapshots: &[Stored], retention: Retention) -> Vec<u64> {
+        expired(snapshots, retention, NOW).iter().map(SnapshotId::number).collect()
+    }
+
+    #[test]
+    fn two_hours_stay_whole_and_older_ones_are_thinned() {
+        assert_eq!(removed(&line(&[1, 2, 61, 119, 190, 200, 250, 5000, 5100]), Retention::Thin), [4, 1]);
+    }
+
+    #[test]
+    fn a_head_and_its_last_whole_ancestor_outlast_any_limit() {
+        let mut snapshots = line(&[9000, 9001, 9002, 9003]);
+        snapshots[..2].iter_mut().for_each(|stored| _ = stored.manifest.lost.insert("patch".into(), "503".into()));
+        assert_eq!(removed(&snapshots, Retention::Within(Duration::ZERO)), [3, 1]);
+        assert_eq!(removed(&snapshots, Retention::DropTask), [4, 3, 2, 1]);
+    }
+}

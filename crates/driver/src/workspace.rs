@@ -1,0 +1,110 @@
+use std::fs::{self, File, TryLockError};
+use std::io;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use leftoff_core::{Deadline, Places, Task, create_private_folder, replace_file};
+use leftoff_git::{HashKind, is_work_tree};
+
+use crate::error::at;
+use crate::{Error, Result, State};
+
+/// The folder whose work is handed off and recorded.
+#[derive(Clone, Debug)]
+pub struct Workspace {
+    root: PathBuf,
+    state: State,
+    folder: PathBuf,
+}
+
+impl Workspace {
+    /// The workspace at exactly this folder.
+    pub fn at(folder: &Path, state: State) -> Result<Self> {
+        let root = folder.canonicalize().map_err(at(folder))?;
+        if !root.is_dir() {
+            return Err(Error::At(root, io::ErrorKind::NotADirectory.into()));
+        }
+        Self::named(root, state)
+    }
+
+    /// The root of the repository around `folder`, or else `folder`. A repository of dotfiles in
+    /// the home folder does not count.
+    pub fn around(folder: &Path, state: State) -> Result<Self> {
+        let folder = folder.canonicalize().map_err(at(folder))?;
+        let root = folder.ancestors().take_while(|root| !is_too_broad(root, &state)).find(|root| is_work_tree(root));
+        Self::named(root.unwrap_or(&folder).to_owned(), state)
+    }
+
+    /// `root` is a real path, which need not exist yet.
+    pub(crate) fn named(root: PathBuf, state: State) -> Result<Self> {
+        if is_too_broad(&root, &state) {
+            return Err(Error::TooBroad(root));
+        }
+        let key = HashKind::Sha256.hash(root.as_os_str().as_bytes())?;
+        Ok(Self { folder: state.folder.join("workspaces").join(key.to_string()), root, state })
+    }
+
+    /// Its real, absolute path.
+    pub fn root(&self) -> &Path {
+        &self.root
+    }
+
+    /// Where leftoff keeps its own files.
+    pub fn state(&self) -> &State {
+        &self.state
+    }
+
+    /// The task that [`pin`](Self::pin) or a restore chose.
+    pub fn pinned_task(&self) -> Option<Task> {
+        fs::read_to_string(self.private("task")).ok()?.parse().ok()
+    }
+
+    /// Chooses the task for commands that name none, or forgets it.
+    pub fn pin(&self, task: Option<&Task>) -> Result<()> {
+        let file = self.private("task");
+        match task {
+            _ if self.pinned_task().as_ref() == task => Ok(()),
+            Some(task) => replace_file(&file, task.as_str().as_bytes(), true),
+            None => fs::remove_file(&file),
+        }
+        .map_err(at(file))
+    }
+
+    /// A file or folder of leftoff's that belongs to this workspace.
+    pub(crate) fn private(&self, name: &str) -> PathBuf {
+        self.folder.join(name)
+    }
+
+    /// leftoff's own folders, which may lie in the workspace but are never part of its work.
+    pub(crate) fn own_files(&self) -> Vec<PathBuf> {
+        vec![self.state.folder.clone(), crate::state::real_path(&self.state.default_store)]
+    }
+
+    pub(crate) fn places(&self) -> Places {
+        Places { workspace: self.root.clone(), home: self.state.home.clone() }
+    }
+
+    /// One of this workspace's lock files. The system drops a lock when its process dies.
+    pub(crate) fn lock_file(&self, name: &str) -> Result<File> {
+        let path = self.private(name);
+        File::create(&path).or_else(|_| create_private_folder(&self.folder).and_then(|()| File::create(&path))).map_err(at(path))
+    }
+
+    /// Keeps snapshots and restores of this workspace apart until the file is dropped.
+    pub(crate) async fn lock(&self, deadline: Deadline) -> Result<File> {
+        let file = self.lock_file("lock")?;
+        loop {
+            match file.try_lock() {
+                Ok(()) => return Ok(file),
+                Err(TryLockError::Error(error)) => return Err(error.into()),
+                Err(TryLockError::WouldBlock) if deadline.remaining().is_zero() => return Err(Error::Busy(self.root.clone())),
+                Err(TryLockError::WouldBlock) => tokio::time::sleep(Duration::from_millis(3)).await,
+            }
+        }
+    }
+}
+
+fn is_too_broad(folder: &Path, state: &State) -> bool {
+    folder.parent().is_none() || state.home.as_deref() == Some(folder)
+}
