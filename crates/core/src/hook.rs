@@ -1,6 +1,7 @@
-use std::path::PathBuf;
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
 
-/// Turns one harness's payloads into neutral events.
+/// Turns one harness's payloads into neutral events, and says how the harness is hooked up.
 ///
 /// # Contract
 ///
@@ -44,6 +45,17 @@ pub trait EditHook: Send + Sync {
 
     /// A reader for one run's standard output, for a harness that reports there.
     fn output_reader(&self) -> Option<Box<dyn OutputReader>> {
+        None
+    }
+
+    /// The settings that make the harness call this hook from now on, if it has such settings.
+    fn installation(&self, _scope: HookScope, _setup: &dyn HookSetup) -> Option<Installation> {
+        None
+    }
+
+    /// What makes the harness call this hook during one run, if that can be done without
+    /// displacing anything of the user's. The wiring's files will be put in `folder`.
+    fn wiring(&self, _folder: &Path, _setup: &dyn HookSetup) -> Option<Wiring> {
         None
     }
 }
@@ -123,4 +135,59 @@ impl From<serde_json::Error> for HookError {
     fn from(error: serde_json::Error) -> Self {
         Self::new(error)
     }
+}
+
+/// Whose settings a hook is installed in.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum HookScope {
+    /// One project's.
+    Project,
+    /// The user's, for every project.
+    User,
+}
+
+/// What a hook may know while it describes how it is hooked up.
+pub trait HookSetup {
+    /// The shell command that passes its standard input to this hook, with `event` as
+    /// [`Payload::event`]. It prints nothing and always succeeds.
+    fn command(&self, event: Option<&str>) -> String;
+
+    /// The user's home folder.
+    fn home(&self) -> &Path;
+
+    /// An environment variable, unless it is unset or empty.
+    fn variable(&self, name: &str) -> Option<OsString>;
+}
+
+/// How a hook is installed.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Installation {
+    /// The file to write. A relative path starts at the project's root.
+    pub file: PathBuf,
+    /// What goes into it.
+    pub settings: HookSettings,
+    /// What the user must still do, in whole sentences.
+    pub next_steps: Vec<&'static str>,
+}
+
+/// What an [`Installation`] writes. It is found again by the [`HookSetup::command`] that it holds
+/// as a JSON string.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum HookSettings {
+    /// A JSON object to merge into a file that is shared with the user. Objects merge by key, a
+    /// list's items join the user's list, and any other value is set only where there is none.
+    Merged(serde_json::Value),
+    /// The text of a file that belongs to the hook alone.
+    WholeFile(String),
+}
+
+/// How a hook is wired into one run.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Wiring {
+    /// Files by their paths in the run's temporary folder.
+    pub files: Vec<(PathBuf, String)>,
+    /// Environment variables to set. Unlike arguments, they pass through a wrapper script.
+    pub variables: Vec<(&'static str, OsString)>,
+    /// Arguments to put right after the harness's program, whose file has the hook's name.
+    pub arguments: Vec<OsString>,
 }

@@ -34,7 +34,10 @@ pub use credentials::Credentials;
 pub use declarations::{Declaration, DeclarationsError, DeclarationsFile};
 pub use hash::Hash;
 pub use history::{Lineage, SnapshotId, heads};
-pub use hook::{EditHook, HookError, HookEvent, HookReport, OutputReader, Payload};
+pub use hook::{
+    EditHook, HookError, HookEvent, HookReport, HookScope, HookSettings, HookSetup, Installation,
+    OutputReader, Payload, Wiring,
+};
 pub use manifest::{
     BlobInfo, FORMAT, FileEntry, MANIFEST_NAME, Manifest, ManifestError, Omission, Outcome, Reason,
     RepoEntry, Status, WorkHash,

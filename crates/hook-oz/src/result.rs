@@ -65,26 +65,22 @@ impl RequestFileEditsResult {
 }
 
 /// Oz defines no JSON for the result, so this takes each way in which serde might tag it.
-#[derive(Deserialize)]
+#[derive(Default, Deserialize)]
+#[serde(default, bound(deserialize = "'de: 'a"))]
 struct Spelling<'a> {
-    #[serde(default, borrow, alias = "updatedFiles")]
+    #[serde(alias = "updatedFiles")]
     updated_files: Raw<'a>,
-    #[serde(default, borrow, alias = "Success")]
+    #[serde(alias = "Success")]
     success: Raw<'a>,
-    #[serde(default, borrow, alias = "RequestFileEdits", alias = "RequestFileEditsResult")]
+    #[serde(alias = "RequestFileEdits", alias = "RequestFileEditsResult")]
     #[serde(alias = "request_file_edits_result", alias = "requestFileEdits")]
     request_file_edits: Raw<'a>,
-    #[serde(default, borrow)]
     result: Raw<'a>,
-    #[serde(default, borrow, alias = "content", alias = "value")]
+    #[serde(alias = "content", alias = "value")]
     data: Raw<'a>,
-    #[serde(default, borrow)]
     r#type: Raw<'a>,
-    #[serde(default, borrow)]
     status: Raw<'a>,
-    #[serde(default, borrow)]
     kind: Raw<'a>,
-    #[serde(default, borrow)]
     error: Raw<'a>,
 }
 

@@ -20,19 +20,15 @@ const LONGEST_LINE: usize = 16 << 20;
 /// Calls that await their outcome are forgotten, oldest first, beyond this many bytes.
 const PENDING_BYTES: usize = 4 << 20;
 
-#[derive(Deserialize)]
+#[derive(Default, Deserialize)]
+#[serde(default, bound(deserialize = "'de: 'a"))]
 struct Line<'a> {
-    #[serde(default, borrow)]
     r#type: Raw<'a>,
-    #[serde(default, borrow)]
     tool: Raw<'a>,
-    #[serde(default, borrow)]
     file_paths: Raw<'a>,
-    #[serde(default, borrow)]
     diff: Raw<'a>,
-    #[serde(default, borrow)]
     conversation_id: Raw<'a>,
-    #[serde(default, borrow, alias = "working_dir")]
+    #[serde(alias = "working_dir")]
     cwd: Raw<'a>,
 }
 
@@ -72,7 +68,7 @@ impl Run {
         let tool = line.tool.text().unwrap_or_default();
         match &*line.r#type.text().unwrap_or_default() {
             "tool_call" => {
-                let paths = line.file_paths.items().into_iter().filter_map(Raw::text);
+                let paths = line.file_paths.texts();
                 self.begin(Call { tool: tool.into(), paths: paths.map(Into::into).collect() });
             }
             "tool_result" => self.succeed(&tool, &line.diff.text().unwrap_or_default()),

@@ -164,3 +164,10 @@ fn random_diffs_yield_exactly_their_surviving_files() {
         assert_eq!(edited(&[&result(&[&diffs.join("\n")])]), expected, "{diffs:?}");
     }
 }
+
+#[test]
+fn damaged_lines() {
+    let success = json!({"Success": {"updated_files": [{"file_context": {"file_name": "a"}}]}});
+    let lines = [call(&["a"]), result(&[&change("/w/a"), &change("b")]), success.to_string()];
+    leftoff_hook_support::testing::check_robustness(&leftoff_hook_oz::Oz, &lines.join("\n"));
+}

@@ -25,7 +25,7 @@ pub fn from_object<'a, T: Deserialize<'a>>(json: &'a str) -> serde_json::Result<
     }
 }
 
-/// A JSON value that has not been read yet, or none. Use it with `#[serde(default, borrow)]`.
+/// A JSON value that has not been read yet, or none.
 #[derive(Clone, Copy, Debug, Default, serde::Deserialize)]
 pub struct Raw<'a>(#[serde(borrow)] Option<&'a RawValue>);
 
@@ -40,6 +40,11 @@ impl<'a> Raw<'a> {
         from_object(self.json()?).ok()
     }
 
+    /// The value as `T` if it is an object that fits, and otherwise `T` with every field absent.
+    pub fn fields<T: Deserialize<'a> + Default>(self) -> T {
+        self.object().unwrap_or_default()
+    }
+
     /// The value, if it is a string.
     pub fn text(self) -> Option<Text<'a>> {
         serde_json::from_str(self.json().filter(|json| json.starts_with('"'))?).ok()
@@ -48,6 +53,11 @@ impl<'a> Raw<'a> {
     /// The items of a list, and none for any other value.
     pub fn items(self) -> Vec<Self> {
         self.json().and_then(|json| serde_json::from_str(json).ok()).unwrap_or_default()
+    }
+
+    /// The strings in a list.
+    pub fn texts(self) -> impl Iterator<Item = Text<'a>> {
+        self.items().into_iter().filter_map(Self::text)
     }
 
     /// Whether JavaScript would call the value true.

@@ -1,5 +1,14 @@
-//! What the edit hooks share.
+//! What the edit hooks share: reading JSON without building a tree of it, the `apply_patch`
+//! format, and the shape of payloads and settings that several harnesses took from Claude Code.
 
 mod json;
+mod patch;
+mod payload;
+mod settings;
+#[cfg(feature = "testing")]
+pub mod testing;
 
 pub use json::{Raw, Text, decode, from_object};
+pub use patch::patched_files;
+pub use payload::{CommandPayload, report};
+pub use settings::{TIMEOUT_SECONDS, command_hooks, user_folder};

@@ -1,0 +1,124 @@
+//! The edit hook for Claude Code.
+
+use std::collections::HashSet;
+use std::path::Path;
+
+use leftoff_core::{
+    EditHook, HookError, HookEvent, HookPlugin, HookReport, HookScope, HookSettings, HookSetup,
+    Installation, Payload, Wiring,
+};
+use leftoff_hook_support::{CommandPayload, Raw, TIMEOUT_SECONDS, command_hooks, user_folder};
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+const PLUGIN_FOLDERS: &str = "CLAUDE_CODE_PLUGIN_DIRS";
+
+/// The hook named `claude`.
+#[derive(Clone, Copy, Debug)]
+pub struct Claude;
+
+leftoff_core::inventory::submit!(HookPlugin(&Claude));
+
+impl EditHook for Claude {
+    fn name(&self) -> &'static str {
+        "claude"
+    }
+
+    fn parse(&self, payload: Payload<'_>) -> Result<HookReport, HookError> {
+        CommandPayload::read(payload, |event, payload| match event {
+            // Cursor runs Claude Code's hooks too, under its own event names.
+            "PostToolUse" | "postToolUse" => edits(payload),
+            // So does Copilot, whose own hook reports its turns. Only it sends a timestamp.
+            _ if payload.timestamp.is_truthy() => None,
+            _ => payload.life_cycle(event),
+        })
+    }
+
+    fn installation(&self, scope: HookScope, setup: &dyn HookSetup) -> Option<Installation> {
+        let folder = match scope {
+            HookScope::Project => ".claude".into(),
+            HookScope::User => user_folder(setup, "CLAUDE_CONFIG_DIR", ".claude"),
+        };
+        Some(Installation {
+            file: folder.join("settings.json"),
+            settings: HookSettings::Merged(hooks(setup)),
+            next_steps: vec!["Restart Claude Code, and trust the folder if it asks."],
+        })
+    }
+
+    /// A plugin, as plugins add up, while a second `--settings` would displace the user's own.
+    fn wiring(&self, folder: &Path, setup: &dyn HookSetup) -> Option<Wiring> {
+        let theirs = setup.variable(PLUGIN_FOLDERS);
+        let folders = theirs.iter().flat_map(std::env::split_paths).chain([folder.to_owned()]);
+        Some(Wiring {
+            files: vec![
+                (".claude-plugin/plugin.json".into(), json!({"name": "leftoff"}).to_string()),
+                ("hooks/hooks.json".into(), hooks(setup).to_string()),
+            ],
+            variables: vec![(PLUGIN_FOLDERS, std::env::join_paths(folders).ok()?)],
+            ..Wiring::default()
+        })
+    }
+}
+
+fn hooks(setup: &dyn HookSetup) -> Value {
+    command_hooks(
+        setup,
+        &[
+            ("SessionStart", None, TIMEOUT_SECONDS),
+            ("UserPromptSubmit", None, TIMEOUT_SECONDS),
+            ("PostToolUse", Some("Write|Edit|MultiEdit|NotebookEdit|Bash"), TIMEOUT_SECONDS),
+            ("Stop", None, TIMEOUT_SECONDS),
+            ("StopFailure", None, TIMEOUT_SECONDS),
+            ("SessionEnd", None, TIMEOUT_SECONDS),
+        ],
+    )
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, bound(deserialize = "'de: 'a"))]
+struct Input<'a> {
+    file_path: Raw<'a>,
+    notebook_path: Raw<'a>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase", bound(deserialize = "'de: 'a"))]
+struct Response<'a> {
+    error: Raw<'a>,
+    success: Raw<'a>,
+    file_path: Raw<'a>,
+    bash_edit_diff: Raw<'a>,
+}
+
+/// What a shell command changed, where the user has turned that report on.
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase", bound(deserialize = "'de: 'a"))]
+struct ShellChanges<'a> {
+    changed_files: Raw<'a>,
+    created_files: Raw<'a>,
+    deleted_files: Raw<'a>,
+}
+
+fn edits(payload: &CommandPayload<'_>) -> Option<HookEvent> {
+    let response = || payload.tool_response.fields::<Response>();
+    match &*payload.tool() {
+        "Write" | "Edit" | "MultiEdit" | "NotebookEdit" => {
+            let response = response();
+            if response.error.is_truthy() || response.success.json() == Some("false") {
+                return None;
+            }
+            // The input's path has been made absolute. The response's can stay relative.
+            let input: Input = payload.tool_input.fields();
+            let paths = [input.file_path, input.notebook_path, response.file_path];
+            HookEvent::edited(paths.into_iter().find_map(Raw::text))
+        }
+        "Bash" => {
+            let changes: ShellChanges = response().bash_edit_diff.object()?;
+            let mut seen: HashSet<String> = changes.deleted_files.texts().map(Into::into).collect();
+            let written = changes.changed_files.texts().chain(changes.created_files.texts());
+            HookEvent::edited(written.filter(|path| seen.insert(path.to_string())))
+        }
+        _ => None,
+    }
+}

@@ -1,0 +1,68 @@
+//! What Claude Code really sent, and what it may send.
+
+use leftoff_core::Registry;
+use leftoff_hook_claude::Claude;
+use leftoff_hook_support::testing::{check_robustness, events};
+
+#[test]
+fn it_is_registered() {
+    assert_eq!(Registry::hook("claude").unwrap().name(), "claude");
+}
+
+const SESSION: &str = include_str!("payloads/session.jsonl");
+const SHELL: &str = include_str!("payloads/bash-edit-diff.jsonl");
+
+#[test]
+fn a_recorded_session() {
+    let id = "120e75f4-1262-4b68-b9e7-7492d346c453";
+    assert_eq!(
+        events(&Claude, None, SESSION),
+        [
+            &format!("start {id} in /workspace"),
+            "turn go",
+            "/workspace/new.txt",
+            "/workspace/existing.txt",
+            "/workspace/new.txt",
+            "/home/dev/notes/outside.txt",
+            "/workspace/nb.ipynb",
+            "/workspace/sub/relative.txt",
+            "turn end",
+            &format!("end {id}"),
+        ]
+    );
+}
+
+#[test]
+fn a_recorded_session_that_reports_shell_edits() {
+    let id = "f8ba7b01-6815-4acb-8836-8b1a1fc6a137";
+    assert_eq!(
+        events(&Claude, None, SHELL),
+        [
+            &format!("start {id} in /workspace"),
+            "turn go",
+            "/workspace/new.txt",
+            "/workspace/existing.txt",
+            "/workspace/shell.txt",
+            "turn end",
+            &format!("end {id}"),
+        ]
+    );
+}
+
+#[test]
+fn failures_deletions_and_compaction_are_not_events() {
+    let payloads = r#"{"hook_event_name":"PostToolUse","tool_name":"NotebookEdit","tool_input":{"notebook_path":"/a"},"tool_response":{"error":"no cell"}}
+        {"hook_event_name":"PostToolUseFailure","tool_name":"Write","tool_input":{"file_path":"/a"}}
+        {"hook_event_name":"PostToolUse","tool_name":"mcp__x__Write","tool_input":{"file_path":"/a"},"tool_response":[1]}
+        {"hook_event_name":"SessionStart","source":"compact"}
+        {"hook_event_name":"PostToolUse","tool_name":"Bash","tool_response":{"bashEditDiff":{"changedFiles":["/gone","/b"],"deletedFiles":["/gone"]}}}
+        {"hook_event_name":"PostToolUse","tool_name":"MultiEdit","tool_input":{"file_path":"/c"},"tool_response":"ok"}
+        {"hook_event_name":"UserPromptSubmit","prompt":"cut \ud83d"}
+        {"hook_event_name":"StopFailure"}"#;
+    assert_eq!(events(&Claude, None, payloads), ["/b", "/c", "turn cut \u{fffd}", "turn end"]);
+}
+
+#[test]
+fn damaged_payloads() {
+    check_robustness(&Claude, &[SESSION, SHELL].concat());
+}

@@ -1,0 +1,78 @@
+//! The edit hook for Codex CLI.
+//!
+//! It has no wiring for one run. Codex skips a hook that the user has not approved, and the only
+//! way around that also runs every other unapproved hook.
+
+use leftoff_core::{
+    EditHook, HookError, HookEvent, HookPlugin, HookReport, HookScope, HookSettings, HookSetup,
+    Installation, Payload,
+};
+use leftoff_hook_support::{
+    CommandPayload, Raw, TIMEOUT_SECONDS, command_hooks, patched_files, user_folder,
+};
+use serde::Deserialize;
+
+const PATCH_TOOL: &str = "apply_patch";
+/// Codex warns about a longer timeout at the end of a session.
+const SESSION_END_SECONDS: u32 = 3;
+
+/// The hook named `codex`.
+#[derive(Clone, Copy, Debug)]
+pub struct Codex;
+
+leftoff_core::inventory::submit!(HookPlugin(&Codex));
+
+impl EditHook for Codex {
+    fn name(&self) -> &'static str {
+        "codex"
+    }
+
+    fn parse(&self, payload: Payload<'_>) -> Result<HookReport, HookError> {
+        CommandPayload::read(payload, |event, payload| match event {
+            // A patch that fails has no event afterwards, but may have written its first files.
+            "PreToolUse" => edits(payload),
+            "PostToolUse" if !failed(payload) => edits(payload),
+            _ => payload.life_cycle(event),
+        })
+    }
+
+    fn installation(&self, scope: HookScope, setup: &dyn HookSetup) -> Option<Installation> {
+        let approve = "Open /hooks in Codex and approve these hooks. Until then it skips them.";
+        let (folder, next_steps) = match scope {
+            HookScope::Project => (".codex".into(), vec!["Trust this project in Codex.", approve]),
+            HookScope::User => (user_folder(setup, "CODEX_HOME", ".codex"), vec![approve]),
+        };
+        let hooks = command_hooks(
+            setup,
+            &[
+                ("SessionStart", None, TIMEOUT_SECONDS),
+                ("UserPromptSubmit", None, TIMEOUT_SECONDS),
+                ("PreToolUse", Some(PATCH_TOOL), TIMEOUT_SECONDS),
+                ("PostToolUse", Some(PATCH_TOOL), TIMEOUT_SECONDS),
+                ("Stop", None, TIMEOUT_SECONDS),
+                ("SessionEnd", None, SESSION_END_SECONDS),
+            ],
+        );
+        let settings = HookSettings::Merged(hooks);
+        Some(Installation { file: folder.join("hooks.json"), settings, next_steps })
+    }
+}
+
+#[derive(Deserialize)]
+struct Input<'a> {
+    #[serde(borrow)]
+    command: Raw<'a>,
+}
+
+fn edits(payload: &CommandPayload<'_>) -> Option<HookEvent> {
+    // A patch given to the shell comes again under this name, with the folder that it applies in.
+    if &*payload.tool() != PATCH_TOOL || payload.tool_target_is_remote.is_truthy() {
+        return None;
+    }
+    HookEvent::edited(patched_files(&payload.tool_input.object::<Input>()?.command.text()?))
+}
+
+fn failed(payload: &CommandPayload<'_>) -> bool {
+    let response = payload.tool_response.text().unwrap_or_default();
+    response.strip_prefix("Exit code: ").is_some_and(|code| !code.starts_with('0'))
+}

@@ -1,0 +1,87 @@
+use leftoff_core::{HookError, HookEvent, HookReport, Payload};
+use serde::Deserialize;
+
+use crate::{Raw, Text, decode, from_object};
+
+/// The payload of a command hook, in Claude Code's spelling or in camel case.
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, bound(deserialize = "'de: 'a"))]
+pub struct CommandPayload<'a> {
+    #[serde(alias = "hookEventName")]
+    hook_event_name: Raw<'a>,
+    #[serde(alias = "sessionId")]
+    session_id: Raw<'a>,
+    cwd: Raw<'a>,
+    #[serde(alias = "toolName")]
+    tool_name: Raw<'a>,
+    /// What the user asked for.
+    pub prompt: Raw<'a>,
+    /// The tool's arguments.
+    #[serde(alias = "toolArgs")]
+    pub tool_input: Raw<'a>,
+    /// What the tool returned.
+    #[serde(alias = "toolResult", alias = "tool_result")]
+    pub tool_response: Raw<'a>,
+    /// Whether the tool acts on another machine.
+    pub tool_target_is_remote: Raw<'a>,
+    /// Why a session began.
+    pub source: Raw<'a>,
+    /// Why a turn ended.
+    #[serde(alias = "stopReason")]
+    pub stop_reason: Raw<'a>,
+    /// Why a session ended.
+    pub reason: Raw<'a>,
+    /// When the event happened.
+    pub timestamp: Raw<'a>,
+}
+
+impl<'a> CommandPayload<'a> {
+    /// Reads a payload, and reports what `meaning` makes of it and of its event's name, which is
+    /// empty if neither the payload nor the command line has one.
+    pub fn read(
+        payload: Payload<'_>,
+        meaning: impl FnOnce(&str, &CommandPayload<'_>) -> Option<HookEvent>,
+    ) -> Result<HookReport, HookError> {
+        let text = decode(payload.bytes);
+        let fields: CommandPayload = from_object(&text)?;
+        let name = fields.hook_event_name.text();
+        let event = meaning(name.as_deref().or(payload.event).unwrap_or_default(), &fields);
+        Ok(report(fields.session_id.text(), fields.cwd.text(), event))
+    }
+
+    /// The tool's name, or nothing.
+    pub fn tool(&self) -> Text<'a> {
+        self.tool_name.text().unwrap_or_default()
+    }
+
+    /// What an event means if it is not about a tool, by Claude Code's names.
+    pub fn life_cycle(&self, event: &str) -> Option<HookEvent> {
+        match event {
+            // Compaction happens in the middle of a session, and often of a turn.
+            "SessionStart" if self.source.text().as_deref() == Some("compact") => None,
+            "SessionStart" => Some(HookEvent::SessionStarted),
+            "UserPromptSubmit" => Some(self.turn_started()),
+            "Stop" | "StopFailure" => Some(HookEvent::TurnEnded),
+            "SessionEnd" => Some(HookEvent::SessionEnded),
+            _ => None,
+        }
+    }
+
+    /// The start of a turn with this payload's prompt.
+    pub fn turn_started(&self) -> HookEvent {
+        HookEvent::TurnStarted { prompt: self.prompt.text().map(Into::into) }
+    }
+}
+
+/// A report of at most one event. An empty session id or folder counts as none.
+pub fn report(
+    session: Option<Text<'_>>,
+    cwd: Option<Text<'_>>,
+    event: Option<HookEvent>,
+) -> HookReport {
+    HookReport {
+        session: session.filter(|id| !id.is_empty()).map(Into::into),
+        cwd: cwd.filter(|folder| !folder.is_empty()).map(Into::into),
+        events: event.into_iter().collect(),
+    }
+}

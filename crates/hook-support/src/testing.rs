@@ -1,0 +1,59 @@
+//! Checks for the tests of a hook. They panic when the hook fails them.
+
+use leftoff_core::{EditHook, HookEvent, Payload};
+
+/// Each event of a series of payloads, one to a line, as short text. A path is joined to the
+/// payload's folder.
+pub fn events(hook: &dyn EditHook, event: Option<&str>, payloads: &str) -> Vec<String> {
+    let mut lines = Vec::new();
+    for payload in payloads.lines() {
+        let report = hook.parse(Payload { bytes: payload.as_bytes(), event }).expect(payload);
+        let cwd = report.cwd.unwrap_or_default();
+        let session = report.session.as_deref().unwrap_or("?");
+        lines.extend(report.events.into_iter().map(|event| match event {
+            HookEvent::SessionStarted => format!("start {session} in {}", cwd.display()),
+            HookEvent::TurnStarted { prompt } => {
+                format!("turn {}", prompt.as_deref().unwrap_or("?"))
+            }
+            HookEvent::FilesEdited(paths) => {
+                let paths = paths.iter().map(|path| cwd.join(path).display().to_string());
+                paths.collect::<Vec<_>>().join(" + ")
+            }
+            HookEvent::TurnEnded => "turn end".to_owned(),
+            HookEvent::SessionEnded => format!("end {session}"),
+        }));
+    }
+    lines
+}
+
+/// Checks, for payloads that are JSON objects, one to a line, that a byte order mark, CRLF and
+/// unknown fields change nothing, and that seeded damage causes no panic and no empty path.
+pub fn check_robustness(hook: &dyn EditHook, payloads: &str) {
+    let parse = |bytes: &[u8]| hook.parse(Payload { bytes, event: None });
+    let pieces = ["\"", "\\", "{", "}", "[", "null", "\\ud83d", "é", "\\n*** ", ",", ":", "\n"];
+    let mut random = fastrand::Rng::with_seed(1);
+    for payload in payloads.lines() {
+        let unknown = b"\xef\xbb\xbf{\r\n\"new\": [{\"cwd\": 1e999}, \"\\ud83d \xff\"],\r\n";
+        let saved = [unknown, &payload.as_bytes()[1..], b"\r\n"].concat();
+        assert_eq!(parse(&saved).expect(payload), parse(payload.as_bytes()).expect(payload));
+
+        for _ in 0..200 {
+            let mut bytes = payload.as_bytes().to_vec();
+            for _ in 0..random.usize(1..4) {
+                let start = random.usize(..=bytes.len());
+                let end = bytes.len().min(start + random.usize(..12));
+                let new = match random.u8(..3) {
+                    0 => Vec::new(),
+                    1 => vec![random.u8(..)],
+                    _ => pieces[random.usize(..pieces.len())].into(),
+                };
+                bytes.splice(start..end, new);
+            }
+            for event in parse(&bytes).unwrap_or_default().events {
+                if let HookEvent::FilesEdited(paths) = event {
+                    assert!(paths.iter().all(|path| !path.as_os_str().is_empty()), "{bytes:?}");
+                }
+            }
+        }
+    }
+}
