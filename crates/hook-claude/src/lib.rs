@@ -7,7 +7,9 @@ use leftoff_core::{
     EditHook, HookError, HookEvent, HookPlugin, HookReport, HookScope, HookSettings, HookSetup,
     Installation, Payload, Wiring,
 };
-use leftoff_hook_support::{CommandPayload, Raw, TIMEOUT_SECONDS, command_hooks, user_folder};
+use leftoff_hook_support::{
+    CommandPayload, Raw, TIMEOUT_SECONDS, command_hooks, patched_files, user_folder,
+};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -80,6 +82,8 @@ fn hooks(setup: &dyn HookSetup) -> Value {
 struct Input<'a> {
     file_path: Raw<'a>,
     notebook_path: Raw<'a>,
+    /// Copilot's name for it.
+    path: Raw<'a>,
 }
 
 #[derive(Default, Deserialize)]
@@ -108,9 +112,13 @@ fn edits(payload: &CommandPayload<'_>) -> Option<HookEvent> {
             if response.error.is_truthy() || response.success.json() == Some("false") {
                 return None;
             }
+            // Copilot presents a patch as an edit whose input is the patch itself.
+            if let Some(patch) = payload.tool_input.text() {
+                return HookEvent::edited(patched_files(&patch));
+            }
             // The input's path has been made absolute. The response's can stay relative.
             let input: Input = payload.tool_input.fields();
-            let paths = [input.file_path, input.notebook_path, response.file_path];
+            let paths = [input.file_path, input.notebook_path, input.path, response.file_path];
             HookEvent::edited(paths.into_iter().find_map(Raw::text))
         }
         "Bash" => {

@@ -66,3 +66,17 @@ fn failures_deletions_and_compaction_are_not_events() {
 fn damaged_payloads() {
     check_robustness(&Claude, &[SESSION, SHELL].concat());
 }
+
+#[test]
+fn copilot_reading_these_settings_gives_edits_but_no_turns() {
+    assert_eq!(
+        events(&Claude, None, include_str!("payloads/from-copilot.jsonl")),
+        [
+            "/workspace/new.txt",
+            "/home/dev/notes/outside.txt",
+            "/workspace/existing.txt",
+            "/workspace/new.txt + /home/dev/notes/outside.txt",
+            "/workspace/existing.txt",
+        ]
+    );
+}
