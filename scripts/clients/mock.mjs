@@ -1,0 +1,124 @@
+// A scripted stand-in for four model APIs, on loopback. It keeps no state: a request that holds
+// N tool results gets step N, and after the last step the text "done". A request that offers no
+// tools, such as one for a title, always gets text.
+import { once } from "node:events";
+import http from "node:http";
+import { json } from "node:stream/consumers";
+
+/** A tool call. `input` is for a free-form tool. @typedef {{name: string, args?: object, input?: string}} Step */
+/** @typedef {Record<string, unknown>} Fields */
+/** The events that answer a request. @typedef {(body: Fields, steps: Step[]) => (Fields | string)[]} Api */
+
+/** @param {unknown} value @returns {Fields[]} */
+const list = (value) => (Array.isArray(value) ? value : []);
+
+/** @type {Api} */
+function anthropic(body, steps) {
+  const n = list(body.messages)
+    .flatMap((m) => list(m.content))
+    .filter((c) => c.type === "tool_result").length;
+  const step = list(body.tools).length ? steps[n] : undefined;
+  const usage = { input_tokens: 1, output_tokens: 1 };
+  const message = {
+    id: `msg_${n}`,
+    type: "message",
+    role: "assistant",
+    model: body.model,
+    content: [],
+    stop_reason: null,
+    usage,
+  };
+  const [block, delta] = step
+    ? [
+        { type: "tool_use", id: `toolu_${n}`, name: step.name, input: {} },
+        { type: "input_json_delta", partial_json: JSON.stringify(step.args) },
+      ]
+    : [
+        { type: "text", text: "" },
+        { type: "text_delta", text: "done" },
+      ];
+  return [
+    { type: "message_start", message },
+    { type: "content_block_start", index: 0, content_block: block },
+    { type: "content_block_delta", index: 0, delta },
+    { type: "content_block_stop", index: 0 },
+    { type: "message_delta", delta: { stop_reason: step ? "tool_use" : "end_turn" }, usage },
+    { type: "message_stop" },
+  ];
+}
+
+/** @type {Api} */
+function responses(body, steps) {
+  const n = list(body.input).filter((item) => String(item.type).endsWith("_call_output")).length;
+  const step = steps[n];
+  const call = { id: `item_${n}`, call_id: `call_${n}`, name: step?.name };
+  const item = !step
+    ? { type: "message", id: `msg_${n}`, role: "assistant", content: [{ type: "output_text", text: "done" }] }
+    : step.input
+      ? { type: "custom_tool_call", ...call, input: step.input }
+      : { type: "function_call", ...call, arguments: JSON.stringify(step.args) };
+  const usage = { input_tokens: 1, output_tokens: 1, total_tokens: 2 };
+  return [
+    { type: "response.created", response: { id: `resp_${n}` } },
+    { type: "response.output_item.done", output_index: 0, item },
+    { type: "response.completed", response: { id: `resp_${n}`, status: "completed", output: [item], usage } },
+  ];
+}
+
+/** @type {Api} */
+function gemini(body, steps) {
+  const n = list(body.contents)
+    .flatMap((c) => list(c.parts))
+    .filter((part) => part.functionResponse).length;
+  const step = list(body.tools).length ? steps[n] : undefined;
+  const parts = [step ? { functionCall: step } : { text: "done" }];
+  const usageMetadata = { promptTokenCount: 1, candidatesTokenCount: 1, totalTokenCount: 2 };
+  return [
+    { candidates: [{ index: 0, finishReason: "STOP", content: { role: "model", parts } }], usageMetadata },
+  ];
+}
+
+/** @type {Api} */
+function chat(body, steps) {
+  const n = list(body.messages).filter((m) => m.role === "tool").length;
+  const step = list(body.tools).length ? steps[n] : undefined;
+  const chunk = { id: `chat_${n}`, object: "chat.completion.chunk", created: 0, model: body.model };
+  const call = {
+    index: 0,
+    id: `call_${n}`,
+    type: "function",
+    function: { name: step?.name, arguments: JSON.stringify(step?.args) },
+  };
+  const delta = { role: "assistant", ...(step ? { tool_calls: [call] } : { content: "done" }) };
+  const usage = { prompt_tokens: 1, completion_tokens: 1, total_tokens: 2 };
+  return [
+    { ...chunk, choices: [{ index: 0, delta, finish_reason: null }] },
+    { ...chunk, choices: [{ index: 0, delta: {}, finish_reason: step ? "tool_calls" : "stop" }], usage },
+    "[DONE]",
+  ];
+}
+
+/** By how the request's path ends. @type {Record<string, Api>} */
+const APIS = {
+  "/messages": anthropic,
+  "/responses": responses,
+  "/chat/completions": chat,
+  ":streamGenerateContent": gemini,
+};
+
+/** @param {number} port @param {Step[]} steps */
+export async function serve(port, steps) {
+  const server = http.createServer(async (request, response) => {
+    const body = /** @type {Fields} */ (await json(request).catch(() => ({})));
+    const path = request.method === "POST" ? String(request.url).split("?")[0] : "";
+    const api = Object.entries(APIS).find(([ending]) => path.endsWith(ending))?.[1];
+    if (!api) return void response.writeHead(404, { "content-type": "application/json" }).end("{}");
+    response.writeHead(200, { "content-type": "text/event-stream" });
+    for (const event of api(body, steps)) {
+      if (typeof event !== "string" && event.type) response.write(`event: ${event.type}\n`);
+      response.write(`data: ${typeof event === "string" ? event : JSON.stringify(event)}\n\n`);
+    }
+    response.end();
+  });
+  await once(server.listen(port, "127.0.0.1"), "listening");
+}
