@@ -46,9 +46,11 @@ pub use names::{BlobNames, is_blob_name};
 pub use plan::{Conflict, Content, Digest, FileKind, Operation, Plan, Step, Version};
 pub use registry::{HookPlugin, Registry, RegistryError, SinkPlugin, SourcePlugin};
 pub use scratch::{Scratch, Spool, create_private_folder, replace_file};
+#[cfg(feature = "conformance")]
+pub use sink::conformance;
 pub use sink::{
     Capabilities, Deadline, ErrorKind, PutOutcome, SinkConfig, SinkError, SnapshotSink, Stored,
-    Swept, Transfer, Upload, retry,
+    Swept, Transfer, Upload, blocking, retry,
 };
 pub use snapshot::{Place, Places, Snapshot};
 pub use source::{

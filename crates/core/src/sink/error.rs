@@ -53,6 +53,26 @@ impl SinkError {
     pub fn unsupported(what: &str) -> Self {
         Self::new(ErrorKind::Unsupported, format!("this store cannot {what}"))
     }
+
+    /// A fetch asked for a blob that the snapshot does not have.
+    pub fn no_such_blob(name: &str) -> Self {
+        Self::new(ErrorKind::NotFound, format!("the snapshot has no blob {name:?}"))
+    }
+
+    /// A commit's manifest lists a blob that the upload did not store.
+    pub fn never_stored(name: &str) -> Self {
+        Self::new(ErrorKind::Permanent, format!("the manifest lists {name:?}, which is not stored"))
+    }
+
+    /// Fetched content could not be kept on this machine.
+    pub fn scratch(error: &std::io::Error) -> Self {
+        Self::new(ErrorKind::Permanent, format!("cannot write a temporary file: {error}"))
+    }
+
+    /// The deadline passed.
+    pub fn timed_out() -> Self {
+        Self::new(ErrorKind::TimedOut, "timed out")
+    }
 }
 
 impl From<ManifestError> for SinkError {

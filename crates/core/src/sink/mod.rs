@@ -1,3 +1,5 @@
+#[cfg(feature = "conformance")]
+pub mod conformance;
 mod error;
 mod retry;
 
@@ -28,7 +30,102 @@ use crate::{Blob, Manifest, NamedBlob, Scratch, SnapshotId, Task};
 /// - Blobs stream: memory does not grow with a blob's size, and blocking work stays off the runtime.
 /// - Limits on size and count are the sink's own business.
 ///
-/// Every sink runs the `conformance` suite.
+/// Every sink runs the `conformance` suite, which the feature of that name turns on.
+///
+/// # Example
+///
+/// A store that lasts as long as the process:
+///
+/// ```
+/// use std::collections::HashMap;
+/// use std::sync::{Arc, Mutex};
+/// use std::time::Duration;
+///
+/// use leftoff_core::*;
+///
+/// type Blobs = HashMap<String, Blob>;
+///
+/// #[derive(Clone, Default)]
+/// struct MemorySink(Arc<Mutex<HashMap<Task, Vec<Stored>>>>);
+///
+/// struct MemoryUpload {
+///     sink: MemorySink,
+///     task: Task,
+///     latest: Vec<Stored>,
+///     blobs: Blobs,
+/// }
+///
+/// #[async_trait]
+/// impl SnapshotSink for MemorySink {
+///     fn capabilities(&self) -> Capabilities {
+///         Capabilities {
+///             location: "memory".into(),
+///             folder: None,
+///             leaves_machine: false,
+///             keeps_history: true,
+///             can_remove: false,
+///             checkpoint_interval: Duration::from_secs(30),
+///         }
+///     }
+///
+///     async fn open(&self, task: &Task, by: Deadline) -> Result<Box<dyn Upload>, SinkError> {
+///         let (sink, latest) = (self.clone(), self.latest(task, by).await?);
+///         Ok(Box::new(MemoryUpload { sink, task: task.clone(), latest, blobs: Blobs::new() }))
+///     }
+///
+///     async fn list(&self, task: &Task, _: Deadline) -> Result<Vec<Stored>, SinkError> {
+///         Ok(self.0.lock().unwrap().get(task).cloned().unwrap_or_default())
+///     }
+///
+///     async fn fetch(
+///         &self,
+///         snapshot: &Stored,
+///         names: &[String],
+///         _: &Transfer,
+///     ) -> Vec<Result<Blob, SinkError>> {
+///         let find = |name: &String| {
+///             let blob = snapshot.locator::<Blobs>()?.get(name);
+///             blob.cloned().ok_or_else(|| SinkError::no_such_blob(name))
+///         };
+///         names.iter().map(find).collect()
+///     }
+/// }
+///
+/// #[async_trait]
+/// impl Upload for MemoryUpload {
+///     fn latest(&self) -> &[Stored] {
+///         &self.latest
+///     }
+///
+///     async fn put(&mut self, blobs: &[NamedBlob], _: &Transfer) -> Vec<PutOutcome> {
+///         let mut outcomes = Vec::new();
+///         for NamedBlob { name, blob, .. } in blobs.iter().cloned() {
+///             outcomes.push(match blocking(move || blob.read()).await {
+///                 Ok(bytes) => {
+///                     self.blobs.insert(name, Blob::from_bytes(bytes));
+///                     PutOutcome::Stored
+///                 }
+///                 Err(error) => PutOutcome::Unreadable(error.to_string()),
+///             });
+///         }
+///         outcomes
+///     }
+///
+///     async fn commit(self: Box<Self>, manifest: &Manifest) -> Result<(), SinkError> {
+///         if let Some(name) = manifest.blobs.keys().find(|name| !self.blobs.contains_key(*name)) {
+///             return Err(SinkError::never_stored(name));
+///         }
+///         let stored = Stored::new(manifest.clone(), None, self.blobs);
+///         self.sink.0.lock().unwrap().entry(self.task).or_default().push(stored);
+///         Ok(())
+///     }
+/// }
+///
+/// # #[cfg(feature = "conformance")]
+/// # tokio::runtime::Runtime::new().unwrap().block_on(async {
+/// conformance::run(async || MemorySink::default()).await;
+/// # });
+/// ```
 #[async_trait]
 pub trait SnapshotSink: Send + Sync {
     /// What this store can do, and where it is.
@@ -194,6 +291,16 @@ impl Transfer {
     /// Counts more bytes as dealt with.
     pub fn advance(&self, bytes: u64) {
         self.done.fetch_add(bytes, Ordering::Relaxed);
+    }
+}
+
+/// Runs work that blocks on a thread where it may. It cannot be stopped, so keep it short.
+pub async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
+    match tokio::task::spawn_blocking(work).await.map_err(|error| error.try_into_panic()) {
+        Ok(value) => value,
+        Err(Ok(panic)) => std::panic::resume_unwind(panic),
+        // The runtime is shutting down, and is about to drop this task too.
+        Err(Err(_)) => std::future::pending().await,
     }
 }
 

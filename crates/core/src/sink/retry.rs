@@ -30,8 +30,12 @@ impl Deadline {
         self,
         work: impl Future<Output = Result<T, SinkError>>,
     ) -> Result<T, SinkError> {
-        let timed_out = |_| SinkError::new(ErrorKind::TimedOut, "timed out");
-        tokio::time::timeout_at(self.0, work).await.map_err(timed_out)?
+        tokio::time::timeout_at(self.0, work).await.map_err(|_| SinkError::timed_out())?
+    }
+
+    /// Fails once the moment has passed, so that no more work is begun.
+    pub fn check(self) -> Result<(), SinkError> {
+        if self.remaining().is_zero() { Err(SinkError::timed_out()) } else { Ok(()) }
     }
 }
 
@@ -43,6 +47,7 @@ pub async fn retry<T, F>(deadline: Deadline, request: impl FnMut() -> F) -> Resu
 where
     F: Future<Output = Result<T, SinkError>>,
 {
+    deadline.check()?;
     let waits = ExponentialBuilder::new().with_min_delay(FIRST_WAIT).with_max_times(ATTEMPTS - 1);
     let attempts = request.retry(waits).when(|error| error.kind == ErrorKind::Transient).adjust(
         |error, planned| {

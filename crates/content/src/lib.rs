@@ -1,0 +1,43 @@
+//! Turns blobs into compressed, content-defined chunks and back, for every store.
+//!
+//! A large blob is cut where its content says, so an edit changes only the chunks around it. Small
+//! blobs share chunks, so a snapshot is a handful of objects whatever the number of files. The
+//! cost is that reading one small blob reads its neighbours too.
+//!
+//! | Part | Needs a runtime | Its job |
+//! |---|---|---|
+//! | [`Chunker`], [`compress`], [`decompress`] | no | Cut and encode bytes. |
+//! | [`Index`], [`Envelope`] | no | Say where the bytes of each blob are. |
+//! | [`Writer`], [`fetch`] | yes | Move blobs to and from a [`ChunkStore`], in bounded memory. |
+
+mod chunker;
+mod codec;
+mod envelope;
+mod index;
+mod pieces;
+mod reader;
+mod writer;
+
+use bytes::Bytes;
+use leftoff_core::{Deadline, SinkError, async_trait};
+
+pub use chunker::{Chunker, LARGEST_CHUNK};
+pub use codec::{DamagedChunk, compress, decompress};
+pub use envelope::Envelope;
+pub use index::{Chunk, Index};
+pub use reader::fetch;
+pub use writer::Writer;
+
+/// The chunks in memory at once, in either direction. This bounds memory and requests alike.
+const IN_FLIGHT: usize = 16;
+
+/// Where chunks are kept. Each call applies the retry policy and ends by its deadline.
+#[async_trait]
+pub trait ChunkStore: Send + Sync {
+    /// Stores the encoded bytes durably under [`Chunk::name`].
+    async fn put(&self, chunk: &Chunk, encoded: Bytes, deadline: Deadline)
+    -> Result<(), SinkError>;
+
+    /// What was put. It reads no more than [`LARGEST_CHUNK`], and need not check the content.
+    async fn get(&self, chunk: &Chunk, deadline: Deadline) -> Result<Bytes, SinkError>;
+}

@@ -1,0 +1,230 @@
+use std::collections::{HashMap, HashSet};
+use std::pin::pin;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, Mutex, PoisonError};
+
+use bytes::Bytes;
+use futures::{StreamExt, stream};
+use leftoff_core::{
+    Blob, Deadline, Hash, Manifest, NamedBlob, PutOutcome, SinkError, Transfer, blocking,
+};
+use tokio::sync::OnceCell;
+
+use crate::index::{IndexBuilder, Span};
+use crate::pieces::{Piece, Pieces, is_small};
+use crate::{Chunk, ChunkStore, IN_FLIGHT, Index, compress};
+
+/// A chunk is thin when a snapshot needs less of it than this.
+const THIN: usize = 128 << 10;
+
+/// Each checkpoint that changes a few files adds a thin chunk. Past this many they are packed
+/// anew, so that a restore stays a handful of requests.
+const MOST_THIN: usize = 12;
+
+/// Stores the blobs of one snapshot, and sends only content that the store lacks.
+#[derive(Debug)]
+pub struct Writer {
+    tag: String,
+    held: IndexBuilder,
+}
+
+impl Writer {
+    /// `tag` goes into the name of each new chunk; see [`Chunk::tag`].
+    pub fn new(tag: String) -> Self {
+        Self { tag, held: IndexBuilder::default() }
+    }
+
+    /// Counts on those chunks of an earlier snapshot that are `still_there`. A blob that they
+    /// hold is not read.
+    pub fn borrow(&mut self, earlier: &Index, still_there: impl Fn(&Chunk) -> bool) {
+        let there: Vec<_> = earlier.chunks.iter().map(still_there).collect();
+        for (chunk, _) in earlier.chunks.iter().zip(&there).filter(|(_, there)| **there) {
+            self.held.add_chunk(chunk);
+        }
+        for (&hash, spans) in &earlier.blobs {
+            if spans.iter().all(|&Span(chunk, ..)| there[chunk]) {
+                self.held.copy_blob(hash, spans, earlier);
+            }
+        }
+    }
+
+    /// Stores blobs, and gives an outcome for each, in order.
+    pub async fn put(
+        &mut self,
+        store: &dyn ChunkStore,
+        blobs: &[NamedBlob],
+        transfer: &Transfer,
+    ) -> Vec<PutOutcome> {
+        let blobs: Vec<_> = blobs.iter().map(|named| &named.blob).collect();
+        let scattered = self.scattered(&blobs);
+        let mut outcomes = vec![PutOutcome::Stored; blobs.len()];
+        let mut waiting: Vec<_> = (0..blobs.len()).collect();
+        let mut repack = &scattered;
+        let nothing = HashSet::new();
+        // Of blobs with equal content one is sent. If it cannot be read, the next has its turn.
+        while !waiting.is_empty() {
+            let (mut turn, mut seen) = (Vec::new(), HashSet::new());
+            waiting.retain(|&place| {
+                let blob = blobs[place];
+                if self.holds(blob) && !repack.contains(&blob.info().hash) {
+                    transfer.advance(blob.size());
+                    return false;
+                }
+                let is_first = seen.insert(blob.info().hash);
+                turn.extend(is_first.then_some(place));
+                !is_first
+            });
+            let sent: Vec<_> = turn.iter().map(|&place| blobs[place].clone()).collect();
+            let mut refused = HashMap::new();
+            for (place, outcome) in turn.into_iter().zip(self.send(store, &sent, transfer).await) {
+                if !self.holds(blobs[place]) {
+                    if let PutOutcome::Failed(_) = outcome {
+                        refused.insert(blobs[place].info().hash, outcome.clone());
+                    }
+                    outcomes[place] = outcome;
+                }
+            }
+            waiting.retain(|&place| {
+                let refusal = refused.get(&blobs[place].info().hash);
+                refusal.inspect(|&refusal| outcomes[place] = refusal.clone()).is_none()
+            });
+            repack = &nothing;
+        }
+        outcomes
+    }
+
+    /// Where the manifest's blobs are. It fails if one of them is not stored.
+    pub fn index(&self, manifest: &Manifest) -> Result<Index, SinkError> {
+        let mut needed = IndexBuilder::default();
+        for (name, &info) in &manifest.blobs {
+            let spans = self.held.index.spans(info).ok_or_else(|| SinkError::never_stored(name))?;
+            needed.copy_blob(info.hash, spans, &self.held.index);
+        }
+        Ok(needed.index)
+    }
+
+    fn holds(&self, blob: &Blob) -> bool {
+        self.held.index.spans(blob.info()).is_some()
+    }
+
+    /// The small blobs that are held, but in too many thin chunks.
+    fn scattered(&self, blobs: &[&Blob]) -> HashSet<Hash> {
+        let mut packs = HashMap::<usize, HashMap<Hash, usize>>::new();
+        for blob in blobs.iter().filter(|blob| is_small(blob)) {
+            if let Some(&[Span(chunk, _, length)]) = self.held.index.spans(blob.info()) {
+                packs.entry(chunk).or_default().insert(blob.info().hash, length);
+            }
+        }
+        packs.retain(|_, needed| needed.values().sum::<usize>() < THIN);
+        if packs.len() <= MOST_THIN {
+            return HashSet::new();
+        }
+        packs.into_values().flat_map(HashMap::into_keys).collect()
+    }
+
+    /// Reads and stores distinct blobs, and adds those that arrive whole to what is held.
+    async fn send(
+        &mut self,
+        store: &dyn ChunkStore,
+        blobs: &[Blob],
+        transfer: &Transfer,
+    ) -> Vec<PutOutcome> {
+        if blobs.is_empty() {
+            return Vec::new();
+        }
+        let sender = Sender::new(store, &self.tag, &self.held.index, transfer.deadline);
+        let failed: Vec<_> = blobs.iter().map(|_| AtomicBool::new(false)).collect();
+        let pieces = stream::unfold(Pieces::new(blobs), |mut pieces| {
+            pieces.abandon_if(|blob| failed[blob].load(Relaxed));
+            blocking(move || pieces.next().map(|piece| (piece, pieces)))
+        });
+        let sent = pieces.map(|mut piece: Piece| async {
+            let bytes = std::mem::take(&mut piece.bytes);
+            let chunk = if bytes.is_empty() { None } else { Some(sender.send(bytes).await) };
+            (piece, chunk)
+        });
+        let time_is_up = tokio::time::sleep(transfer.deadline.remaining());
+        let mut sent = pin!(sent.buffer_unordered(IN_FLIGHT).take_until(time_is_up));
+
+        let mut progress = vec![Progress::default(); blobs.len()];
+        while let Some((piece, chunk)) = sent.next().await {
+            for (blob, error) in piece.unreadable {
+                progress[blob].failure = Some(PutOutcome::Unreadable(error.to_string()));
+            }
+            let Some(chunk) = chunk else { continue };
+            let chunk = chunk.map(|chunk| self.held.add_chunk(&chunk));
+            for part in piece.parts {
+                transfer.advance(part.length as u64);
+                let progress = &mut progress[part.blob];
+                match &chunk {
+                    Ok(chunk) => {
+                        let span = Span(*chunk, part.offset_in_piece, part.length);
+                        progress.spans.push((part.offset_in_blob, span));
+                    }
+                    Err(error) => {
+                        failed[part.blob].store(true, Relaxed);
+                        progress.failure.get_or_insert_with(|| PutOutcome::Failed(error.clone()));
+                    }
+                }
+            }
+        }
+        let finished = blobs.iter().zip(progress);
+        finished.map(|(blob, progress)| progress.finish(blob, &mut self.held.index)).collect()
+    }
+}
+
+/// What has become of one blob's parts.
+#[derive(Clone, Default)]
+struct Progress {
+    spans: Vec<(u64, Span)>,
+    failure: Option<PutOutcome>,
+}
+
+impl Progress {
+    /// A blob that changed never yields its last byte, so one that adds up is the right one.
+    fn finish(mut self, blob: &Blob, index: &mut Index) -> PutOutcome {
+        let arrived: u64 = self.spans.iter().map(|(_, Span(_, _, length))| *length as u64).sum();
+        if arrived != blob.size() {
+            return self.failure.unwrap_or_else(|| PutOutcome::Failed(SinkError::timed_out()));
+        }
+        self.spans.sort_by_key(|(offset, _)| *offset);
+        index.blobs.insert(blob.info().hash, self.spans.iter().map(|(_, span)| *span).collect());
+        PutOutcome::Stored
+    }
+}
+
+type Sent = OnceCell<Result<Chunk, SinkError>>;
+
+/// Sends each content once, even when it turns up again while it is on its way.
+struct Sender<'a> {
+    store: &'a dyn ChunkStore,
+    tag: &'a str,
+    deadline: Deadline,
+    sent: Mutex<HashMap<Hash, Arc<Sent>>>,
+}
+
+impl<'a> Sender<'a> {
+    fn new(store: &'a dyn ChunkStore, tag: &'a str, held: &Index, deadline: Deadline) -> Self {
+        let sent = |chunk: &Chunk| (chunk.hash, Arc::new(Sent::from(Ok(chunk.clone()))));
+        Self { store, tag, deadline, sent: Mutex::new(held.chunks.iter().map(sent).collect()) }
+    }
+
+    async fn send(&self, bytes: Bytes) -> Result<Chunk, SinkError> {
+        let (hash, bytes) = blocking(move || (Hash::of(&bytes), bytes)).await;
+        let sent = self
+            .sent
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
+            .entry(hash)
+            .or_default()
+            .clone();
+        let store = || async {
+            let size = bytes.len();
+            let encoded = blocking(move || compress(bytes)).await;
+            let chunk = Chunk { hash, tag: self.tag.to_owned(), size, encoded_size: encoded.len() };
+            self.store.put(&chunk, encoded, self.deadline).await?;
+            Ok(chunk)
+        };
+        sent.get_or_init(store).await.clone()
+    }
+}

@@ -1,0 +1,11 @@
+//! Keeps snapshots in a folder, in the layout of [`leftoff_sink_object_store`].
+//!
+//! The folder is made on the first write, readable by its owner alone. A snapshot is on disk
+//! before its commit returns.
+
+mod config;
+mod folders;
+mod sink;
+
+pub use config::LocalFsConfig;
+pub use sink::LocalFsSink;

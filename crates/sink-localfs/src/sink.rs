@@ -1,0 +1,157 @@
+use std::fmt::Display;
+use std::io;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use leftoff_core::{
+    Blob, Capabilities, Deadline, ErrorKind, SinkError, SnapshotId, SnapshotSink, Stored, Swept,
+    Task, Transfer, Upload, async_trait, blocking,
+};
+use leftoff_sink_object_store::object_store::local::LocalFileSystem;
+use leftoff_sink_object_store::object_store::memory::InMemory;
+use leftoff_sink_object_store::{ObjectStoreSink, task_folders};
+
+use crate::folders;
+
+/// Keeps snapshots in a folder.
+#[derive(Clone, Debug)]
+pub struct LocalFsSink {
+    path: PathBuf,
+}
+
+impl LocalFsSink {
+    /// A store in `path`. Nothing is created or read yet.
+    pub fn new(path: impl Into<PathBuf>) -> Self {
+        let path = path.into();
+        Self { path: std::path::absolute(&path).unwrap_or(path) }
+    }
+
+    fn folders(&self, task: &Task) -> [PathBuf; 4] {
+        task_folders(task).map(|folder| self.path.join(folder))
+    }
+
+    fn unusable(&self, cause: impl Display) -> SinkError {
+        let message = format!("cannot use the store {}: {cause}", self.path.display());
+        SinkError::new(ErrorKind::Permanent, message)
+    }
+
+    /// Runs file system calls, which may hang on a network mount.
+    async fn on_disk<T: Send + 'static>(
+        &self,
+        deadline: Deadline,
+        work: impl FnOnce() -> io::Result<T> + Send + 'static,
+    ) -> Result<T, SinkError> {
+        deadline.bound(async { blocking(work).await.map_err(|error| self.unusable(error)) }).await
+    }
+
+    /// The layout over the folder. A folder that does not exist reads as an empty store.
+    async fn layout(&self, deadline: Deadline) -> Result<ObjectStoreSink, SinkError> {
+        let path = self.path.clone();
+        self.on_disk(deadline, move || {
+            let location = path.display().to_string();
+            // Unlike the bare path, this fails if the store is a file.
+            if !path.join(".").try_exists()? {
+                return Ok(ObjectStoreSink::new(Arc::new(InMemory::new()), location));
+            }
+            let store = LocalFileSystem::new_with_prefix(&path)?.with_fsync(true);
+            Ok(ObjectStoreSink::new(Arc::new(store), location))
+        })
+        .await
+    }
+}
+
+#[async_trait]
+impl SnapshotSink for LocalFsSink {
+    fn capabilities(&self) -> Capabilities {
+        Capabilities {
+            location: self.path.display().to_string(),
+            folder: Some(self.path.clone()),
+            leaves_machine: false,
+            keeps_history: true,
+            can_remove: true,
+            checkpoint_interval: Duration::from_secs(30),
+        }
+    }
+
+    async fn open(&self, task: &Task, deadline: Deadline) -> Result<Box<dyn Upload>, SinkError> {
+        let (folders, path) = (self.folders(task), self.path.clone());
+        let store = self.on_disk(deadline, move || {
+            folders::create(&folders)?;
+            Ok(LocalFileSystem::new_with_prefix(path)?.with_fsync(true))
+        });
+        let location = self.path.display().to_string();
+        ObjectStoreSink::new(Arc::new(store.await?), location).open(task, deadline).await
+    }
+
+    async fn list(&self, task: &Task, deadline: Deadline) -> Result<Vec<Stored>, SinkError> {
+        self.layout(deadline).await?.list(task, deadline).await
+    }
+
+    async fn latest(&self, task: &Task, deadline: Deadline) -> Result<Vec<Stored>, SinkError> {
+        self.layout(deadline).await?.latest(task, deadline).await
+    }
+
+    async fn get(
+        &self,
+        task: &Task,
+        id: &SnapshotId,
+        deadline: Deadline,
+    ) -> Result<Option<Stored>, SinkError> {
+        self.layout(deadline).await?.get(task, id, deadline).await
+    }
+
+    async fn fetch(
+        &self,
+        snapshot: &Stored,
+        names: &[String],
+        transfer: &Transfer,
+    ) -> Vec<Result<Blob, SinkError>> {
+        match self.layout(transfer.deadline).await {
+            Ok(layout) => layout.fetch(snapshot, names, transfer).await,
+            Err(error) => vec![Err(error); names.len()],
+        }
+    }
+
+    async fn tasks(&self, deadline: Deadline) -> Result<Vec<Task>, SinkError> {
+        self.layout(deadline).await?.tasks(deadline).await
+    }
+
+    async fn remove(
+        &self,
+        task: &Task,
+        ids: &[SnapshotId],
+        deadline: Deadline,
+    ) -> Result<(), SinkError> {
+        self.layout(deadline).await?.remove(task, ids, deadline).await?;
+        // Or a power cut could bring back a manifest whose chunks a sweep has taken.
+        let folders = self.folders(task);
+        self.on_disk(deadline, move || folders::sync(&folders)).await
+    }
+
+    async fn sweep(
+        &self,
+        task: &Task,
+        assume_removed: Option<&[SnapshotId]>,
+        deadline: Deadline,
+    ) -> Result<Swept, SinkError> {
+        // Listed first: if the sweep then finds no lease, their writers are gone.
+        let folders = self.folders(task);
+        let staged = self.on_disk(deadline, move || Ok(folders::staged(&folders))).await?;
+        let mut swept = self.layout(deadline).await?.sweep(task, assume_removed, deadline).await?;
+        if swept.deferred {
+            return Ok(swept);
+        }
+        let dry_run = assume_removed.is_some();
+        self.on_disk(deadline, move || {
+            for file in staged {
+                if dry_run || std::fs::remove_file(file.path).is_ok() {
+                    swept.objects += 1;
+                    swept.bytes += file.size;
+                }
+            }
+            Ok(swept)
+        })
+        .await
+    }
+}

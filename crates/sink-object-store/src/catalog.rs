@@ -1,0 +1,118 @@
+//! Reads a task's manifests while others add and remove them.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use futures::{StreamExt, TryStreamExt, stream};
+use leftoff_content::{Envelope, Index};
+use leftoff_core::{ErrorKind, SinkError, SnapshotId, Stored, blocking};
+
+use crate::objects::{AT_ONCE, HEADS, Objects, SNAPSHOTS};
+
+/// How a [`Stored`] finds its blobs.
+pub(crate) struct Locator {
+    pub(crate) objects: Objects,
+    pub(crate) content: Index,
+}
+
+pub(crate) fn key(folder: &str, id: &SnapshotId) -> String {
+    format!("{folder}/{id}.json")
+}
+
+/// The snapshots in [`HEADS`] or [`SNAPSHOTS`]. Other files there are not ours.
+pub(crate) async fn ids(
+    objects: &Objects,
+    folder: &str,
+) -> Result<BTreeSet<SnapshotId>, SinkError> {
+    let entries = objects.list(folder).await?;
+    Ok(entries.iter().filter_map(|entry| entry.name.strip_suffix(".json")?.parse().ok()).collect())
+}
+
+/// Every snapshot's id. Heads are listed first, as a head goes only once its twin is in place.
+pub(crate) async fn all_ids(objects: &Objects) -> Result<BTreeSet<SnapshotId>, SinkError> {
+    let mut all = ids(objects, HEADS).await?;
+    all.extend(ids(objects, SNAPSHOTS).await?);
+    Ok(all)
+}
+
+async fn read_copy(
+    objects: &Objects,
+    folder: &str,
+    id: &SnapshotId,
+) -> Result<Option<Stored>, SinkError> {
+    let key = key(folder, id);
+    let Some((entry, json)) = objects.get(&key, Envelope::LARGEST).await? else { return Ok(None) };
+    let in_file =
+        |kind, message| SinkError::new(kind, format!("{}: {message}", objects.path(&key)));
+    let Envelope { manifest, content } = blocking(move || Envelope::parse(&json))
+        .await
+        .map_err(|error| in_file(error.kind, error.message))?;
+    if manifest.id.as_ref() != Some(id) {
+        return Err(in_file(ErrorKind::Damaged, "it holds another snapshot".into()));
+    }
+    let locator = Locator { objects: objects.clone(), content };
+    Ok(Some(Stored::new(manifest, Some(entry.modified), locator)))
+}
+
+/// The copy in the first folder, or the one in the second if that is damaged.
+async fn read_mended(
+    objects: &Objects,
+    [first, second]: [&str; 2],
+    id: &SnapshotId,
+) -> Result<Option<Stored>, SinkError> {
+    match read_copy(objects, first, id).await {
+        Err(error) if error.kind == ErrorKind::Damaged => {
+            read_copy(objects, second, id).await?.ok_or(error).map(Some)
+        }
+        other => other,
+    }
+}
+
+/// One snapshot, from either folder.
+pub(crate) async fn read(objects: &Objects, id: &SnapshotId) -> Result<Option<Stored>, SinkError> {
+    // The last look finds one whose twin arrived, and whose head went, between the first two.
+    for folders in [[SNAPSHOTS, HEADS], [HEADS, SNAPSHOTS], [SNAPSHOTS, HEADS]] {
+        if let Some(stored) = read_mended(objects, folders, id).await? {
+            return Ok(Some(stored));
+        }
+    }
+    Ok(None)
+}
+
+/// Those of the snapshots that still exist, each cut down by `keep` as it arrives.
+pub(crate) async fn read_each<T>(
+    objects: &Objects,
+    ids: BTreeSet<SnapshotId>,
+    keep: impl Fn(Stored) -> T,
+) -> Result<Vec<T>, SinkError> {
+    let reads = stream::iter(ids).map(|id| async move { read(objects, &id).await });
+    let kept = reads.buffered(AT_ONCE).map_ok(|stored| stored.map(&keep));
+    Ok(kept.try_collect::<Vec<_>>().await?.into_iter().flatten().collect())
+}
+
+/// The heads, starting from a listing of them.
+pub(crate) async fn heads(
+    objects: &Objects,
+    mut listed: BTreeSet<SnapshotId>,
+) -> Result<Vec<Stored>, SinkError> {
+    let (mut found, mut vanished) = (BTreeMap::new(), BTreeSet::new());
+    loop {
+        listed.retain(|id| !found.contains_key(id) && !vanished.contains(id));
+        let reads = stream::iter(listed).map(|id| async move {
+            read_mended(objects, [HEADS, SNAPSHOTS], &id).await.map(|head| (id, head))
+        });
+        let mut settled = true;
+        for (id, head) in reads.buffered(AT_ONCE).try_collect::<Vec<_>>().await? {
+            if let Some(head) = head {
+                found.insert(id, head);
+            } else {
+                vanished.insert(id);
+                settled = false;
+            }
+        }
+        if settled {
+            return Ok(found.into_values().collect());
+        }
+        // A head goes only after its successor has come, so another listing shows that one.
+        listed = ids(objects, HEADS).await?;
+    }
+}

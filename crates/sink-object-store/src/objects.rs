@@ -1,0 +1,147 @@
+//! Single requests on one task's objects, each under the retry policy.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use futures::{StreamExt, TryStreamExt, stream};
+use jiff::Timestamp;
+use leftoff_content::{Chunk, ChunkStore, LARGEST_CHUNK};
+use leftoff_core::{Deadline, ErrorKind, SinkError, Task, async_trait, retry};
+use object_store::path::Path;
+use object_store::{ListResult, ObjectMeta, ObjectStore, ObjectStoreExt};
+
+use crate::error::classify;
+
+pub(crate) const TASKS: &str = "tasks";
+pub(crate) const CHUNKS: &str = "chunks";
+pub(crate) const HEADS: &str = "heads";
+pub(crate) const SNAPSHOTS: &str = "snapshots";
+pub(crate) const WRITERS: &str = "writers";
+
+/// How many small requests are made at once.
+pub(crate) const AT_ONCE: usize = 32;
+
+/// The folders that hold a task's objects, relative to the store, for stores that have folders.
+pub fn task_folders(task: &Task) -> [String; 4] {
+    [CHUNKS, HEADS, SNAPSHOTS, WRITERS].map(|folder| format!("{TASKS}/{}/{folder}", task.key()))
+}
+
+/// What the store says of an object.
+#[derive(Clone, Debug)]
+pub(crate) struct Entry {
+    pub(crate) name: String,
+    pub(crate) size: u64,
+    pub(crate) modified: Timestamp,
+}
+
+impl From<&ObjectMeta> for Entry {
+    fn from(meta: &ObjectMeta) -> Self {
+        let modified = Timestamp::from_microsecond(meta.last_modified.timestamp_micros());
+        Self {
+            name: meta.location.filename().unwrap_or_default().to_owned(),
+            size: meta.size,
+            modified: modified.unwrap_or_default(),
+        }
+    }
+}
+
+pub(crate) async fn list(
+    store: &dyn ObjectStore,
+    folder: &Path,
+    deadline: Deadline,
+) -> Result<ListResult, SinkError> {
+    retry(deadline, || async { store.list_with_delimiter(Some(folder)).await.map_err(classify) })
+        .await
+}
+
+/// One task's objects. Keys are relative to the task's folder.
+#[derive(Clone)]
+pub(crate) struct Objects {
+    store: Arc<dyn ObjectStore>,
+    root: String,
+    pub(crate) deadline: Deadline,
+}
+
+impl Objects {
+    pub(crate) fn new(store: Arc<dyn ObjectStore>, task: &Task, deadline: Deadline) -> Self {
+        Self { store, root: format!("{TASKS}/{}", task.key()), deadline }
+    }
+
+    pub(crate) fn until(&self, deadline: Deadline) -> Self {
+        Self { deadline, ..self.clone() }
+    }
+
+    pub(crate) fn path(&self, key: &str) -> Path {
+        format!("{}/{key}", self.root).into()
+    }
+
+    pub(crate) async fn put(&self, key: &str, bytes: Bytes) -> Result<(), SinkError> {
+        let path = self.path(key);
+        let put = || async { self.store.put(&path, bytes.clone().into()).await.map_err(classify) };
+        retry(self.deadline, put).await.map(drop)
+    }
+
+    /// The object, if there is one. One over `limit` counts as damaged.
+    pub(crate) async fn get(
+        &self,
+        key: &str,
+        limit: usize,
+    ) -> Result<Option<(Entry, Bytes)>, SinkError> {
+        let path = self.path(key);
+        let get = || async {
+            let object = self.store.get(&path).await.map_err(classify)?;
+            if object.meta.size > limit as u64 {
+                let message = format!("{path} is over the limit of {limit} bytes");
+                return Err(SinkError::new(ErrorKind::Damaged, message));
+            }
+            Ok((Entry::from(&object.meta), object.bytes().await.map_err(classify)?))
+        };
+        if_found(retry(self.deadline, get).await)
+    }
+
+    pub(crate) async fn stat(&self, key: &str) -> Result<Option<Entry>, SinkError> {
+        let path = self.path(key);
+        let head = || async { self.store.head(&path).await.map_err(classify) };
+        Ok(if_found(retry(self.deadline, head).await)?.as_ref().map(Entry::from))
+    }
+
+    pub(crate) async fn list(&self, folder: &str) -> Result<Vec<Entry>, SinkError> {
+        let listing = list(&*self.store, &self.path(folder), self.deadline).await?;
+        Ok(listing.objects.iter().map(Entry::from).collect())
+    }
+
+    /// It is no error if there is no such object.
+    pub(crate) async fn delete(&self, key: &str) -> Result<(), SinkError> {
+        let path = self.path(key);
+        let delete = || async { self.store.delete(&path).await.map_err(classify) };
+        if_found(retry(self.deadline, delete).await).map(drop)
+    }
+
+    pub(crate) async fn delete_all(&self, keys: Vec<String>) -> Result<(), SinkError> {
+        let deletions = stream::iter(keys).map(|key| async move { self.delete(&key).await });
+        deletions.buffer_unordered(AT_ONCE).try_collect().await
+    }
+}
+
+fn if_found<T>(result: Result<T, SinkError>) -> Result<Option<T>, SinkError> {
+    match result {
+        Err(error) if error.kind == ErrorKind::NotFound => Ok(None),
+        other => other.map(Some),
+    }
+}
+
+pub(crate) fn chunk_key(name: &str) -> String {
+    format!("{CHUNKS}/{name}")
+}
+
+#[async_trait]
+impl ChunkStore for Objects {
+    async fn put(&self, chunk: &Chunk, encoded: Bytes, by: Deadline) -> Result<(), SinkError> {
+        self.until(by).put(&chunk_key(&chunk.name()), encoded).await
+    }
+
+    async fn get(&self, chunk: &Chunk, by: Deadline) -> Result<Bytes, SinkError> {
+        let found = self.until(by).get(&chunk_key(&chunk.name()), LARGEST_CHUNK).await?;
+        Ok(found.ok_or_else(|| SinkError::new(ErrorKind::NotFound, "no such chunk"))?.1)
+    }
+}

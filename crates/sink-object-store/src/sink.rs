@@ -1,0 +1,118 @@
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::{StreamExt, TryStreamExt, stream};
+use leftoff_core::{
+    Blob, Capabilities, Deadline, SinkError, SnapshotId, SnapshotSink, Stored, Swept, Task,
+    Transfer, Upload, async_trait,
+};
+use object_store::ObjectStore;
+
+use crate::catalog::{self, Locator};
+use crate::objects::{self, AT_ONCE, HEADS, Objects, SNAPSHOTS, TASKS};
+use crate::upkeep;
+use crate::upload::OpenUpload;
+
+/// Keeps snapshots in an object store.
+#[derive(Clone, Debug)]
+pub struct ObjectStoreSink {
+    store: Arc<dyn ObjectStore>,
+    location: String,
+}
+
+impl ObjectStoreSink {
+    /// A sink over `store`, which people know as `location`. The store's writes must be atomic
+    /// and durable, its listings up to date, and its own retries turned off.
+    pub fn new(store: Arc<dyn ObjectStore>, location: impl Into<String>) -> Self {
+        Self { store, location: location.into() }
+    }
+
+    fn objects(&self, task: &Task, deadline: Deadline) -> Objects {
+        Objects::new(self.store.clone(), task, deadline)
+    }
+
+    async fn has_snapshots(&self, task: &Task, deadline: Deadline) -> Result<bool, SinkError> {
+        let objects = self.objects(task, deadline);
+        Ok(!catalog::ids(&objects, HEADS).await?.is_empty()
+            || !catalog::ids(&objects, SNAPSHOTS).await?.is_empty())
+    }
+}
+
+#[async_trait]
+impl SnapshotSink for ObjectStoreSink {
+    fn capabilities(&self) -> Capabilities {
+        Capabilities {
+            location: self.location.clone(),
+            folder: None,
+            leaves_machine: true,
+            keeps_history: true,
+            can_remove: true,
+            checkpoint_interval: Duration::from_secs(60),
+        }
+    }
+
+    async fn open(&self, task: &Task, deadline: Deadline) -> Result<Box<dyn Upload>, SinkError> {
+        Ok(Box::new(OpenUpload::open(self.objects(task, deadline)).await?))
+    }
+
+    async fn list(&self, task: &Task, deadline: Deadline) -> Result<Vec<Stored>, SinkError> {
+        let objects = self.objects(task, deadline);
+        catalog::read_each(&objects, catalog::all_ids(&objects).await?, |stored| stored).await
+    }
+
+    async fn latest(&self, task: &Task, deadline: Deadline) -> Result<Vec<Stored>, SinkError> {
+        let objects = self.objects(task, deadline);
+        catalog::heads(&objects, catalog::ids(&objects, HEADS).await?).await
+    }
+
+    async fn get(
+        &self,
+        task: &Task,
+        id: &SnapshotId,
+        deadline: Deadline,
+    ) -> Result<Option<Stored>, SinkError> {
+        catalog::read(&self.objects(task, deadline), id).await
+    }
+
+    async fn fetch(
+        &self,
+        snapshot: &Stored,
+        names: &[String],
+        transfer: &Transfer,
+    ) -> Vec<Result<Blob, SinkError>> {
+        match snapshot.locator::<Locator>() {
+            Ok(Locator { objects, content }) => {
+                leftoff_content::fetch(objects, &snapshot.manifest, content, names, transfer).await
+            }
+            Err(error) => vec![Err(error); names.len()],
+        }
+    }
+
+    async fn tasks(&self, deadline: Deadline) -> Result<Vec<Task>, SinkError> {
+        let folders = objects::list(&*self.store, &TASKS.into(), deadline).await?.common_prefixes;
+        let tasks: Vec<_> =
+            folders.iter().filter_map(|folder| Task::from_key(folder.filename()?)).collect();
+        let used = stream::iter(tasks).map(|task| async move {
+            Ok::<_, SinkError>(self.has_snapshots(&task, deadline).await?.then_some(task))
+        });
+        Ok(used.buffered(AT_ONCE).try_collect::<Vec<_>>().await?.into_iter().flatten().collect())
+    }
+
+    async fn remove(
+        &self,
+        task: &Task,
+        ids: &[SnapshotId],
+        deadline: Deadline,
+    ) -> Result<(), SinkError> {
+        upkeep::remove(&self.objects(task, deadline), ids).await
+    }
+
+    async fn sweep(
+        &self,
+        task: &Task,
+        assume_removed: Option<&[SnapshotId]>,
+        deadline: Deadline,
+    ) -> Result<Swept, SinkError> {
+        upkeep::sweep(&self.objects(task, deadline), assume_removed).await
+    }
+}

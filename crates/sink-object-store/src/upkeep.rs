@@ -1,0 +1,102 @@
+//! Removes manifests, and later the chunks that none needs.
+//!
+//! A sweep lists chunks, finds no live lease, reads the manifests, and finds that no removal began
+//! meanwhile. Whoever wrote a listed chunk had by then committed or given up. A writer that came
+//! later borrows only from manifests that the sweep read, or from others that borrowed the same way.
+
+use std::collections::{BTreeSet, HashSet};
+
+use leftoff_content::{Chunk, Envelope};
+use leftoff_core::{Lineage, SinkError, SnapshotId, Stored, Swept};
+
+use crate::catalog::{self, Locator};
+use crate::lease::{self, Clock, Lease};
+use crate::objects::{CHUNKS, HEADS, Objects, SNAPSHOTS, chunk_key};
+
+const LAST_REMOVAL: &str = "last-removal";
+
+pub(crate) async fn remove(objects: &Objects, ids: &[SnapshotId]) -> Result<(), SinkError> {
+    let (doomed, survivors): (BTreeSet<_>, _) =
+        catalog::all_ids(objects).await?.into_iter().partition(|id| ids.contains(id));
+    if doomed.is_empty() {
+        return Ok(());
+    }
+    let lease = Lease::take(objects).await?;
+    objects.put(LAST_REMOVAL, lease.id.clone().into()).await?;
+    let removed = async {
+        let heads = catalog::ids(objects, HEADS).await?;
+        if !heads.is_disjoint(&doomed) {
+            uncover(objects, survivors, &heads).await?;
+        }
+        for folder in [HEADS, SNAPSHOTS] {
+            objects.delete_all(doomed.iter().map(|id| catalog::key(folder, id)).collect()).await?;
+        }
+        Ok(())
+    };
+    let removed = removed.await;
+    lease.release(objects).await;
+    removed
+}
+
+/// Makes a head of each survivor that no other replaces, before the present heads go.
+async fn uncover(
+    objects: &Objects,
+    survivors: BTreeSet<SnapshotId>,
+    heads: &BTreeSet<SnapshotId>,
+) -> Result<(), SinkError> {
+    let mut survivors = catalog::read_each(objects, survivors, |stored| stored).await?;
+    survivors.retain(|stored| !stored.manifest.unchanged);
+    let mut replaced = Lineage::default();
+    for stored in survivors.iter().filter(|stored| !stored.manifest.lost_an_upload()) {
+        replaced.merge(&stored.manifest.ancestors);
+        replaced.merge(&stored.manifest.settles);
+    }
+    for stored in &survivors {
+        let uncovered = |id: &&SnapshotId| !replaced.contains(id) && !heads.contains(id);
+        if let Some(id) = stored.manifest.id.as_ref().filter(uncovered) {
+            let envelope =
+                Envelope::encode(&stored.manifest, &stored.locator::<Locator>()?.content);
+            objects.put(&catalog::key(HEADS, id), envelope.into()).await?;
+        }
+    }
+    Ok(())
+}
+
+pub(crate) async fn sweep(
+    objects: &Objects,
+    assume_removed: Option<&[SnapshotId]>,
+) -> Result<Swept, SinkError> {
+    const DEFERRED: Swept = Swept { objects: 0, bytes: 0, deferred: true };
+    let last_removal = async || {
+        let marker = objects.get(LAST_REMOVAL, 1 << 10).await?;
+        Ok::<_, SinkError>(marker.map(|(_, lease)| lease))
+    };
+    let (removal_before, mut spare) = tokio::try_join!(last_removal(), objects.list(CHUNKS))?;
+    let clock = if assume_removed.is_some() { Clock::Local } else { Clock::Store };
+    let Some(mut litter) = lease::all_expired(objects, clock).await? else { return Ok(DEFERRED) };
+
+    let mut ids = catalog::all_ids(objects).await?;
+    ids.retain(|id| !assume_removed.unwrap_or_default().contains(id));
+    if ids.is_empty() && removal_before.is_some() {
+        litter.push(LAST_REMOVAL.into());
+    }
+    let mut needed = HashSet::new();
+    for names in catalog::read_each(objects, ids, chunk_names).await? {
+        needed.extend(names?);
+    }
+    if last_removal().await? != removal_before {
+        return Ok(DEFERRED);
+    }
+
+    spare.retain(|entry| Chunk::is_name(&entry.name) && !needed.contains(&entry.name));
+    if assume_removed.is_none() {
+        objects.delete_all(spare.iter().map(|entry| chunk_key(&entry.name)).collect()).await?;
+        objects.delete_all(litter).await?;
+    }
+    let bytes = spare.iter().map(|entry| entry.size).sum();
+    Ok(Swept { objects: spare.len() as u64, bytes, deferred: false })
+}
+
+fn chunk_names(stored: Stored) -> Result<Vec<String>, SinkError> {
+    Ok(stored.locator::<Locator>()?.content.chunks().iter().map(Chunk::name).collect())
+}

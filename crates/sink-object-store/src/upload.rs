@@ -1,0 +1,142 @@
+use std::collections::{BTreeSet, HashMap};
+
+use bytes::Bytes;
+use futures::future::{FutureExt, RemoteHandle, join_all};
+use leftoff_content::{Envelope, Writer};
+use leftoff_core::{
+    ErrorKind, Manifest, NamedBlob, PutOutcome, SinkError, SnapshotId, Stored, Transfer, Upload,
+    async_trait,
+};
+
+use crate::catalog::{self, Locator};
+use crate::lease::Lease;
+use crate::objects::{AT_ONCE, CHUNKS, HEADS, Objects, SNAPSHOTS, chunk_key};
+
+pub(crate) struct OpenUpload {
+    objects: Objects,
+    lease: Lease,
+    latest: Vec<Stored>,
+    /// Worked out in the background, and dropped unfinished if nothing is put.
+    pending: Option<RemoteHandle<Inheritance>>,
+    inherited: Inheritance,
+}
+
+/// What an upload takes over from the heads.
+struct Inheritance {
+    writer: Writer,
+    /// The heads that have a twin in [`SNAPSHOTS`], and so can be deleted without loss.
+    twinned: Vec<SnapshotId>,
+}
+
+impl OpenUpload {
+    pub(crate) async fn open(objects: Objects) -> Result<Self, SinkError> {
+        // Only the reading of heads must follow the lease; their listing need not.
+        let (lease, listed) = tokio::join!(Lease::take(&objects), catalog::ids(&objects, HEADS));
+        let lease = lease?;
+        let latest = match async { catalog::heads(&objects, listed?).await }.await {
+            Ok(latest) => latest,
+            Err(error) => {
+                lease.release(&objects).await;
+                return Err(error);
+            }
+        };
+        let (work, pending) =
+            inherit(objects.clone(), latest.clone(), lease.id.clone()).remote_handle();
+        tokio::spawn(work);
+        let inherited = Inheritance { writer: Writer::new(lease.id.clone()), twinned: Vec::new() };
+        Ok(Self { objects, lease, latest, pending: Some(pending), inherited })
+    }
+
+    /// Inheriting only saves work, so it may take no more than part of the time.
+    async fn settle(&mut self, time: std::time::Duration) {
+        if let Some(pending) = self.pending.take()
+            && let Ok(inherited) = tokio::time::timeout(time / 4, pending).await
+        {
+            self.inherited = inherited;
+        }
+    }
+}
+
+async fn inherit(objects: Objects, heads: Vec<Stored>, tag: String) -> Inheritance {
+    let indexes: Vec<_> =
+        heads.iter().filter_map(|head| Some(&head.locator::<Locator>().ok()?.content)).collect();
+    let names = indexes.iter().flat_map(|index| index.chunks()).map(|chunk| chunk.name()).collect();
+    let twin = async |head: &Stored| {
+        let id = head.manifest.id.clone()?;
+        objects.stat(&catalog::key(SNAPSHOTS, &id)).await.ok()?.map(|_| id)
+    };
+    let twins: Vec<_> = heads.iter().map(twin).collect();
+    let (sizes, twinned) = tokio::join!(chunk_sizes(&objects, names), join_all(twins));
+    let mut writer = Writer::new(tag);
+    for index in indexes {
+        writer
+            .borrow(index, |chunk| sizes.get(&chunk.name()) == Some(&(chunk.encoded_size as u64)));
+    }
+    Inheritance { writer, twinned: twinned.into_iter().flatten().collect() }
+}
+
+/// The sizes of those chunks that the store vouches for. Any other is stored anew, so that one
+/// lost chunk does not leave a hole in every later snapshot.
+async fn chunk_sizes(objects: &Objects, names: BTreeSet<String>) -> HashMap<String, u64> {
+    let entries = if names.len() <= AT_ONCE {
+        let stat = |name: String| async move { objects.stat(&chunk_key(&name)).await.ok()? };
+        join_all(names.into_iter().map(stat)).await.into_iter().flatten().collect()
+    } else {
+        objects.list(CHUNKS).await.unwrap_or_default()
+    };
+    entries.into_iter().map(|entry| (entry.name, entry.size)).collect()
+}
+
+#[async_trait]
+impl Upload for OpenUpload {
+    fn latest(&self) -> &[Stored] {
+        &self.latest
+    }
+
+    async fn put(&mut self, blobs: &[NamedBlob], transfer: &Transfer) -> Vec<PutOutcome> {
+        self.settle(transfer.deadline.remaining()).await;
+        self.inherited.writer.put(&self.objects, blobs, transfer).await
+    }
+
+    async fn commit(mut self: Box<Self>, manifest: &Manifest) -> Result<(), SinkError> {
+        self.settle(self.objects.deadline.remaining()).await;
+        let checked = self.lease.check().and_then(|()| {
+            let no_id = || SinkError::new(ErrorKind::Permanent, "the manifest has no id");
+            Ok((manifest.id.as_ref().ok_or_else(no_id)?, self.inherited.writer.index(manifest)?))
+        });
+        let (id, content) = match checked {
+            Ok(checked) => checked,
+            Err(error) => {
+                self.abort().await;
+                return Err(error);
+            }
+        };
+        let Self { objects, lease, inherited, .. } = *self;
+        let envelope = Bytes::from(Envelope::encode(manifest, &content));
+        let (twin_key, head_key) = (catalog::key(SNAPSHOTS, id), catalog::key(HEADS, id));
+        let head = async {
+            if manifest.unchanged { Ok(()) } else { objects.put(&head_key, envelope.clone()).await }
+        };
+        // After a failure the lease stays, since a request that timed out may yet arrive.
+        let (twin, head) = tokio::join!(objects.put(&twin_key, envelope.clone()), head);
+        twin.and(head)?;
+
+        let lost_an_upload = manifest.lost_an_upload();
+        let superseded = inherited
+            .twinned
+            .iter()
+            .filter(|&old| old != id && manifest.supersedes(old) && !lost_an_upload)
+            .map(|old| catalog::key(HEADS, old));
+        let (tidied, ()) =
+            tokio::join!(objects.delete_all(superseded.collect()), lease.release(&objects));
+        if let Err(error) = tidied {
+            tracing::debug!("an old head is left for the next snapshot to delete: {error}");
+        }
+        Ok(())
+    }
+
+    async fn abort(self: Box<Self>) {
+        drop(self.pending);
+        self.lease.release(&self.objects).await;
+    }
+}
