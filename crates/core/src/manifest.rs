@@ -186,6 +186,11 @@ impl Manifest {
         )
     }
 
+    /// The bytes in all stored blobs.
+    pub fn size(&self) -> u64 {
+        self.blobs.values().fold(0, |total, info| info.size.saturating_add(total))
+    }
+
     /// Whether something was captured but not stored. Only this makes an earlier snapshot the
     /// better one to restore or keep.
     pub fn lost_an_upload(&self) -> bool {

@@ -209,7 +209,7 @@ pub trait Step: Send {
 
     /// Once all steps are applied: what this part of [`Fingerprint::setup`](crate::Fingerprint::setup)
     /// would be now, or `None` if this machine holds work of its own that the snapshot lacks.
-    fn setup(&self) -> Option<Hash>;
+    fn setup(&self) -> Option<Vec<Hash>>;
 }
 
 /// Local work that a restore would overwrite.

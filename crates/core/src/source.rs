@@ -125,8 +125,8 @@ pub trait Survey: Send {
 pub struct Fingerprint {
     /// What is at each path, hashed so that any machine with the same work gets the same.
     pub work: Vec<(PathBuf, Hash)>,
-    /// Of what a restore leaves different from machine to machine, such as other branches. One for
-    /// each [`Step`](crate::Step) that a restore would have.
+    /// Of what a restore leaves different from machine to machine, such as other branches.
+    /// See [`Step::setup`](crate::Step::setup).
     pub setup: Vec<Hash>,
 }
 
@@ -183,6 +183,8 @@ pub struct RestoreContext<'a> {
     pub linked_to: Option<&'a Path>,
     /// Whether paths outside the workspace may be written.
     pub outside: bool,
+    /// A private folder, not yet made, in which a step may keep what it takes out of the workspace.
+    pub attic: &'a Path,
     /// When a restore of this workspace that never finished was begun.
     pub interrupted: Option<std::time::SystemTime>,
     /// Room for content.

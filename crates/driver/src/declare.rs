@@ -17,8 +17,14 @@ pub struct Declarer {
 impl Declarer {
     /// For the file that `options` names, or else the task's own.
     pub fn new(workspace: &Workspace, task: Option<&Task>, options: &Options) -> Self {
-        let path = options.declarations_file.clone().unwrap_or_else(|| DeclarationsFile::default_path(task));
-        Self { file: DeclarationsFile::new(path, &workspace.state().folder.join("declarations")), workspace: workspace.clone() }
+        let path = options
+            .declarations_file
+            .clone()
+            .unwrap_or_else(|| DeclarationsFile::default_path(task));
+        Self {
+            file: DeclarationsFile::new(path, &workspace.state().folder.join("declarations")),
+            workspace: workspace.clone(),
+        }
     }
 
     /// Where the file is.
@@ -38,13 +44,19 @@ impl Declarer {
 
     /// Declares every repository under the scan roots. Gives how many were new.
     pub fn scan(&self, options: &Options) -> Result<usize> {
-        let capturer = Capturer::local(&self.workspace, Options { script: None, ..options.clone() }, Default::default())?;
+        let capturer = Capturer::local(
+            &self.workspace,
+            Options { script: None, ..options.clone() },
+            Default::default(),
+        )?;
         Ok(self.file.append(&capturer.survey(Vec::new()).found_repositories())?)
     }
 
     /// Declares what a hook saw edited. A failure is a warning, since it must cost the agent nothing.
     pub fn observe(&self, report: &HookReport) {
-        let files = edited_paths(report, self.workspace.root()).into_iter().map(|path| Declaration::new(Declaration::FILE, path));
+        let files = edited_paths(report, self.workspace.root())
+            .into_iter()
+            .map(|path| Declaration::new(Declaration::FILE, path));
         if let Err(error) = self.file.append(&files.collect::<Vec<_>>()) {
             warn!("edits were not declared: {error}");
         }
@@ -54,9 +66,13 @@ impl Declarer {
 /// The edited paths, made absolute against the report's folder or else `root`.
 pub(crate) fn edited_paths(report: &HookReport, root: &Path) -> Vec<PathBuf> {
     let folder = root.join(report.cwd.as_deref().unwrap_or(root));
-    let paths = report.events.iter().flat_map(|event| if let HookEvent::FilesEdited(paths) = event { &paths[..] } else { &[] });
+    let paths = report
+        .events
+        .iter()
+        .flat_map(|event| if let HookEvent::FilesEdited(paths) = event { &paths[..] } else { &[] });
     let is_path = |path: &&PathBuf| {
-        let is_path = !path.as_os_str().is_empty() && !path.as_os_str().as_encoded_bytes().contains(&0);
+        let is_path =
+            !path.as_os_str().is_empty() && !path.as_os_str().as_encoded_bytes().contains(&0);
         if !is_path {
             warn!("dropping the edited path {path:?}, which cannot be made absolute");
         }

@@ -4,7 +4,9 @@ use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use leftoff_core::{Blob, Deadline, Manifest, Scratch, SnapshotId, SnapshotSink, Stored, Transfer, heads};
+use leftoff_core::{
+    Blob, Deadline, Manifest, Scratch, SnapshotId, SnapshotSink, Stored, Transfer, heads,
+};
 use tracing::{info, warn};
 
 use crate::error::{blocking, list};
@@ -29,8 +31,17 @@ impl Choice {
     /// Why the choice leaves something undone, unless the user made it.
     pub(crate) fn doubts(&self) -> Vec<String> {
         let rivals: Vec<_> = self.rivals.iter().map(SnapshotId::to_string).collect();
-        let fork = (!rivals.is_empty()).then(|| format!("the task has forked: this is the side stored last, and the others are {}", rivals.join(", ")));
-        let lost = self.passed_over.as_ref().map(|newer| format!("the newer snapshot {newer} lost an upload, so this is the last one that did not"));
+        let fork = (!rivals.is_empty()).then(|| {
+            format!(
+                "the task has forked: this is the side stored last, and the others are {}",
+                rivals.join(", ")
+            )
+        });
+        let lost = self.passed_over.as_ref().map(|newer| {
+            format!(
+                "the newer snapshot {newer} lost an upload, so this is the last one that did not"
+            )
+        });
         fork.into_iter().chain(lost).collect()
     }
 }
@@ -54,19 +65,40 @@ pub struct Downloaded {
 /// Blobs that match the manifest, and the others' names with what went wrong.
 pub(crate) type Fetched = (HashMap<String, Blob>, Vec<(String, String)>);
 
-pub(crate) async fn fetch(sink: &dyn SnapshotSink, stored: &Stored, names: Vec<String>, transfer: &Transfer) -> Fetched {
-    let results = sink.fetch(stored, &names, transfer).await.into_iter().map(|result| result.map_err(|error| error.to_string()));
-    checked(&stored.manifest, names.into_iter().zip(results.chain(std::iter::repeat(Err("the store gave no answer for it".into())))))
+pub(crate) async fn fetch(
+    sink: &dyn SnapshotSink,
+    stored: &Stored,
+    names: Vec<String>,
+    transfer: &Transfer,
+) -> Fetched {
+    let results = sink
+        .fetch(stored, &names, transfer)
+        .await
+        .into_iter()
+        .map(|result| result.map_err(|error| error.to_string()));
+    checked(
+        &stored.manifest,
+        names
+            .into_iter()
+            .zip(results.chain(std::iter::repeat(Err("the store gave no answer for it".into())))),
+    )
 }
 
-pub(crate) fn checked(manifest: &Manifest, blobs: impl Iterator<Item = (String, Result<Blob, String>)>) -> Fetched {
+pub(crate) fn checked(
+    manifest: &Manifest,
+    blobs: impl Iterator<Item = (String, Result<Blob, String>)>,
+) -> Fetched {
     let (mut sound, mut failed) = Fetched::default();
     for (name, blob) in blobs {
         // Only a plain Oz snapshot has no hashes.
-        let matches = |blob: &Blob| manifest.blobs.get(&name).map_or(manifest.format == 0, |info| *info == blob.info());
+        let matches = |blob: &Blob| {
+            manifest.blobs.get(&name).map_or(manifest.format == 0, |info| *info == blob.info())
+        };
         match blob {
             Ok(blob) if matches(&blob) => _ = sound.insert(name, blob),
-            Ok(_) => failed.push((name, "it is damaged: its content does not match its hash".into())),
+            Ok(_) => {
+                failed.push((name, "it is damaged: its content does not match its hash".into()))
+            }
             Err(cause) => failed.push((name, cause)),
         }
     }
@@ -81,22 +113,42 @@ impl Pipeline {
         Ok(Downloaded { doubts, ..self.download_stored(choice.stored, folder).await? })
     }
 
-    pub(crate) async fn download_stored(&self, stored: Stored, folder: &Path) -> Result<Downloaded> {
+    pub(crate) async fn download_stored(
+        &self,
+        stored: Stored,
+        folder: &Path,
+    ) -> Result<Downloaded> {
         let (blobs, mut failed) = self.fetch_all(&stored, &self.workspace.state().scratch()).await;
         let (snapshot, handoff) = (stored.manifest.id.clone(), folder.join("handoff"));
-        let (files, unwritten) = blocking(move || folder::write(&handoff, &stored.manifest, &blobs, false)).await?;
+        let (files, unwritten) =
+            blocking(move || folder::write(&handoff, &stored.manifest, &blobs, false)).await?;
         failed.extend(unwritten);
         if failed.is_empty() {
             info!("downloaded {} files", files.len());
         } else {
-            warn!("downloaded {} of {} files; missing: {}", files.len(), files.len() + failed.len(), list(&failed));
+            warn!(
+                "downloaded {} of {} files; missing: {}",
+                files.len(),
+                files.len() + failed.len(),
+                list(&failed)
+            );
         }
-        Ok(Downloaded { snapshot, attachments_dir: (!files.is_empty()).then(|| folder.to_owned()), files, failed, doubts: Vec::new() })
+        Ok(Downloaded {
+            snapshot,
+            attachments_dir: (!files.is_empty()).then(|| folder.to_owned()),
+            files,
+            failed,
+            doubts: Vec::new(),
+        })
     }
 
     pub(crate) async fn fetch_all(&self, stored: &Stored, scratch: &Scratch) -> Fetched {
-        let total = stored.manifest.blobs.values().fold(0, |total, info| info.size.saturating_add(total));
-        let transfer = self.options.progress.transfer("Downloading", total, patient(), scratch);
+        let transfer = self.options.progress.transfer(
+            "Downloading",
+            stored.manifest.size(),
+            patient(),
+            scratch,
+        );
         fetch(self.sink.as_ref(), stored, stored.manifest.blob_names(), &transfer).await
     }
 
@@ -104,28 +156,58 @@ impl Pipeline {
     pub(crate) async fn choose(&self, id: Option<&SnapshotId>) -> Result<Choice> {
         let named = async {
             let Some(id) = id else { return Ok(None) };
-            self.sink.get(&self.task, id, patient()).await?.map(Some).ok_or_else(|| Error::UnknownSnapshot(id.clone()))
+            self.sink
+                .get(&self.task, id, patient())
+                .await?
+                .map(Some)
+                .ok_or_else(|| Error::UnknownSnapshot(id.clone()))
         };
-        let (named, latest) = tokio::try_join!(named, async { Ok(self.sink.latest(&self.task, patient()).await?) })?;
+        let (named, latest) =
+            tokio::try_join!(named, async { Ok(self.sink.latest(&self.task, patient()).await?) })?;
         let mut candidates = heads(&latest);
         let held = TaskFiles::new(&self.workspace, Some(&self.task)).held();
-        let is_open = |head: &&Stored| !head.manifest.id.as_ref().is_some_and(|id| held.chosen_over.contains(id) && held.id.as_ref() != Some(id));
+        let is_open = |head: &&Stored| {
+            !head
+                .manifest
+                .id
+                .as_ref()
+                .is_some_and(|id| held.chosen_over.contains(id) && held.id.as_ref() != Some(id))
+        };
         if named.is_none() && candidates.iter().any(is_open) {
             candidates.retain(is_open);
         }
         let head = named.as_ref().or(candidates.first().copied());
-        let head = head.ok_or_else(|| Error::NoSnapshot { store: self.sink.capabilities().location, task: self.task.clone() })?;
+        let head = head.ok_or_else(|| Error::NoSnapshot {
+            store: self.sink.capabilities().location,
+            task: self.task.clone(),
+        })?;
 
         // What descends from a chosen snapshot is newer work, and no rival.
-        let is_rival = |other: &&&Stored| other.manifest.id != head.manifest.id && !id.is_some_and(|id| other.manifest.ancestors.contains(id));
-        let rivals = candidates.iter().filter(is_rival).filter_map(|rival| rival.manifest.id.clone()).collect();
-        let whole = last_whole(head, &latest).filter(|whole| id.is_none() && whole.manifest.id != head.manifest.id);
-        Ok(Choice { passed_over: whole.and(head.manifest.id.clone()), stored: whole.unwrap_or(head).clone(), rivals })
+        let is_rival = |other: &&&Stored| {
+            other.manifest.id != head.manifest.id
+                && !id.is_some_and(|id| other.manifest.ancestors.contains(id))
+        };
+        let rivals = candidates
+            .iter()
+            .filter(is_rival)
+            .filter_map(|rival| rival.manifest.id.clone())
+            .collect();
+        let whole = last_whole(head, &latest)
+            .filter(|whole| id.is_none() && whole.manifest.id != head.manifest.id);
+        Ok(Choice {
+            passed_over: whole.and(head.manifest.id.clone()),
+            stored: whole.unwrap_or(head).clone(),
+            rivals,
+        })
     }
 }
 
 /// `head`, or else its newest ancestor among `all`, that lost no upload.
 pub(crate) fn last_whole<'a>(head: &'a Stored, all: &'a [Stored]) -> Option<&'a Stored> {
-    let ancestors = all.iter().filter(|stored| stored.manifest.id.as_ref().is_some_and(|id| head.manifest.ancestors.contains(id)));
-    heads(ancestors.chain([head]).filter(|stored| !stored.manifest.lost_an_upload())).first().copied()
+    let ancestors = all.iter().filter(|stored| {
+        stored.manifest.id.as_ref().is_some_and(|id| head.manifest.ancestors.contains(id))
+    });
+    heads(ancestors.chain([head]).filter(|stored| !stored.manifest.lost_an_upload()))
+        .first()
+        .copied()
 }

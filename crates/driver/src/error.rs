@@ -1,7 +1,10 @@
 use std::io;
 use std::path::PathBuf;
 
-use leftoff_core::{Conflict, DeclarationsError, ManifestError, RegistryError, SinkError, SnapshotId, SourceError, Task};
+use leftoff_core::{
+    Conflict, DeclarationsError, ManifestError, RegistryError, SinkError, SnapshotId, SourceError,
+    Task,
+};
 
 /// Why the driver could not do something. These state facts, and leave advice to the caller.
 #[derive(Debug, thiserror::Error)]
@@ -78,6 +81,8 @@ pub(crate) fn at(path: impl Into<PathBuf>) -> impl FnOnce(io::Error) -> Error {
 }
 
 /// Runs blocking work off the runtime. A panic in it, such as a plugin's, becomes an error.
-pub(crate) async fn blocking<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
+pub(crate) async fn blocking<T: Send + 'static>(
+    work: impl FnOnce() -> Result<T> + Send + 'static,
+) -> Result<T> {
     tokio::task::spawn_blocking(work).await.map_err(io::Error::from)?
 }

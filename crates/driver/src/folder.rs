@@ -18,7 +18,12 @@ use crate::error::at;
 type Written = (Vec<String>, Vec<(String, String)>);
 
 /// Writes the blobs and then the manifest. No file is ever there in part, or from another snapshot.
-pub(crate) fn write(folder: &Path, manifest: &Manifest, blobs: &HashMap<String, Blob>, sync: bool) -> Result<Written> {
+pub(crate) fn write(
+    folder: &Path,
+    manifest: &Manifest,
+    blobs: &HashMap<String, Blob>,
+    sync: bool,
+) -> Result<Written> {
     create_private_folder(folder).map_err(at(folder))?;
     discard_staged(&[folder.to_owned()]);
     let mut names = manifest.blob_names();
@@ -26,14 +31,29 @@ pub(crate) fn write(folder: &Path, manifest: &Manifest, blobs: &HashMap<String, 
     names.iter().for_each(|name| _ = fs::remove_file(folder.join(name)));
 
     let write_one = |at: usize, name: &String, blob: &Blob| {
-        let (path, staged) = (folder.join(name), staged_beside(&folder.join(name)).with_added_extension(at.to_string()));
-        let written = OpenOptions::new().write(true).create_new(true).mode(0o600).open(&staged).and_then(|mut file| {
-            blob.write_to(&mut file)?;
-            if sync { file.sync_data() } else { Ok(()) }
-        });
-        (name.clone(), written.and_then(|()| fs::rename(&staged, path)).inspect_err(|_| _ = fs::remove_file(&staged)))
+        let (path, staged) = (
+            folder.join(name),
+            staged_beside(&folder.join(name)).with_added_extension(at.to_string()),
+        );
+        let written =
+            OpenOptions::new().write(true).create_new(true).mode(0o600).open(&staged).and_then(
+                |mut file| {
+                    blob.write_to(&mut file)?;
+                    if sync { file.sync_data() } else { Ok(()) }
+                },
+            );
+        (
+            name.clone(),
+            written
+                .and_then(|()| fs::rename(&staged, path))
+                .inspect_err(|_| _ = fs::remove_file(&staged)),
+        )
     };
-    let mut results: Vec<_> = names.par_iter().enumerate().filter_map(|(at, name)| Some(write_one(at, name, blobs.get(name)?))).collect();
+    let mut results: Vec<_> = names
+        .par_iter()
+        .enumerate()
+        .filter_map(|(at, name)| Some(write_one(at, name, blobs.get(name)?)))
+        .collect();
     let json = serde_json::to_vec_pretty(manifest).map_err(io::Error::from)?;
     results.push(write_one(names.len(), &MANIFEST_NAME.into(), &Blob::from_bytes(json)));
     if sync {
@@ -52,9 +72,12 @@ pub(crate) fn write(folder: &Path, manifest: &Manifest, blobs: &HashMap<String, 
 /// Reads a `handoff` folder, or the folder around one.
 pub(crate) fn read(folder: &Path) -> Result<(Manifest, Fetched)> {
     let nested = folder.join("handoff");
-    let folder = if !folder.join(MANIFEST_NAME).exists() && nested.is_dir() { &nested } else { folder };
+    let folder =
+        if !folder.join(MANIFEST_NAME).exists() && nested.is_dir() { &nested } else { folder };
     let (path, mut json) = (folder.join(MANIFEST_NAME), Vec::new());
-    open_regular(&path).and_then(|file| file.take(Manifest::LARGEST as u64 + 1).read_to_end(&mut json)).map_err(at(path))?;
+    open_regular(&path)
+        .and_then(|file| file.take(Manifest::LARGEST as u64 + 1).read_to_end(&mut json))
+        .map_err(at(path))?;
     let manifest = Manifest::parse(&json)?;
     let blobs = manifest.blob_names().into_par_iter().map(|name| {
         let blob = Blob::from_file(folder.join(&name)).map_err(|error| error.to_string());

@@ -5,7 +5,10 @@ use std::fs::{self, File};
 use std::io::{self, BufRead, BufReader};
 use std::path::PathBuf;
 
-use leftoff_core::{Blob, Hash, Lineage, Manifest, Places, Snapshot, SnapshotId, Stored, Task, WorkHash, replace_file, text};
+use leftoff_core::{
+    Blob, Hash, Lineage, Manifest, Places, Snapshot, SnapshotId, Stored, Task, WorkHash,
+    replace_file, text,
+};
 use serde::{Deserialize, Serialize};
 
 use crate::error::at;
@@ -24,9 +27,15 @@ impl Line {
     /// The next id. If the store knows of more on this line than the workspace does, a copy of this
     /// machine has gone on, and a new line makes that a fork and not a burial.
     pub(crate) fn next_id(&self, latest: &[Stored]) -> SnapshotId {
-        let Some((last, next)) = self.last.as_ref().map(|last| (last, last.next())) else { return SnapshotId::first() };
-        let is_twins = |id: &SnapshotId| id.line() == last.line() && id.number() >= last.number() && id != last;
-        let has_twin = latest.iter().any(|stored| stored.manifest.id.as_ref().is_some_and(is_twins) || stored.manifest.supersedes(&next));
+        let Some((last, next)) = self.last.as_ref().map(|last| (last, last.next())) else {
+            return SnapshotId::first();
+        };
+        let is_twins = |id: &SnapshotId| {
+            id.line() == last.line() && id.number() >= last.number() && id != last
+        };
+        let has_twin = latest.iter().any(|stored| {
+            stored.manifest.id.as_ref().is_some_and(is_twins) || stored.manifest.supersedes(&next)
+        });
         if has_twin { SnapshotId::first() } else { next }
     }
 }
@@ -91,11 +100,15 @@ impl TaskFiles {
 
     /// A file that is missing or damaged is forgotten. That can make a fork, but buries nothing.
     pub(crate) fn line(&self) -> Line {
-        fs::read(&self.line).ok().and_then(|json| serde_json::from_slice(&json).ok()).unwrap_or_default()
+        fs::read(&self.line)
+            .ok()
+            .and_then(|json| serde_json::from_slice(&json).ok())
+            .unwrap_or_default()
     }
 
     pub(crate) fn held(&self) -> Held {
-        let first_line = File::open(&self.held).ok().and_then(|file| BufReader::new(file).lines().next()?.ok());
+        let first_line =
+            File::open(&self.held).ok().and_then(|file| BufReader::new(file).lines().next()?.ok());
         first_line.and_then(|json| serde_json::from_str(&json).ok()).unwrap_or_default()
     }
 
@@ -104,20 +117,36 @@ impl TaskFiles {
         let mut parts = content.splitn(3, |&byte| byte == b'\n').skip(1);
         let (manifest, mut rest) = (Manifest::parse(parts.next()?).ok()?, parts.next()?);
         let mut blobs = HashMap::new();
-        for (name, info) in manifest.outline.iter().filter_map(|name| Some((name, manifest.blobs.get(name)?))) {
-            let blob = Blob::from_bytes(rest.split_off(..usize::try_from(info.size).ok()?)?.to_vec());
+        for (name, info) in
+            manifest.outline.iter().filter_map(|name| Some((name, manifest.blobs.get(name)?)))
+        {
+            let blob =
+                Blob::from_bytes(rest.split_off(..usize::try_from(info.size).ok()?)?.to_vec());
             blobs.insert(name.clone(), Some(blob).filter(|blob| blob.info() == *info)?);
         }
         Some(Snapshot { manifest, blobs, here })
     }
 
     pub(crate) fn save_line(&self, line: &Line) -> Result<()> {
-        replace_file(&self.line, &serde_json::to_vec(line).map_err(io::Error::from)?, true).map_err(at(&self.line))
+        replace_file(&self.line, &serde_json::to_vec(line).map_err(io::Error::from)?, true)
+            .map_err(at(&self.line))
     }
 
-    pub(crate) fn save_held(&self, held: &Held, manifest: &Manifest, blobs: &HashMap<String, Blob>) -> Result<()> {
-        let mut content = [serde_json::to_vec(held).map_err(io::Error::from)?, manifest.to_json(), Vec::new()].join(&b'\n');
-        for blob in manifest.outline.iter().filter(|name| manifest.blobs.contains_key(*name)).filter_map(|name| blobs.get(name)) {
+    pub(crate) fn save_held(
+        &self,
+        held: &Held,
+        manifest: &Manifest,
+        blobs: &HashMap<String, Blob>,
+    ) -> Result<()> {
+        let mut content =
+            [serde_json::to_vec(held).map_err(io::Error::from)?, manifest.to_json(), Vec::new()]
+                .join(&b'\n');
+        for blob in manifest
+            .outline
+            .iter()
+            .filter(|name| manifest.blobs.contains_key(*name))
+            .filter_map(|name| blobs.get(name))
+        {
             content.extend_from_slice(&blob.read()?);
         }
         replace_file(&self.held, &content, false).map_err(at(&self.held))

@@ -51,7 +51,9 @@ impl Options {
         Self {
             declarations_file: path(Self::DECLARATIONS_VARIABLE),
             script: path("OZ_SNAPSHOT_DECLARATIONS_SCRIPT"),
-            scan_roots: std::env::split_paths(&roots).filter(|root| !root.as_os_str().is_empty()).collect(),
+            scan_roots: std::env::split_paths(&roots)
+                .filter(|root| !root.as_os_str().is_empty())
+                .collect(),
             ..Self::default()
         }
     }
@@ -76,7 +78,13 @@ impl Progress {
         self.done.store(0, Relaxed);
     }
 
-    pub(crate) fn transfer(&self, stage: &'static str, total: u64, deadline: Deadline, scratch: &Scratch) -> Transfer {
+    pub(crate) fn transfer(
+        &self,
+        stage: &'static str,
+        total: u64,
+        deadline: Deadline,
+        scratch: &Scratch,
+    ) -> Transfer {
         self.enter(stage, total);
         Transfer { done: self.done.clone(), ..Transfer::new(deadline, scratch.clone()) }
     }

@@ -1,4 +1,4 @@
-use std::io;
+use std::io::{self, Write};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
@@ -26,7 +26,9 @@ impl State {
     pub fn from_env() -> Result<Self> {
         let xdg = etcetera::base_strategy::Xdg::new().map_err(io::Error::other)?;
         let folder = real_path(&xdg.state_dir().unwrap_or_else(|| xdg.data_dir()).join("leftoff"));
-        let is_writable = folder.ancestors().find(|folder| folder.exists()).is_some_and(|folder| folder.is_dir() && rustix::fs::access(folder, Access::WRITE_OK).is_ok());
+        let is_writable = folder.ancestors().find(|folder| folder.exists()).is_some_and(|folder| {
+            folder.is_dir() && rustix::fs::access(folder, Access::WRITE_OK).is_ok()
+        });
         Ok(Self {
             folder: if is_writable { folder } else { temporary_folder()? },
             default_store: xdg.data_dir().join("leftoff/store"),
@@ -40,6 +42,25 @@ impl State {
         Self { default_store: folder.join("store"), folder, home: None }
     }
 
+    /// The log of what failed where nobody could be told, as in a hook.
+    pub fn log_path(&self) -> PathBuf {
+        self.folder.join("hooks.log")
+    }
+
+    /// Adds a line to that log. It and one older file never pass 256 KiB each by much.
+    pub fn log(&self, line: &str) {
+        const LARGEST_LOG: u64 = 256 << 10;
+        let path = self.log_path();
+        if path.metadata().is_ok_and(|log| log.len() > LARGEST_LOG) {
+            let _ = std::fs::rename(&path, path.with_added_extension("old"));
+        }
+        let open = |()| std::fs::OpenOptions::new().append(true).create(true).open(&path);
+        let line = format!("{:.0} {line:.2000}\n", jiff::Timestamp::now());
+        let _ = create_private_folder(&self.folder)
+            .and_then(open)
+            .and_then(|mut log| log.write_all(line.as_bytes()));
+    }
+
     /// New temporary space.
     pub fn scratch(&self) -> Scratch {
         Scratch::new(self.folder.join("scratch"))
@@ -49,14 +70,22 @@ impl State {
 fn temporary_folder() -> Result<PathBuf> {
     let user = rustix::process::geteuid().as_raw();
     let folder = real_path(&std::env::temp_dir()).join(format!("leftoff-state-{user}"));
-    let metadata = create_private_folder(&folder).and_then(|()| folder.symlink_metadata()).map_err(at(&folder))?;
-    if metadata.is_dir() && metadata.uid() == user { Ok(folder) } else { Err(at(folder)(io::Error::other("another user owns it"))) }
+    let metadata = create_private_folder(&folder)
+        .and_then(|()| folder.symlink_metadata())
+        .map_err(at(&folder))?;
+    if metadata.is_dir() && metadata.uid() == user {
+        Ok(folder)
+    } else {
+        Err(at(folder)(io::Error::other("another user owns it")))
+    }
 }
 
 /// The absolute path with links and `..` resolved, as far as it exists.
 pub(crate) fn real_path(path: &Path) -> PathBuf {
     let path = std::path::absolute(path).unwrap_or_else(|_| path.to_owned());
-    let existing = path.ancestors().find_map(|start| Some((start.canonicalize().ok()?, path.strip_prefix(start).ok()?)));
+    let existing = path
+        .ancestors()
+        .find_map(|start| Some((start.canonicalize().ok()?, path.strip_prefix(start).ok()?)));
     let Some((mut real, rest)) = existing else { return path };
     for name in rest {
         if name == ".." { _ = real.pop() } else { real.push(name) }

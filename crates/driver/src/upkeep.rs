@@ -13,8 +13,11 @@ use crate::{Pipeline, Result};
 
 const HOUR: Duration = Duration::from_secs(3600);
 /// Up to each age, one snapshot is kept for each span of this length.
-const THINNING: [(Duration, Duration); 3] =
-    [(HOUR.saturating_mul(2), Duration::ZERO), (HOUR.saturating_mul(48), HOUR), (Duration::MAX, HOUR.saturating_mul(24))];
+const THINNING: [(Duration, Duration); 3] = [
+    (HOUR.saturating_mul(2), Duration::ZERO),
+    (HOUR.saturating_mul(48), HOUR),
+    (Duration::MAX, HOUR.saturating_mul(24)),
+];
 
 /// A store, apart from any workspace.
 #[derive(Clone)]
@@ -85,13 +88,24 @@ impl Store {
 
     /// Reads every blob of a snapshot and checks it against its hash.
     pub async fn verify(&self, stored: &Stored, scratch: &Scratch) -> Verified {
-        let (_, damaged) = fetch(self.sink(), stored, stored.manifest.blob_names(), &Transfer::new(patient(), scratch.clone())).await;
+        let (_, damaged) = fetch(
+            self.sink(),
+            stored,
+            stored.manifest.blob_names(),
+            &Transfer::new(patient(), scratch.clone()),
+        )
+        .await;
         Verified { snapshot: stored.manifest.id.clone(), damaged }
     }
 
     /// Removes what `retention` does not keep: manifests first, and then the content that only
     /// they needed. It is safe while others write.
-    pub async fn collect(&self, task: &Task, retention: Retention, dry_run: bool) -> Result<Collected> {
+    pub async fn collect(
+        &self,
+        task: &Task,
+        retention: Retention,
+        dry_run: bool,
+    ) -> Result<Collected> {
         let snapshots = self.snapshots(task).await?;
         let removed = expired(&snapshots, retention, Timestamp::now());
         if !dry_run && !removed.is_empty() {
@@ -105,19 +119,32 @@ impl Store {
 /// `snapshots` are newest first, so the last one of each span is the one that stays.
 fn expired(snapshots: &[Stored], retention: Retention, now: Timestamp) -> Vec<SnapshotId> {
     let limit = match retention {
-        Retention::DropTask => return snapshots.iter().filter_map(|stored| stored.manifest.id.clone()).collect(),
+        Retention::DropTask => {
+            return snapshots.iter().filter_map(|stored| stored.manifest.id.clone()).collect();
+        }
         Retention::Within(limit) => limit,
         Retention::Thin => Duration::MAX,
     };
-    let needed = heads(snapshots).into_iter().flat_map(|head| [Some(head), last_whole(head, snapshots)]).flatten();
+    let needed = heads(snapshots)
+        .into_iter()
+        .flat_map(|head| [Some(head), last_whole(head, snapshots)])
+        .flatten();
     let needed: HashSet<_> = needed.map(|stored| &stored.manifest.id).collect();
     let mut spans = HashSet::new();
     let is_expired = |stored: &&Stored| {
-        let Some((id, time)) = stored.manifest.id.as_ref().zip(stored.stored_at.or(stored.manifest.created_at)) else { return false };
+        let Some((id, time)) =
+            stored.manifest.id.as_ref().zip(stored.stored_at.or(stored.manifest.created_at))
+        else {
+            return false;
+        };
         let age = now.duration_since(time).try_into().unwrap_or(Duration::ZERO);
-        let span = THINNING.iter().find(|(up_to, _)| age <= *up_to).map_or(0, |(_, span)| span.as_secs());
+        let span =
+            THINNING.iter().find(|(up_to, _)| age <= *up_to).map_or(0, |(_, span)| span.as_secs());
         let ends_a_run = stored.manifest.run.as_ref().is_some_and(|run| run["status"] != "running");
-        let is_thinned = span > 0 && !ends_a_run && !stored.manifest.lost_an_upload() && !spans.insert((id.line().to_owned(), span, time.as_second().cast_unsigned() / span));
+        let is_thinned = span > 0
+            && !ends_a_run
+            && !stored.manifest.lost_an_upload()
+            && !spans.insert((id.line().to_owned(), span, time.as_second().cast_unsigned() / span));
         !needed.contains(&stored.manifest.id) && (age >= limit || is_thinned)
     };
     snapshots.iter().filter(is_expired).filter_map(|stored| stored.manifest.id.clone()).collect()
@@ -135,7 +162,11 @@ mod tests {
     fn line(ages: &[i64]) -> Vec<Stored> {
         let stored = |(at, age): (usize, &i64)| {
             let number = ages.len() - at;
-            let mut manifest = Manifest { id: Some(format!("a-{number}-x").parse().unwrap()), ordinal: number as u64, ..Manifest::default() };
+            let mut manifest = Manifest {
+                id: Some(format!("a-{number}-x").parse().unwrap()),
+                ordinal: number as u64,
+                ..Manifest::default()
+            };
             manifest.ancestors.add(&format!("a-{}-x", number - 1).parse().unwrap());
             Stored::new(manifest, Some(NOW - jiff::SignedDuration::from_mins(*age)), ())
         };
@@ -148,13 +179,18 @@ mod tests {
 
     #[test]
     fn two_hours_stay_whole_and_older_ones_are_thinned() {
-        assert_eq!(removed(&line(&[1, 2, 61, 119, 190, 200, 250, 5000, 5100]), Retention::Thin), [4, 1]);
+        assert_eq!(
+            removed(&line(&[1, 2, 61, 119, 190, 200, 250, 5000, 5100]), Retention::Thin),
+            [4, 1]
+        );
     }
 
     #[test]
     fn a_head_and_its_last_whole_ancestor_outlast_any_limit() {
         let mut snapshots = line(&[9000, 9001, 9002, 9003]);
-        snapshots[..2].iter_mut().for_each(|stored| _ = stored.manifest.lost.insert("patch".into(), "503".into()));
+        snapshots[..2]
+            .iter_mut()
+            .for_each(|stored| _ = stored.manifest.lost.insert("patch".into(), "503".into()));
         assert_eq!(removed(&snapshots, Retention::Within(Duration::ZERO)), [3, 1]);
         assert_eq!(removed(&snapshots, Retention::DropTask), [4, 3, 2, 1]);
     }

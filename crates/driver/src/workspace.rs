@@ -32,7 +32,10 @@ impl Workspace {
     /// the home folder does not count.
     pub fn around(folder: &Path, state: State) -> Result<Self> {
         let folder = folder.canonicalize().map_err(at(folder))?;
-        let root = folder.ancestors().take_while(|root| !is_too_broad(root, &state)).find(|root| is_work_tree(root));
+        let root = folder
+            .ancestors()
+            .take_while(|root| !is_too_broad(root, &state))
+            .find(|root| is_work_tree(root));
         Self::named(root.unwrap_or(&folder).to_owned(), state)
     }
 
@@ -88,7 +91,9 @@ impl Workspace {
     /// One of this workspace's lock files. The system drops a lock when its process dies.
     pub(crate) fn lock_file(&self, name: &str) -> Result<File> {
         let path = self.private(name);
-        File::create(&path).or_else(|_| create_private_folder(&self.folder).and_then(|()| File::create(&path))).map_err(at(path))
+        File::create(&path)
+            .or_else(|_| create_private_folder(&self.folder).and_then(|()| File::create(&path)))
+            .map_err(at(path))
     }
 
     /// Keeps snapshots and restores of this workspace apart until the file is dropped.
@@ -98,7 +103,9 @@ impl Workspace {
             match file.try_lock() {
                 Ok(()) => return Ok(file),
                 Err(TryLockError::Error(error)) => return Err(error.into()),
-                Err(TryLockError::WouldBlock) if deadline.remaining().is_zero() => return Err(Error::Busy(self.root.clone())),
+                Err(TryLockError::WouldBlock) if deadline.remaining().is_zero() => {
+                    return Err(Error::Busy(self.root.clone()));
+                }
                 Err(TryLockError::WouldBlock) => tokio::time::sleep(Duration::from_millis(3)).await,
             }
         }

@@ -40,3 +40,9 @@ pub fn under(root: &Path, relative: &[u8]) -> PathBuf {
 pub fn relative<'a>(root: &Path, path: &'a Path) -> Option<&'a BStr> {
     Some(path.strip_prefix(root).ok()?.as_os_str().as_bytes().as_bstr())
 }
+
+/// Whether a link has taken the place of one of a real path's folders, so that the path now
+/// reaches some other file.
+pub fn is_behind_link(path: &Path) -> bool {
+    path.parent().is_some_and(|folder| folder.canonicalize().is_ok_and(|real| real != folder))
+}

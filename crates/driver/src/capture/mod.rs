@@ -7,7 +7,9 @@ mod upload;
 
 use std::time::Duration;
 
-use leftoff_core::{Credentials, Deadline, Manifest, NamedBlob, Omission, Reason, Stored, Upload, heads};
+use leftoff_core::{
+    Credentials, Deadline, Manifest, NamedBlob, Omission, Reason, Stored, Upload, heads,
+};
 use tracing::{error, info, warn};
 
 pub(crate) use survey::Capturer;
@@ -73,28 +75,39 @@ impl Pipeline {
 
     /// The same with a run's record. `run` is called while the workspace is being scanned, with the
     /// policy that the record must honour.
-    pub async fn snapshot_with(&self, run: impl AsyncFnOnce(Credentials) -> Option<RunBlobs>) -> Result<Handoff> {
+    pub async fn snapshot_with(
+        &self,
+        run: impl AsyncFnOnce(Credentials) -> Option<RunBlobs>,
+    ) -> Result<Handoff> {
         let (options, declarer) = (&self.options, self.declarer());
         if let Some(script) = &options.script {
             options.progress.enter("Running the declarations script", 0);
-            if let Err(cause) = script::run(script, self.workspace.root(), &declarer.file, options.script_timeout).await {
+            if let Err(cause) =
+                script::run(script, self.workspace.root(), &declarer.file, options.script_timeout)
+                    .await
+            {
                 error!("the declarations script {} failed: {cause}", script.display());
             }
         }
         let end = Deadline::after(options.upload_timeout);
-        let deadline = Deadline::after(options.upload_timeout - MANIFEST_TIME.min(options.upload_timeout / 4));
+        let deadline =
+            Deadline::after(options.upload_timeout - MANIFEST_TIME.min(options.upload_timeout / 4));
         let _lock = self.workspace.lock(deadline).await?;
         options.progress.enter("Scanning", 0);
 
         let cancel = CancelOnDrop::default();
         let capturer = self.capturer(&cancel)?;
-        let (credentials, files) = (capturer.context.credentials.clone(), TaskFiles::new(&self.workspace, Some(&self.task)));
+        let (credentials, files) = (
+            capturer.context.credentials.clone(),
+            TaskFiles::new(&self.workspace, Some(&self.task)),
+        );
         let survey = within(deadline, blocking(move || Ok(capturer.survey_declared(&declarer))));
         let remembered = blocking({
             let files = files.clone();
             move || Ok((files.line(), files.held()))
         });
-        let (surveyed, upload, remembered, run) = tokio::join!(survey, self.sink.open(&self.task, end), remembered, run(credentials));
+        let (surveyed, upload, remembered, run) =
+            tokio::join!(survey, self.sink.open(&self.task, end), remembered, run(credentials));
         let upload = upload?;
         let (surveyed, (line, held)) = match (surveyed, remembered) {
             (Ok(Some(surveyed)), Ok(remembered)) => (surveyed, remembered),
@@ -105,11 +118,13 @@ impl Pipeline {
         };
 
         let prepared = Prepared { surveyed, upload, line, held, deadline };
-        let parent = prepared.is_unchanged().then(|| files.outline(self.workspace.places())).flatten();
+        let parent =
+            prepared.is_unchanged().then(|| files.outline(self.workspace.places())).flatten();
         let is_stale = !prepared.is_head();
         // A store without history would put a record's snapshot in place of the newer one.
         let keeps_history = self.sink.capabilities().keeps_history;
-        let carries_run = run.as_ref().is_some_and(|run| run.worth_a_snapshot) && (keeps_history || !is_stale);
+        let carries_run =
+            run.as_ref().is_some_and(|run| run.worth_a_snapshot) && (keeps_history || !is_stale);
         match parent {
             Some(parent) if !carries_run => {
                 prepared.upload.abort().await;
@@ -117,7 +132,8 @@ impl Pipeline {
                 Ok(Handoff::Unchanged(parent.manifest.into()))
             }
             parent => {
-                let manifest = self.upload(prepared, run, parent.is_some() && keeps_history, files).await?;
+                let manifest =
+                    self.upload(prepared, run, parent.is_some() && keeps_history, files).await?;
                 summarise(&manifest);
                 Ok(Handoff::Stored(manifest.into()))
             }
@@ -125,10 +141,12 @@ impl Pipeline {
     }
 
     fn capturer(&self, cancel: &CancelOnDrop) -> Result<Capturer> {
-        let mut capturer = Capturer::local(&self.workspace, self.options.clone(), cancel.0.clone())?;
+        let mut capturer =
+            Capturer::local(&self.workspace, self.options.clone(), cancel.0.clone())?;
         capturer.context.excluded = self.own_files();
         if self.sink.capabilities().leaves_machine {
-            let allowed = self.options.send.iter().map(|path| absolute(path, self.workspace.root()));
+            let allowed =
+                self.options.send.iter().map(|path| absolute(path, self.workspace.root()));
             capturer.context.credentials = Credentials::withheld_except(allowed.collect());
         }
         Ok(capturer)
@@ -155,10 +173,20 @@ impl Prepared {
     /// Whether the store already has this very work, and no choice between forks to learn of.
     fn is_unchanged(&self) -> bool {
         let Some(parent) = &self.held.id else { return false };
-        let is_stored = self.heads().any(|head| head.manifest.id.as_ref() == Some(parent) || head.manifest.supersedes(parent));
-        let is_rival = |head: &Stored| head.manifest.id.as_ref().is_some_and(|id| id != parent && self.held.chosen_over.contains(id));
+        let is_stored = self.heads().any(|head| {
+            head.manifest.id.as_ref() == Some(parent) || head.manifest.supersedes(parent)
+        });
+        let is_rival = |head: &Stored| {
+            head.manifest
+                .id
+                .as_ref()
+                .is_some_and(|id| id != parent && self.held.chosen_over.contains(id))
+        };
         let settles_a_fork = self.is_head() && self.heads().any(is_rival);
-        self.held.print == Some(self.surveyed.print) && self.held.line_at == self.line.last && is_stored && !settles_a_fork
+        self.held.print == Some(self.surveyed.print)
+            && self.held.line_at == self.line.last
+            && is_stored
+            && !settles_a_fork
     }
 }
 
@@ -168,16 +196,32 @@ async fn within<T>(deadline: Deadline, work: impl Future<Output = Result<T>>) ->
 }
 
 fn summarise(manifest: &Manifest) {
-    let withheld = manifest.omissions.iter().filter(|omission| omission.reason == Reason::Credential);
-    let withheld: Vec<_> = withheld.map(|Omission { path, detail, .. }| format!("{}{}", path.display(), detail.iter().map(|place| format!(" ({place})")).collect::<String>())).collect();
+    let withheld =
+        manifest.omissions.iter().filter(|omission| omission.reason == Reason::Credential);
+    let withheld: Vec<_> = withheld
+        .map(|Omission { path, detail, .. }| {
+            format!(
+                "{}{}",
+                path.display(),
+                detail.iter().map(|place| format!(" ({place})")).collect::<String>()
+            )
+        })
+        .collect();
     if !withheld.is_empty() {
         warn!("credentials stay on this machine, so these were withheld: {}", withheld.join(", "));
     }
     let (problems, entries) = (manifest.problems(), manifest.entries().count());
     if problems.is_empty() {
-        info!("stored a snapshot of {} repositories and {} files", manifest.repos.len(), manifest.files.len());
+        info!(
+            "stored a snapshot of {} repositories and {} files",
+            manifest.repos.len(),
+            manifest.files.len()
+        );
     } else {
         let sound = manifest.entries().filter(|(_, _, outcome)| !outcome.is_problem()).count();
-        warn!("stored an incomplete snapshot, with {sound} of {entries} entries sound; missing: {}", problems.join("; "));
+        warn!(
+            "stored an incomplete snapshot, with {sound} of {entries} entries sound; missing: {}",
+            problems.join("; ")
+        );
     }
 }

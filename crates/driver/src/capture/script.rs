@@ -22,13 +22,26 @@ impl Drop for Group {
     }
 }
 
-pub(super) async fn run(script: &Path, workspace: &Path, declarations: &DeclarationsFile, timeout: Duration) -> io::Result<()> {
+pub(super) async fn run(
+    script: &Path,
+    workspace: &Path,
+    declarations: &DeclarationsFile,
+    timeout: Duration,
+) -> io::Result<()> {
     declarations.prepare().map_err(io::Error::other)?;
     // A file, since a child that keeps a pipe open would hold up the reader.
     let mut printed = tempfile::tempfile()?;
     let mut command = tokio::process::Command::new(script);
-    command.current_dir(workspace).env("PWD", workspace).env(Options::DECLARATIONS_VARIABLE, declarations.path());
-    let mut child = command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(printed.try_clone()?).process_group(0).spawn()?;
+    command
+        .current_dir(workspace)
+        .env("PWD", workspace)
+        .env(Options::DECLARATIONS_VARIABLE, declarations.path());
+    let mut child = command
+        .stdin(Stdio::null())
+        .stdout(Stdio::null())
+        .stderr(printed.try_clone()?)
+        .process_group(0)
+        .spawn()?;
     let _group = Group(child.id().and_then(|id| Pid::from_raw(id.cast_signed())));
     let ending = match tokio::time::timeout(timeout, child.wait()).await {
         Ok(Ok(status)) if status.success() => return Ok(()),

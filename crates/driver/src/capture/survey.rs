@@ -5,8 +5,8 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use leftoff_core::{
-    BlobNames, Cancel, CaptureContext, Credentials, Declaration, FORMAT, Hash, Manifest, NamedBlob, Omission, Places, Registry,
-    SnapshotSource, Survey, WorkHash,
+    BlobNames, Cancel, CaptureContext, Credentials, Declaration, FORMAT, Hash, Manifest, NamedBlob,
+    Omission, Places, Registry, SnapshotSource, Survey, WorkHash,
 };
 use rayon::prelude::*;
 use tracing::{error, warn};
@@ -42,7 +42,8 @@ impl Capturer {
     /// For a capture that stays on this machine.
     pub(crate) fn local(workspace: &Workspace, options: Options, cancel: Cancel) -> Result<Self> {
         let root = workspace.root().to_owned();
-        let mut scan_roots: Vec<_> = options.scan_roots.iter().map(|scan_root| real_path(&root.join(scan_root))).collect();
+        let mut scan_roots: Vec<_> =
+            options.scan_roots.iter().map(|scan_root| real_path(&root.join(scan_root))).collect();
         if scan_roots.is_empty() {
             scan_roots.push(root.clone());
         }
@@ -55,7 +56,12 @@ impl Capturer {
             scratch: workspace.state().scratch(),
             cancel,
         };
-        Ok(Self { context, sources: Registry::sources()?, places: workspace.places(), scan_roots: options.script.is_none().then_some(scan_roots) })
+        Ok(Self {
+            context,
+            sources: Registry::sources()?,
+            places: workspace.places(),
+            scan_roots: options.script.is_none().then_some(scan_roots),
+        })
     }
 
     /// For these files and nothing else.
@@ -66,7 +72,10 @@ impl Capturer {
 
     /// `None` if there is nothing to capture.
     pub(super) fn survey_declared(self, declarer: &Declarer) -> Option<Surveyed> {
-        let (declared, refusal) = match declarer.file.read(|kind| self.sources.iter().any(|source| source.kind() == kind)) {
+        let (declared, refusal) = match declarer
+            .file
+            .read(|kind| self.sources.iter().any(|source| source.kind() == kind))
+        {
             Ok(declared) => (declared, None),
             Err(refusal) => {
                 error!("{refusal}");
@@ -74,7 +83,10 @@ impl Capturer {
             }
         };
         if declared.is_empty() && self.scan_roots.is_none() {
-            warn!("skipping the snapshot: the declarations file {} is missing or empty", declarer.path().display());
+            warn!(
+                "skipping the snapshot: the declarations file {} is missing or empty",
+                declarer.path().display()
+            );
             return None;
         }
         let mut surveyed = self.survey(resolved(declared));
@@ -87,7 +99,13 @@ impl Capturer {
 
     /// `declared` has real paths.
     pub(crate) fn survey(mut self, declared: Vec<Declaration>) -> Surveyed {
-        let of_kind = |kind: &str| declared.iter().filter(|declared| declared.kind == kind).map(|declared| declared.path.clone()).collect::<Vec<_>>();
+        let of_kind = |kind: &str| {
+            declared
+                .iter()
+                .filter(|declared| declared.kind == kind)
+                .map(|declared| declared.path.clone())
+                .collect::<Vec<_>>()
+        };
         let folders = of_kind(Declaration::FOLDER);
         self.context.edited = of_kind(Declaration::FILE);
         let mut pending = self.discovered();
@@ -95,7 +113,10 @@ impl Capturer {
 
         let mut surveys: Vec<(_, Box<dyn Survey>)> = Vec::new();
         for source in &self.sources {
-            let mut paths: Vec<_> = pending.extract_if(.., |declared| declared.kind == source.kind()).map(|declared| declared.path).collect();
+            let mut paths: Vec<_> = pending
+                .extract_if(.., |declared| declared.kind == source.kind())
+                .map(|declared| declared.path)
+                .collect();
             paths.sort_unstable_by(|a, b| a.as_os_str().cmp(b.as_os_str()));
             paths.dedup_by(|a, b| a.as_os_str() == b.as_os_str());
             if source.kind() == Declaration::FILE {
@@ -104,20 +125,40 @@ impl Capturer {
             let survey = source.survey(paths, &self.context);
             // Scan roots are there to find repositories. Loose files count only in the workspace.
             let is_wanted = |found: &Declaration| {
-                let roots = if found.kind == Declaration::FILE { std::slice::from_ref(&self.context.workspace) } else { self.scan_roots.as_deref().unwrap_or_default() };
-                source.kind() != Declaration::FOLDER || roots.iter().chain(&folders).any(|root| found.path.starts_with(root))
+                let roots = if found.kind == Declaration::FILE {
+                    std::slice::from_ref(&self.context.workspace)
+                } else {
+                    self.scan_roots.as_deref().unwrap_or_default()
+                };
+                source.kind() != Declaration::FOLDER
+                    || roots.iter().chain(&folders).any(|root| found.path.starts_with(root))
             };
             pending.extend(survey.found().into_iter().filter(is_wanted));
             surveys.push((source.kind(), survey));
         }
-        Surveyed { print: print_of(&surveys, &self.places), surveys, omissions: Vec::new(), context: self.context, places: self.places }
+        Surveyed {
+            print: print_of(&surveys, &self.places),
+            surveys,
+            omissions: Vec::new(),
+            context: self.context,
+            places: self.places,
+        }
     }
 
     fn discovered(&self) -> Vec<Declaration> {
         let Some(roots) = &self.scan_roots else { return Vec::new() };
-        let recognise = |root: &PathBuf| Some(Declaration::new(self.sources.iter().find(|source| source.recognises(root))?.kind(), root));
-        roots.iter().filter(|root| !root.is_dir()).for_each(|root| warn!("the scan root {} is not a folder", root.display()));
-        let loose = recognise(&self.context.workspace).filter(|declared| declared.kind == Declaration::FOLDER);
+        let recognise = |root: &PathBuf| {
+            Some(Declaration::new(
+                self.sources.iter().find(|source| source.recognises(root))?.kind(),
+                root,
+            ))
+        };
+        roots
+            .iter()
+            .filter(|root| !root.is_dir())
+            .for_each(|root| warn!("the scan root {} is not a folder", root.display()));
+        let loose = recognise(&self.context.workspace)
+            .filter(|declared| declared.kind == Declaration::FOLDER);
         roots.iter().filter(|root| root.is_dir()).filter_map(recognise).chain(loose).collect()
     }
 }
@@ -125,13 +166,18 @@ impl Capturer {
 /// Gives each declaration its real path. An edit through a link changed the file behind it, so
 /// that is declared too.
 fn resolved(declared: Vec<Declaration>) -> Vec<Declaration> {
-    let folders: BTreeSet<_> = declared.iter().filter_map(|declared| declared.path.parent().map(Path::as_os_str)).collect();
-    let real_folders: HashMap<_, _> = folders.into_par_iter().map(|folder| (folder, real_path(folder.as_ref()))).collect();
+    let folders: BTreeSet<_> = declared
+        .iter()
+        .filter_map(|declared| declared.path.parent().map(Path::as_os_str))
+        .collect();
+    let real_folders: HashMap<_, _> =
+        folders.into_par_iter().map(|folder| (folder, real_path(folder.as_ref()))).collect();
     let spellings = declared.par_iter().flat_map_iter(|Declaration { kind, path }| {
         let (own, behind) = match (path.parent(), path.file_name()) {
-            (Some(folder), Some(name)) if kind == Declaration::FILE => {
-                (real_folders[folder.as_os_str()].join(name), (path.is_symlink() && path.is_file()).then(|| real_path(path)))
-            }
+            (Some(folder), Some(name)) if kind == Declaration::FILE => (
+                real_folders[folder.as_os_str()].join(name),
+                (path.is_symlink() && path.is_file()).then(|| real_path(path)),
+            ),
             _ => (real_path(path), None),
         };
         [own].into_iter().chain(behind).map(|path| Declaration::new(kind, path))
@@ -140,7 +186,8 @@ fn resolved(declared: Vec<Declaration>) -> Vec<Declaration> {
 }
 
 fn print_of(surveys: &[(&'static str, Box<dyn Survey>)], places: &Places) -> Print {
-    let (mut inside, mut outside, mut setup, mut problems) = (Vec::new(), Vec::new(), Vec::new(), Vec::new());
+    let (mut inside, mut outside, mut setup, mut problems) =
+        (Vec::new(), Vec::new(), Vec::new(), Vec::new());
     for (_, survey) in surveys {
         let fingerprint = survey.fingerprint();
         for (path, hash) in fingerprint.work {
@@ -154,13 +201,20 @@ fn print_of(surveys: &[(&'static str, Box<dyn Survey>)], places: &Places) -> Pri
         setup.extend(fingerprint.setup);
         problems.extend(survey.problems().iter().map(|path| Hash::of(path.as_os_str().as_bytes())));
     }
-    let work = WorkHash { inside: combined(inside), outside: (!outside.is_empty()).then(|| combined(outside)) };
+    let work = WorkHash {
+        inside: combined(inside),
+        outside: (!outside.is_empty()).then(|| combined(outside)),
+    };
     Print { work, setup: combined(setup), problems: combined(problems) }
 }
 
 impl Surveyed {
     pub(crate) fn found_repositories(&self) -> Vec<Declaration> {
-        self.surveys.iter().filter(|(kind, _)| *kind == Declaration::REPO).flat_map(|(_, survey)| survey.found()).collect()
+        self.surveys
+            .iter()
+            .filter(|(kind, _)| *kind == Declaration::REPO)
+            .flat_map(|(_, survey)| survey.found())
+            .collect()
     }
 
     pub(super) fn context(&self) -> &CaptureContext {
@@ -177,10 +231,12 @@ impl Surveyed {
             omissions: self.omissions,
             ..Manifest::default()
         };
-        let (mut gathered, mut names) = (Gathered { manifest, blobs: Vec::new(), drifted: false }, BlobNames::default());
+        let (mut gathered, mut names) =
+            (Gathered { manifest, blobs: Vec::new(), drifted: false }, BlobNames::default());
         reserved.iter().for_each(|name| _ = names.allocate(name.as_bytes()));
         for (kind, survey) in self.surveys {
-            let (capture, manifest) = (survey.gather(&mut names, &self.context), &mut gathered.manifest);
+            let (capture, manifest) =
+                (survey.gather(&mut names, &self.context), &mut gathered.manifest);
             manifest.repos.extend(capture.repos);
             manifest.files.extend(capture.files);
             manifest.outline.extend(capture.outline);

@@ -3,7 +3,10 @@
 use std::collections::HashMap;
 use std::io;
 
-use leftoff_core::{Blob, Cancel, FileKind, Lineage, Manifest, NamedBlob, Outcome, PutOutcome, Scratch, Status, Transfer, Upload};
+use leftoff_core::{
+    Blob, Cancel, FileKind, Lineage, Manifest, NamedBlob, Outcome, PutOutcome, Scratch, Status,
+    Transfer, Upload,
+};
 use leftoff_worktree::read_steadily;
 use tracing::warn;
 
@@ -15,10 +18,22 @@ use crate::{Pipeline, Result};
 
 impl Pipeline {
     /// With `for_run_alone`, the snapshot takes no place in the task's history.
-    pub(super) async fn upload(&self, prepared: Prepared, run: Option<RunBlobs>, for_run_alone: bool, files: TaskFiles) -> Result<Manifest> {
+    pub(super) async fn upload(
+        &self,
+        prepared: Prepared,
+        run: Option<RunBlobs>,
+        for_run_alone: bool,
+        files: TaskFiles,
+    ) -> Result<Manifest> {
         let Prepared { mut surveyed, mut upload, line, held, deadline } = prepared;
         let id = line.next_id(upload.latest());
-        let ordinal = upload.latest().iter().map(|stored| stored.manifest.ordinal).max().unwrap_or(0).saturating_add(1);
+        let ordinal = upload
+            .latest()
+            .iter()
+            .map(|stored| stored.manifest.ordinal)
+            .max()
+            .unwrap_or(0)
+            .saturating_add(1);
         let mut ancestors = held.lineage();
         line.last.iter().for_each(|last| ancestors.add(last));
         let mut settles = line.superseded.clone();
@@ -33,39 +48,69 @@ impl Pipeline {
         }));
 
         let (print, context) = (surveyed.print, surveyed.context().clone());
-        let (run_blobs, run) = run.map_or_else(Default::default, |run| (run.blobs, Some(run.summary)));
+        let (run_blobs, run) =
+            run.map_or_else(Default::default, |run| (run.blobs, Some(run.summary)));
         let gathering = blocking({
-            let (held, reserved) = (held.clone(), run_blobs.iter().map(|blob| blob.name.clone()).collect::<Vec<_>>());
+            let (held, reserved) =
+                (held.clone(), run_blobs.iter().map(|blob| blob.name.clone()).collect::<Vec<_>>());
             move || Ok((surveyed.note_left_behind(&held), surveyed.gather(&reserved)))
         });
         let sent = async {
             let (remembered, mut gathered) = within(deadline, gathering).await?;
             gathered.blobs.extend(run_blobs);
             let total = gathered.blobs.iter().map(|named| named.blob.size()).sum();
-            let transfer = self.options.progress.transfer("Uploading", total, deadline, &context.scratch);
+            let transfer =
+                self.options.progress.transfer("Uploading", total, deadline, &context.scratch);
             let outcomes = put(upload.as_mut(), &mut gathered, &transfer, &context.cancel).await?;
             reserving.await.map_err(io::Error::from)??;
             Result::<_>::Ok((remembered, gathered, outcomes))
         };
-        let ((listed, never_arrived), Gathered { manifest, blobs, drifted }, outcomes) = match sent.await {
-            Ok(sent) => sent,
-            Err(error) => {
-                upload.abort().await;
-                return Err(error);
-            }
-        };
+        let ((listed, never_arrived), Gathered { manifest, blobs, drifted }, outcomes) =
+            match sent.await {
+                Ok(sent) => sent,
+                Err(error) => {
+                    upload.abort().await;
+                    return Err(error);
+                }
+            };
 
-        let mut manifest = Manifest { id: Some(id.clone()), task: Some(self.task.clone()), parent: held.id.clone(), ordinal, run, unchanged: for_run_alone, ..manifest };
+        let mut manifest = Manifest {
+            id: Some(id.clone()),
+            task: Some(self.task.clone()),
+            parent: held.id.clone(),
+            ordinal,
+            run,
+            unchanged: for_run_alone,
+            ..manifest
+        };
         (manifest.settles, manifest.ancestors) = (beyond(settles, &ancestors), ancestors);
         let is_exact = record_outcomes(&mut manifest, &blobs, outcomes) && !drifted;
         manifest.fingerprint = is_exact.then_some(print.work);
         upload.commit(&manifest).await?;
 
         let remembered = if for_run_alone {
-            files.outline(self.workspace.places()).map_or(Ok(()), |parent| files.save_held(&Held { line_at: Some(id), ..held }, &parent.manifest, &parent.blobs))
+            files.outline(self.workspace.places()).map_or(Ok(()), |parent| {
+                files.save_held(
+                    &Held { line_at: Some(id), ..held },
+                    &parent.manifest,
+                    &parent.blobs,
+                )
+            })
         } else {
-            let held = Held { id: Some(id.clone()), ancestors: manifest.ancestors.clone(), print: is_exact.then_some(print), line_at: Some(id), listed, never_arrived, ..Held::default() };
-            files.save_held(&held, &manifest, &blobs.into_iter().map(|named| (named.name, named.blob)).collect())
+            let held = Held {
+                id: Some(id.clone()),
+                ancestors: manifest.ancestors.clone(),
+                print: is_exact.then_some(print),
+                line_at: Some(id),
+                listed,
+                never_arrived,
+                ..Held::default()
+            };
+            files.save_held(
+                &held,
+                &manifest,
+                &blobs.into_iter().map(|named| (named.name, named.blob)).collect(),
+            )
         };
         if let Err(error) = remembered {
             warn!("the snapshot is stored, but this workspace will not remember it: {error}");
@@ -82,17 +127,33 @@ fn beyond(more: Lineage, known: &Lineage) -> Lineage {
 }
 
 /// Puts every blob. A file that changed since it was hashed is copied as it is now and put again.
-async fn put(upload: &mut dyn Upload, gathered: &mut Gathered, transfer: &Transfer, cancel: &Cancel) -> Result<Vec<PutOutcome>> {
+async fn put(
+    upload: &mut dyn Upload,
+    gathered: &mut Gathered,
+    transfer: &Transfer,
+    cancel: &Cancel,
+) -> Result<Vec<PutOutcome>> {
     let mut outcomes = upload.put(&gathered.blobs, transfer).await;
-    let files: std::collections::HashSet<_> = gathered.manifest.files.iter().filter_map(|file| file.snapshot_file.as_ref()).collect();
-    let changed = outcomes.iter().zip(&gathered.blobs).enumerate().filter(|(_, (outcome, named))| matches!(outcome, PutOutcome::Unreadable(_)) && files.contains(&named.name));
-    let changed: Vec<_> = changed.filter_map(|(at, (_, named))| Some((at, named.blob.live_path()?.to_owned()))).collect();
+    let files: std::collections::HashSet<_> =
+        gathered.manifest.files.iter().filter_map(|file| file.snapshot_file.as_ref()).collect();
+    let changed =
+        outcomes.iter().zip(&gathered.blobs).enumerate().filter(|(_, (outcome, named))| {
+            matches!(outcome, PutOutcome::Unreadable(_)) && files.contains(&named.name)
+        });
+    let changed: Vec<_> = changed
+        .filter_map(|(at, (_, named))| Some((at, named.blob.live_path()?.to_owned())))
+        .collect();
     if changed.is_empty() {
         return Ok(outcomes);
     }
     gathered.drifted = true;
     let (scratch, cancel) = (transfer.scratch.clone(), cancel.clone());
-    let copying = blocking(move || Ok(changed.into_iter().map(|(at, path)| (at, steady_copy(&path, &scratch, &cancel))).collect::<Vec<_>>()));
+    let copying = blocking(move || {
+        Ok(changed
+            .into_iter()
+            .map(|(at, path)| (at, steady_copy(&path, &scratch, &cancel)))
+            .collect::<Vec<_>>())
+    });
     let (mut places, mut again) = (Vec::new(), Vec::new());
     for (at, copy) in within(transfer.deadline, copying).await.unwrap_or_default() {
         match copy {
@@ -102,13 +163,22 @@ async fn put(upload: &mut dyn Upload, gathered: &mut Gathered, transfer: &Transf
                 again.push(gathered.blobs[at].clone());
             }
             Err(error) => {
-                let entry = gathered.manifest.files.iter_mut().find(|file| file.snapshot_file.as_ref() == Some(&gathered.blobs[at].name));
-                entry.into_iter().for_each(|entry| entry.outcome.missing = error.kind() == io::ErrorKind::NotFound);
+                let entry = gathered
+                    .manifest
+                    .files
+                    .iter_mut()
+                    .find(|file| file.snapshot_file.as_ref() == Some(&gathered.blobs[at].name));
+                entry.into_iter().for_each(|entry| {
+                    entry.outcome.missing = error.kind() == io::ErrorKind::NotFound
+                });
                 outcomes[at] = PutOutcome::Unreadable(error.to_string());
             }
         }
     }
-    places.into_iter().zip(upload.put(&again, transfer).await).for_each(|(at, outcome)| outcomes[at] = outcome);
+    places
+        .into_iter()
+        .zip(upload.put(&again, transfer).await)
+        .for_each(|(at, outcome)| outcomes[at] = outcome);
     Ok(outcomes)
 }
 
@@ -123,8 +193,13 @@ fn steady_copy(path: &std::path::Path, scratch: &Scratch, cancel: &Cancel) -> io
 }
 
 /// Makes the manifest claim only what is stored. Says whether that is everything.
-fn record_outcomes(manifest: &mut Manifest, blobs: &[NamedBlob], outcomes: Vec<PutOutcome>) -> bool {
-    let unanswered = std::iter::repeat(PutOutcome::Skipped("the store gave no answer for it".into()));
+fn record_outcomes(
+    manifest: &mut Manifest,
+    blobs: &[NamedBlob],
+    outcomes: Vec<PutOutcome>,
+) -> bool {
+    let unanswered =
+        std::iter::repeat(PutOutcome::Skipped("the store gave no answer for it".into()));
     let mut failures = HashMap::new();
     for (named, outcome) in blobs.iter().zip(outcomes.into_iter().chain(unanswered)) {
         let failure = match outcome {
@@ -149,7 +224,10 @@ fn record_outcomes(manifest: &mut Manifest, blobs: &[NamedBlob], outcomes: Vec<P
             repo.outcome = failure.clone();
         }
     }
-    manifest.lost = failures.into_iter().map(|(name, failure)| (name.clone(), failure.error.unwrap_or_default())).collect();
+    manifest.lost = failures
+        .into_iter()
+        .map(|(name, failure)| (name.clone(), failure.error.unwrap_or_default()))
+        .collect();
     manifest.complete = manifest.problems().is_empty();
     is_whole
 }

@@ -22,7 +22,7 @@ pub(super) struct Journal {
     /// Where staged content may lie.
     #[serde(with = "text")]
     folders: Vec<PathBuf>,
-    /// What was overwritten. A second run can no longer see that, so it must not forget where it is.
+    /// What was overwritten by force. A second run can no longer see that, so it must not forget where it is.
     #[serde(with = "text")]
     saved: Option<PathBuf>,
 }
@@ -40,13 +40,27 @@ impl Job {
     pub(super) fn apply(&self, mut planned: Planned, cancel: &Cancel) -> Result<Restored> {
         let (path, interrupted) = (self.journal_path(), self.interrupted());
         interrupted.iter().for_each(|journal| discard_staged(&journal.folders));
-        let (saved_now, saved_before) = (self.save(&planned, cancel)?, interrupted.as_ref().and_then(|journal| journal.saved.clone()));
-        planned.restored.notes.extend(saved_before.as_ref().and(saved_now.as_ref()).map(|also| format!("more of what was overwritten is saved in {}", also.display())));
+        let (saved_now, saved_before) = (
+            self.save(&planned, cancel)?,
+            interrupted.as_ref().and_then(|journal| journal.saved.clone()),
+        );
+        planned.restored.notes.extend(
+            saved_before
+                .as_ref()
+                .and(saved_now.as_ref())
+                .map(|also| format!("more of what was overwritten is saved in {}", also.display())),
+        );
+        planned.restored.was_forced = saved_before.is_some() || planned.overwrites_work();
         planned.restored.saved = saved_before.or(saved_now);
 
         let began = interrupted.map_or_else(SystemTime::now, |journal| journal.began);
-        let journal = Journal { began, folders: staging_folders(&planned.edits), saved: planned.restored.saved.clone() };
-        replace_file(&path, &serde_json::to_vec(&journal).map_err(io::Error::from)?, true).map_err(at(&path))?;
+        let journal = Journal {
+            began,
+            folders: staging_folders(&planned.edits),
+            saved: planned.restored.saved.clone().filter(|_| planned.restored.was_forced),
+        };
+        replace_file(&path, &serde_json::to_vec(&journal).map_err(io::Error::from)?, true)
+            .map_err(at(&path))?;
 
         leftoff_worktree::apply(&planned.edits, self.workspace.root(), cancel)?;
         planned.steps.iter_mut().try_for_each(|step| step.apply())?;
@@ -57,7 +71,9 @@ impl Job {
 
     fn remember(&self, planned: &mut Planned) -> Result<()> {
         let (manifest, files) = (&self.snapshot.manifest, self.files());
-        let work = manifest.fingerprint.map(|work| WorkHash { outside: work.outside.filter(|_| self.how.outside), ..work });
+        let work = manifest
+            .fingerprint
+            .map(|work| WorkHash { outside: work.outside.filter(|_| self.how.outside), ..work });
         let setup: Option<Vec<_>> = planned.steps.iter().map(|step| step.setup()).collect();
         let mut chosen_over = files.held().chosen_over;
         chosen_over.merge(&self.chosen_over);
@@ -68,7 +84,11 @@ impl Job {
             ancestors: if id.is_some() { manifest.ancestors.clone() } else { Default::default() },
             id,
             chosen_over,
-            print: work.zip(setup).map(|(work, setup)| Print { work, setup: combined(setup), problems: combined(Vec::new()) }),
+            print: work.zip(setup).map(|(work, setup)| Print {
+                work,
+                setup: combined(setup.concat()),
+                problems: combined(Vec::new()),
+            }),
             line_at: files.line().last,
             listed: std::mem::take(&mut planned.listed),
             never_arrived: std::mem::take(&mut planned.never_arrived),
@@ -78,7 +98,9 @@ impl Job {
             self.workspace.pin(Some(task))?;
         }
         if (self.task.is_some() || self.options.declarations_file.is_some())
-            && let Err(error) = Declarer::new(&self.workspace, self.task.as_ref(), &self.options).file.append(&planned.declare)
+            && let Err(error) = Declarer::new(&self.workspace, self.task.as_ref(), &self.options)
+                .file
+                .append(&planned.declare)
         {
             warn!("the restored files may not survive the next handoff: {error}");
         }

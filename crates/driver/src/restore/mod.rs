@@ -63,6 +63,8 @@ pub struct Restored {
     /// The snapshot, as a folder, of what was overwritten.
     #[serde(with = "text")]
     pub saved: Option<PathBuf>,
+    /// Whether that holds local work, and not only content that an earlier snapshot has.
+    pub was_forced: bool,
     /// Left out, as they lie outside the workspace.
     #[serde(with = "text")]
     pub outside: Vec<PathBuf>,
@@ -105,11 +107,24 @@ impl Pipeline {
         self.restore_choice(choice, how).await
     }
 
-    pub(crate) async fn restore_choice(&self, choice: Choice, how: &RestoreOptions) -> Result<Restored> {
-        let mut job = Job::new(&self.workspace, Some(self.task.clone()), &self.options, how, choice.stored.manifest.clone())?;
+    pub(crate) async fn restore_choice(
+        &self,
+        choice: Choice,
+        how: &RestoreOptions,
+    ) -> Result<Restored> {
+        let mut job = Job::new(
+            &self.workspace,
+            Some(self.task.clone()),
+            &self.options,
+            how,
+            choice.stored.manifest.clone(),
+        )?;
         job.off_limits = self.own_files();
         let _lock = job.workspace.lock(patient()).await?;
-        let (fetched, ancestors) = tokio::join!(self.fetch_all(&choice.stored, &job.scratch), Ancestors::nearest(self, &job));
+        let (fetched, ancestors) = tokio::join!(
+            self.fetch_all(&choice.stored, &job.scratch),
+            Ancestors::nearest(self, &job)
+        );
         job.take(fetched)?;
         if how.snapshot.is_some() {
             choice.rivals.iter().for_each(|rival| job.chosen_over.add(rival));
@@ -125,10 +140,17 @@ impl Pipeline {
 
 /// Reproduces a snapshot from a downloaded `handoff` folder, be it leftoff's or a plain Oz one.
 /// Without a `task`, it takes the snapshot's own.
-pub async fn restore_from_folder(workspace: &Workspace, folder: &Path, task: Option<Task>, options: &Options, how: &RestoreOptions) -> Result<Restored> {
+pub async fn restore_from_folder(
+    workspace: &Workspace,
+    folder: &Path,
+    task: Option<Task>,
+    options: &Options,
+    how: &RestoreOptions,
+) -> Result<Restored> {
     let folder = folder.to_owned();
     let (manifest, fetched) = blocking(move || folder::read(&folder)).await?;
-    let mut job = Job::new(workspace, task.or_else(|| manifest.task.clone()), options, how, manifest)?;
+    let mut job =
+        Job::new(workspace, task.or_else(|| manifest.task.clone()), options, how, manifest)?;
     job.take(fetched)?;
     let _lock = job.workspace.lock(patient()).await?;
     let ancestors = Ancestors::held(&job);
@@ -136,7 +158,13 @@ pub async fn restore_from_folder(workspace: &Workspace, folder: &Path, task: Opt
 }
 
 impl Job {
-    fn new(workspace: &Workspace, task: Option<Task>, options: &Options, how: &RestoreOptions, mut manifest: Manifest) -> Result<Self> {
+    fn new(
+        workspace: &Workspace,
+        task: Option<Task>,
+        options: &Options,
+        how: &RestoreOptions,
+        mut manifest: Manifest,
+    ) -> Result<Self> {
         let target = match &how.worktree {
             Some(folder) => Workspace::named(real_path(folder), workspace.state().clone())?,
             None => workspace.clone(),
@@ -156,8 +184,12 @@ impl Job {
             chosen_over: Lineage::default(),
         };
         let root = job.workspace.root();
-        let is_free = || !root.exists() || leftoff_git::is_work_tree(root) || job.interrupted().is_some();
-        if job.linked_to.is_some() && !is_free() && root.read_dir().map_err(at(root))?.next().is_some() {
+        let is_free =
+            || !root.exists() || leftoff_git::is_work_tree(root) || job.interrupted().is_some();
+        if job.linked_to.is_some()
+            && !is_free()
+            && root.read_dir().map_err(at(root))?.next().is_some()
+        {
             return Err(Error::NotEmpty(root.to_owned()));
         }
         Ok(job)
@@ -181,12 +213,12 @@ impl Job {
             blocking(move || Planned::new(&job, &ancestors, &cancel))
         };
         let mut planned = plan(ancestors.clone()).await?;
-        if let Some(pipeline) = store.filter(|_| !planned.restored.conflicts.is_empty())
+        if let Some(pipeline) = store.filter(|_| planned.overwrites_work())
             && ancestors.add_older(pipeline, &job).await
         {
             planned = plan(ancestors).await?;
         }
-        if !planned.restored.conflicts.is_empty() && !job.how.force {
+        if planned.overwrites_work() && !job.how.force {
             return Err(Error::Conflicts(planned.restored.conflicts));
         } else if job.how.dry_run {
             return Ok(planned.restored);

@@ -13,11 +13,22 @@ pub(super) fn workspace_of(manifest: &Manifest, here: &Path) -> Option<PathBuf> 
         return Some(here.to_owned());
     }
     if leftoff_git::is_work_tree(here) && !repos.is_empty() {
-        let outermost: Vec<_> = repos.iter().filter(|repo| !repos.iter().any(|other| other != *repo && repo.starts_with(other))).collect();
+        let outermost: Vec<_> = repos
+            .iter()
+            .filter(|repo| !repos.iter().any(|other| other != *repo && repo.starts_with(other)))
+            .collect();
         let by_name = outermost.iter().find(|repo| repo.file_name() == here.file_name());
         return by_name.or(outermost.first()).map(|repo| repo.to_path_buf());
     }
     // Loose files alone give no sure root. Taking their common folder keeps them all in the workspace.
-    let starts: Vec<_> = if repos.is_empty() { files } else { repos.iter().filter_map(|repo| repo.parent()).collect() };
-    starts.first()?.ancestors().find(|folder| starts.iter().all(|start| start.starts_with(folder))).map(Path::to_owned)
+    let starts: Vec<_> = if repos.is_empty() {
+        files
+    } else {
+        repos.iter().filter_map(|repo| repo.parent()).collect()
+    };
+    starts
+        .first()?
+        .ancestors()
+        .find(|folder| starts.iter().all(|start| start.starts_with(folder)))
+        .map(Path::to_owned)
 }

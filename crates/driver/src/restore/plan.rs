@@ -3,7 +3,9 @@
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
-use leftoff_core::{Cancel, Conflict, Declaration, FileKind, Operation, Plan, Reason, Registry, RestoreContext, Status, Step};
+use leftoff_core::{
+    Cancel, Conflict, Declaration, Operation, Plan, Reason, Registry, RestoreContext, Status, Step,
+};
 use leftoff_worktree::{Edit, Replaces, reconcile};
 
 use super::{Ancestors, Job, Restored};
@@ -23,27 +25,53 @@ pub(super) struct Planned {
 impl Planned {
     pub(super) fn new(job: &Job, ancestors: &Ancestors, cancel: &Cancel) -> Result<Self> {
         let manifest = &job.snapshot.manifest;
-        let Plan { mut operations, steps, mut conflicts, mut off_limits, mut missing, outside, mut notes, declare } = joined(job, ancestors, cancel)?;
+        let Plan {
+            mut operations,
+            steps,
+            mut conflicts,
+            mut off_limits,
+            mut missing,
+            outside,
+            mut notes,
+            declare,
+        } = joined(job, ancestors, cancel)?;
         let mut never_arrived = not_carried(job);
         spare(&mut operations, &never_arrived);
         let git_config = git_config_files(job);
         let refused = operations.extract_if(.., |operation| git_config.contains(&operation.path));
-        missing.extend(refused.map(|operation| (operation.path, "git would run what it names, so a restore never writes it".into())));
+        missing.extend(refused.map(|operation| {
+            (operation.path, "git would run what it names, so a restore never writes it".into())
+        }));
 
-        let is_file = |operation: &&Operation| operation.is_work && operation.wanted.as_ref().is_some_and(|(version, _)| version.kind != FileKind::Folder);
-        let listed = operations.iter().filter(is_file).map(|operation| operation.path.clone()).collect();
+        let listed = operations
+            .iter()
+            .filter(|operation| operation.is_work && operation.wanted.is_some())
+            .map(|operation| operation.path.clone())
+            .collect();
         off_limits.extend(job.off_limits.iter().cloned());
         let reconciled = reconcile(operations, &off_limits, job.how.force, cancel)?;
 
-        let local_work = reconciled.edits.iter().filter(|edit| edit.replaces == Replaces::LocalWork);
-        conflicts.extend(local_work.map(|edit| Conflict { path: edit.path.clone(), reason: if edit.exists() { "has local changes" } else { "is deleted here" }.into() }));
+        let local_work =
+            reconciled.edits.iter().filter(|edit| edit.replaces == Replaces::LocalWork);
+        conflicts.extend(local_work.map(|edit| Conflict {
+            path: edit.path.clone(),
+            reason: if edit.exists() { "has local changes" } else { "is deleted here" }.into(),
+        }));
         conflicts.sort();
         conflicts.dedup_by(|a, b| a.path == b.path);
-        let withheld = manifest.omissions.iter().filter(|omission| omission.reason == Reason::Credential);
+        let withheld =
+            manifest.omissions.iter().filter(|omission| omission.reason == Reason::Credential);
         notes.extend(withheld.map(ToString::to_string));
         never_arrived.extend(missing.iter().map(|(path, _)| path).chain(&outside).cloned());
 
-        let paths = |is_written| reconciled.edits.iter().filter(|edit| edit.wanted.is_some() == is_written).map(|edit| edit.path.clone()).collect();
+        let paths = |is_written| {
+            reconciled
+                .edits
+                .iter()
+                .filter(|edit| edit.wanted.is_some() == is_written && !edit.changes_nothing())
+                .map(|edit| edit.path.clone())
+                .collect()
+        };
         let restored = Restored {
             snapshot: manifest.id.clone(),
             workspace: job.workspace.root().to_owned(),
@@ -54,11 +82,19 @@ impl Planned {
             steps: steps.iter().flat_map(|step| step.describe()).collect(),
             conflicts,
             outside,
-            missing: manifest.problems().into_iter().chain(missing.iter().map(|(path, why)| format!("{}: {why}", path.display()))).collect(),
+            missing: manifest
+                .problems()
+                .into_iter()
+                .chain(missing.iter().map(|(path, why)| format!("{}: {why}", path.display())))
+                .collect(),
             notes,
             ..Restored::default()
         };
         Ok(Self { restored, edits: reconciled.edits, steps, declare, listed, never_arrived })
+    }
+
+    pub(super) fn overwrites_work(&self) -> bool {
+        !self.restored.conflicts.is_empty()
     }
 }
 
@@ -70,6 +106,7 @@ fn joined(job: &Job, ancestors: &Ancestors, cancel: &Cancel) -> Result<Plan> {
         task: job.task.as_ref(),
         linked_to: job.linked_to.as_deref(),
         outside: job.how.outside,
+        attic: &job.workspace.private("saved").join(format!("{}-removed", super::save::now())),
         interrupted: job.interrupted().map(|journal| journal.began),
         scratch: &job.scratch,
         cancel,
@@ -87,10 +124,25 @@ fn joined(job: &Job, ancestors: &Ancestors, cancel: &Cancel) -> Result<Plan> {
         all.declare.extend(plan.declare);
     }
     let manifest = &job.snapshot.manifest;
-    let mut needed: HashSet<_> = manifest.sources.keys().chain(manifest.files.iter().filter_map(|file| file.source.as_ref())).map(String::as_str).collect();
-    needed.extend([(Declaration::REPO, manifest.repos.len()), (Declaration::FILE, manifest.files.len())].iter().filter(|(_, count)| *count > 0).map(|(kind, _)| kind));
-    for kind in needed.into_iter().filter(|kind| !sources.iter().any(|source| source.kind() == *kind)) {
-        all.missing.push((job.workspace.root().to_owned(), format!("this leftoff has no source for its {kind:?} entries")));
+    let mut needed: HashSet<_> = manifest
+        .sources
+        .keys()
+        .chain(manifest.files.iter().filter_map(|file| file.source.as_ref()))
+        .map(String::as_str)
+        .collect();
+    needed.extend(
+        [(Declaration::REPO, manifest.repos.len()), (Declaration::FILE, manifest.files.len())]
+            .iter()
+            .filter(|(_, count)| *count > 0)
+            .map(|(kind, _)| kind),
+    );
+    for kind in
+        needed.into_iter().filter(|kind| !sources.iter().any(|source| source.kind() == *kind))
+    {
+        all.missing.push((
+            job.workspace.root().to_owned(),
+            format!("this leftoff has no source for its {kind:?} entries"),
+        ));
     }
     Ok(all)
 }
@@ -98,8 +150,13 @@ fn joined(job: &Job, ancestors: &Ancestors, cancel: &Cancel) -> Result<Plan> {
 /// The paths that the snapshot lacks although the source did not delete them.
 fn not_carried(job: &Job) -> Vec<PathBuf> {
     let manifest = &job.snapshot.manifest;
-    let omitted = manifest.omissions.iter().filter(|omission| !matches!(omission.reason, Reason::Special | Reason::Reserved));
-    let failed = manifest.entries().filter(|(_, _, outcome)| !matches!(outcome.status, Status::Clean | Status::Uploaded) && !outcome.missing);
+    let omitted = manifest
+        .omissions
+        .iter()
+        .filter(|omission| !matches!(omission.reason, Reason::Special | Reason::Reserved));
+    let failed = manifest.entries().filter(|(_, _, outcome)| {
+        !matches!(outcome.status, Status::Clean | Status::Uploaded) && !outcome.missing
+    });
     let recorded = omitted.map(|omission| &omission.path).chain(failed.map(|(path, ..)| path));
     recorded.filter_map(|path| Some(job.snapshot.place(path).ok()?.path)).collect()
 }
@@ -108,17 +165,30 @@ fn not_carried(job: &Job) -> Vec<PathBuf> {
 fn spare(operations: &mut Vec<Operation>, not_carried: &[PathBuf]) {
     let not_carried: HashSet<&Path> = not_carried.iter().map(PathBuf::as_path).collect();
     operations.retain_mut(|operation| {
-        if not_carried.is_empty() || operation.is_work || !operation.path.ancestors().any(|path| not_carried.contains(path)) {
+        if not_carried.is_empty()
+            || operation.is_work
+            || !operation.path.ancestors().any(|path| not_carried.contains(path))
+        {
             return true;
         }
-        (operation.base, operation.earlier) = (operation.wanted.as_ref().map(|(version, _)| *version), Vec::new());
+        (operation.base, operation.earlier) =
+            (operation.wanted.as_ref().map(|(version, _)| *version), Vec::new());
         operation.wanted.is_some()
     });
 }
 
 fn git_config_files(job: &Job) -> Vec<PathBuf> {
-    let in_home = job.workspace.state().home.iter().flat_map(|home| [home.join(".gitconfig"), home.join(".config/git/config")]);
-    let in_xdg = std::env::var_os("XDG_CONFIG_HOME").map(|folder| Path::new(&folder).join("git/config"));
-    let named = ["GIT_CONFIG_GLOBAL", "GIT_CONFIG_SYSTEM"].into_iter().filter_map(std::env::var_os).map(PathBuf::from);
+    let in_home = job
+        .workspace
+        .state()
+        .home
+        .iter()
+        .flat_map(|home| [home.join(".gitconfig"), home.join(".config/git/config")]);
+    let in_xdg =
+        std::env::var_os("XDG_CONFIG_HOME").map(|folder| Path::new(&folder).join("git/config"));
+    let named = ["GIT_CONFIG_GLOBAL", "GIT_CONFIG_SYSTEM"]
+        .into_iter()
+        .filter_map(std::env::var_os)
+        .map(PathBuf::from);
     in_home.chain(in_xdg).chain(named).chain(["/etc/gitconfig".into()]).collect()
 }

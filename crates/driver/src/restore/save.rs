@@ -15,13 +15,21 @@ use crate::{Error, Options, Result, folder};
 /// Superseded content is in the store too, so only this many copies of it are kept.
 const SUPERSEDED_KEPT: usize = 10;
 
+/// A folder's name that sorts by time.
+pub(super) fn now() -> String {
+    jiff::Timestamp::now().strftime("%Y%m%dT%H%M%S%.6f").to_string()
+}
+
 impl Job {
     /// A forced restore saves the whole workspace, with its index and any operation in progress.
     /// Any other saves the files that it replaces.
     pub(super) fn save(&self, planned: &Planned, cancel: &Cancel) -> Result<Option<PathBuf>> {
-        let at_risk = planned.edits.iter().filter(|edit| edit.exists() && matches!(edit.replaces, Replaces::Superseded | Replaces::LocalWork));
-        let at_risk: Vec<_> = at_risk.map(|edit| Declaration::new(Declaration::FILE, &edit.path)).collect();
-        let is_forced = !planned.restored.conflicts.is_empty();
+        let at_risk = planned.edits.iter().filter(|edit| {
+            edit.exists() && matches!(edit.replaces, Replaces::Superseded | Replaces::LocalWork)
+        });
+        let at_risk: Vec<_> =
+            at_risk.map(|edit| Declaration::new(Declaration::FILE, &edit.path)).collect();
+        let is_forced = planned.overwrites_work();
         if at_risk.is_empty() && !is_forced {
             return Ok(None);
         }
@@ -29,37 +37,72 @@ impl Job {
         capturer.context.excluded.clone_from(&self.off_limits);
         let mut declared = at_risk.clone();
         if is_forced {
-            let repos = self.snapshot.manifest.repos.iter().filter_map(|repo| self.snapshot.place(&repo.path).ok());
-            let repos = repos.filter(|place| (self.how.outside || !place.outside) && leftoff_git::is_work_tree(&place.path));
+            let repos = self
+                .snapshot
+                .manifest
+                .repos
+                .iter()
+                .filter_map(|repo| self.snapshot.place(&repo.path).ok());
+            let repos = repos.filter(|place| {
+                (self.how.outside || !place.outside) && leftoff_git::is_work_tree(&place.path)
+            });
             declared.extend(repos.map(|place| Declaration::new(Declaration::REPO, place.path)));
         } else {
             capturer = capturer.only_files();
         }
         let gathered = capturer.survey(declared).gather(&[]);
         let (mut manifest, blobs) = (gathered.manifest, gathered.blobs);
-        let failed = manifest.entries().filter(|(_, _, outcome)| outcome.is_problem()).map(|(path, ..)| path);
-        let unsaved: Vec<_> = failed.chain(manifest.omissions.iter().map(|omission| &omission.path)).collect();
-        let mut overwritten = at_risk.iter().map(|declared| &declared.path).chain(planned.restored.conflicts.iter().map(|conflict| &conflict.path));
-        if let Some(path) = overwritten.find(|path| unsaved.iter().any(|unsaved| path.starts_with(unsaved))) {
+        let failed = manifest
+            .entries()
+            .filter(|(_, _, outcome)| outcome.is_problem())
+            .map(|(path, ..)| path);
+        let unsaved: Vec<_> =
+            failed.chain(manifest.omissions.iter().map(|omission| &omission.path)).collect();
+        let mut overwritten = at_risk
+            .iter()
+            .map(|declared| &declared.path)
+            .chain(planned.restored.conflicts.iter().map(|conflict| &conflict.path));
+        if let Some(path) =
+            overwritten.find(|path| unsaved.iter().any(|unsaved| path.starts_with(unsaved)))
+        {
             return Err(Error::CannotSave(format!("{} cannot be read", path.display())));
         }
 
         manifest.task.clone_from(&self.task);
-        manifest.blobs = blobs.iter().map(|named| (named.name.clone(), named.blob.info())).collect();
+        manifest.blobs =
+            blobs.iter().map(|named| (named.name.clone(), named.blob.info())).collect();
         // As the restored snapshot's descendant, it also takes back what that added.
-        self.snapshot.manifest.id.iter().filter(|_| is_forced).for_each(|id| manifest.ancestors.add(id));
+        self.snapshot
+            .manifest
+            .id
+            .iter()
+            .filter(|_| is_forced)
+            .for_each(|id| manifest.ancestors.add(id));
 
         let parent = self.workspace.private(if is_forced { "saved" } else { "superseded" });
-        let saved = parent.join(jiff::Timestamp::now().strftime("%Y%m%dT%H%M%S%.6f").to_string());
-        let (_, failed) = folder::write(&saved, &manifest, &blobs.into_iter().map(|named| (named.name, named.blob)).collect(), is_forced)?;
+        let saved = parent.join(now());
+        let (_, failed) = folder::write(
+            &saved,
+            &manifest,
+            &blobs.into_iter().map(|named| (named.name, named.blob)).collect(),
+            is_forced,
+        )?;
         if !failed.is_empty() {
             let _ = fs::remove_dir_all(&saved);
             return Err(Error::CannotSave(list(&failed)));
         }
         if !is_forced {
-            let mut older: Vec<_> = fs::read_dir(parent)?.flatten().map(|entry| entry.path()).filter(|other| *other != saved).collect();
+            let mut older: Vec<_> = fs::read_dir(parent)?
+                .flatten()
+                .map(|entry| entry.path())
+                .filter(|other| *other != saved)
+                .collect();
             older.sort();
-            older.iter().rev().skip(SUPERSEDED_KEPT - 1).for_each(|old| _ = fs::remove_dir_all(old));
+            older
+                .iter()
+                .rev()
+                .skip(SUPERSEDED_KEPT - 1)
+                .for_each(|old| _ = fs::remove_dir_all(old));
         }
         Ok(Some(saved))
     }

@@ -93,12 +93,7 @@ pub(super) fn pack(repo: &Repo, state: &RepoState, context: &CaptureContext) -> 
         })?
     };
 
-    let staged = state
-        .index
-        .staged
-        .iter()
-        .filter(|staged| !staged.slot.intent_to_add)
-        .flat_map(|staged| &staged.slot.stages);
+    let staged = state.index.staged.iter().flat_map(|staged| &staged.slot.stages);
     let staged: BTreeSet<_> = staged
         .filter(|(_, entry)| entry.mode != Mode::Gitlink)
         .map(|(_, entry)| entry.id)

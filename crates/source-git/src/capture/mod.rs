@@ -109,7 +109,7 @@ impl Survey for Repos {
     }
 
     fn listed(&self) -> Vec<PathBuf> {
-        self.sound().flat_map(Surveyed::listed).collect()
+        self.sound().flat_map(Surveyed::listed).chain(self.0.keys().cloned()).collect()
     }
 
     fn found(&self) -> Vec<Declaration> {

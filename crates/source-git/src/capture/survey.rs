@@ -7,7 +7,9 @@ use std::path::{Path, PathBuf};
 use bstr::{BStr, BString, ByteSlice};
 use leftoff_core::{CaptureContext, FileKind, Hash, Omission, Version, text};
 use leftoff_git::{Conversions, Index, Mode, Repo, Result, TreeEntry, TreeView};
-use leftoff_worktree::{Differences, Memory, Observed, Stamp, Tree, relative, under};
+use leftoff_worktree::{
+    Differences, Memory, Observed, Stamp, Tree, is_behind_link, relative, under,
+};
 use rayon::prelude::*;
 
 use super::withhold;
@@ -222,13 +224,10 @@ impl Comparison<'_> {
     /// A path that the scan vouched for, or passed over because only HEAD has it.
     fn look(&self, path: &BStr) -> io::Result<Option<Observed>> {
         let absolute = under(self.tree.root, path);
-        let is_behind_link = || {
-            absolute
-                .parent()
-                .is_some_and(|folder| folder.canonicalize().is_ok_and(|real| real != folder))
-        };
         match Stamp::of(&absolute)? {
-            Some(_) if self.tree.index.staged(path).is_none() && is_behind_link() => Ok(None),
+            Some(_) if self.tree.index.staged(path).is_none() && is_behind_link(&absolute) => {
+                Ok(None)
+            }
             Some(stamp) if matches!(stamp.kind(), Some(FileKind::File | FileKind::Link)) => {
                 self.tree.observe(path, stamp, self.repo.objects()).map(Some)
             }

@@ -6,6 +6,7 @@ mod index;
 mod objects;
 mod plain;
 mod refs;
+mod removal;
 mod settings;
 mod stashes;
 mod step;
@@ -19,8 +20,8 @@ use leftoff_core::{
     Blob, Conflict, Declaration, Operation, Plan, RepoEntry, RestoreContext, Snapshot, SourceError,
     Status, Version,
 };
-use leftoff_git::{Repo, is_dot_git};
-use leftoff_worktree::relative;
+use leftoff_git::{Id, Mode, Repo, is_dot_git};
+use leftoff_worktree::{relative, under};
 
 use crate::state::{Change, Origin, RepoState};
 use step::RepoStep;
@@ -75,10 +76,13 @@ pub(crate) fn plan(context: &RestoreContext<'_>) -> Result<Plan> {
         return Err(SourceError::Refused(format!("it lists the repository {:?} twice", pair[0].0)));
     }
     let roots: Vec<_> = wanted.iter().map(|(root, ..)| root.clone()).collect();
-    let mut planned = BTreeMap::new();
+    let (mut planned, mut gitlinks) = (BTreeMap::new(), Vec::new());
     for (root, entry, recorded) in wanted {
         match plan_repo(&root, entry, recorded, &roots, &planned, context, &mut plan) {
-            Ok(repo) => _ = planned.insert(root, repo),
+            Ok((repo, removed)) => {
+                planned.insert(root, repo);
+                gitlinks.extend(removed);
+            }
             // One nested repository that cannot be had should not cost the rest.
             Err(SourceError::Unavailable(reason))
                 if root != context.snapshot.here.workspace && roots.len() > 1 =>
@@ -88,9 +92,11 @@ pub(crate) fn plan(context: &RestoreContext<'_>) -> Result<Plan> {
             Err(error) => return Err(error),
         }
     }
+    removal::plan(gitlinks, &roots, context, &mut plan)?;
     Ok(plan)
 }
 
+/// Gives the repository, and the submodules that leave its index.
 fn plan_repo<'a>(
     root: &Path,
     entry: &'a RepoEntry,
@@ -99,7 +105,7 @@ fn plan_repo<'a>(
     planned: &BTreeMap<PathBuf, Repo>,
     context: &RestoreContext<'a>,
     plan: &mut Plan,
-) -> Result<Repo> {
+) -> Result<(Repo, Vec<(PathBuf, Id)>)> {
     let target =
         Target::find(root, recorded.as_ref().map(|recorded| &recorded.state), planned, context)?;
     let wanted = match recorded {
@@ -129,6 +135,16 @@ fn plan_repo<'a>(
     let mut conflicts = Vec::new();
     let index = index::plan(&target, &sides, &views, &mut conflicts)?;
     let operations = files::plan(&target, &sides, &views, &index, context, plan)?;
+    let gitlinks = target.index.entries().filter(|indexed| indexed.entry.mode == Mode::Gitlink);
+    let is_gone = |path| {
+        index.next.as_ref().is_some_and(|next| {
+            !next.stages(path).any(|indexed| indexed.entry.mode == Mode::Gitlink)
+        })
+    };
+    let removed = gitlinks
+        .filter(|indexed| is_gone(indexed.path))
+        .map(|indexed| (under(root, indexed.path), indexed.entry.id))
+        .collect();
     let step = RepoStep::plan(&target, &sides, index, shallow, roots, context, plan)?;
 
     plan.conflicts.extend(
@@ -143,7 +159,7 @@ fn plan_repo<'a>(
             .then(|| Declaration::new(Declaration::FOLDER, root)),
     );
     plan.steps.push(Box::new(step));
-    Ok(target.repo)
+    Ok((target.repo, removed))
 }
 
 impl<'a> Recorded<'a> {

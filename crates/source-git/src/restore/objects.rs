@@ -8,7 +8,7 @@ use bstr::ByteSlice;
 use leftoff_core::{Blob, RestoreContext, SourceError};
 use leftoff_git::{Git, Id, Repo, without_secrets};
 
-use super::target::{Standing, Target, move_into_place};
+use super::target::{Target, move_into_place};
 use super::{Result, Sides};
 use crate::state::{History, Remote, RepoState};
 
@@ -20,12 +20,6 @@ pub(super) fn bring(
 ) -> Result<Vec<Id>> {
     let (repo, state) = (&target.repo, &sides.wanted.state);
     let history = &state.history;
-    if matches!(target.standing, Standing::New(_))
-        && !(history.bases.is_empty() && history.tag_bases.is_empty())
-    {
-        // A failure shows below, as the commits that are missing.
-        let _ = clone(repo, state);
-    }
     require(target, &history.bases, state)?;
     let lacks_a_tag = state
         .setup
@@ -43,6 +37,18 @@ pub(super) fn bring(
             &state.setup.refs.tracking.iter().map(|tracking| tracking.id).collect::<Vec<_>>(),
             state,
         );
+    }
+
+    // A clone without trees fetches them as they are read, which only git can do.
+    for base in history
+        .bases
+        .iter()
+        .filter(|_| repo.partial_filter().is_some_and(|filter| filter.contains("tree:")))
+    {
+        repo.git("ls-tree")
+            .args(["-r", "-d", &base.to_string()])
+            .fetching_lazily()
+            .stream(io::empty(), &mut io::sink())?;
     }
 
     let tips: Vec<_> = state.setup.refs.tips().collect();
@@ -84,12 +90,6 @@ pub(super) fn bring(
     } else if tips.is_empty() {
         check_related(target, sides, &tips)?;
     }
-    if let (Some(commit), Some(_)) = (state.setup.refs.head.commit, repo.partial_filter()) {
-        repo.git("ls-tree")
-            .args(["-r", "-d", &commit.to_string()])
-            .fetching_lazily()
-            .stream(io::empty(), &mut io::sink())?;
-    }
     Ok(cuts)
 }
 
@@ -117,9 +117,10 @@ fn fetch(repo: &Repo) -> Git {
 }
 
 /// Gives a new repository its remote and that remote's branches, as thinly as the source had them.
-fn clone(repo: &Repo, state: &RepoState) -> Result<()> {
+pub(super) fn clone(repo: &Repo, state: &RepoState) -> Result<()> {
+    let needs_remote = !(state.history.bases.is_empty() && state.history.tag_bases.is_empty());
     let Some(Remote { name, url }) =
-        state.setup.settings.remotes.first().filter(|remote| remote.is_safe())
+        state.setup.settings.remotes.first().filter(|remote| remote.is_safe() && needs_remote)
     else {
         return Ok(());
     };
@@ -152,15 +153,8 @@ pub(super) fn require(target: &Target, ids: &[Id], state: &RepoState) -> Result<
     remotes.sort_by_key(|remote| !recorded.is_some_and(|recorded| recorded.has_url_of(remote)));
     let mut sources: Vec<_> = remotes.iter().map(|remote| (&remote.name, remote)).collect();
     if remotes.is_empty() && target.setup.refs.tips().next().is_none() {
-        let is_cloned = |remote: &Remote| {
-            matches!(target.standing, Standing::New(_))
-                && repo.git("remote").args(["get-url", "--", &remote.name]).run().is_ok()
-        };
-        let usable = recorded.filter(|remote| !missing().is_empty() && remote.is_safe());
         sources
-            .extend(usable.map(|remote| {
-                (if is_cloned(remote) { &remote.name } else { &remote.url }, remote)
-            }));
+            .extend(recorded.filter(|remote| remote.is_safe()).map(|remote| (&remote.url, remote)));
     }
 
     let mut failures = Vec::new();
@@ -171,7 +165,7 @@ pub(super) fn require(target: &Target, ids: &[Id], state: &RepoState) -> Result<
         }
         // Negotiation would make a server take a blob that it left out for one that we have.
         let wants_blobs = !ids.iter().any(|id| state.history.bases.contains(id))
-            && Repo::open(repo.root(), &Default::default())?.partial_filter().is_some();
+            && repo.partial_filter().is_some();
         let by_id = fetch(repo)
             .setting("fetch.negotiationAlgorithm", if wants_blobs { "noop" } else { "default" });
         // Some servers give commits only by branch. A dry run downloads them and moves no ref.

@@ -8,7 +8,7 @@ use leftoff_git::Repo;
 
 use super::target::{Standing, Target};
 use super::{Result, Sides};
-use crate::state::{INFO_FILES, Remote, Settings, is_allowed};
+use crate::state::{INFO_FILES, Remote, Settings, is_allowed, is_per_work_tree};
 
 #[derive(Default)]
 pub(super) struct SettingsPlan {
@@ -125,8 +125,7 @@ impl SettingsPlan {
             repo.git("remote").args(["add", "--", name, url]).run()?;
         }
         for (key, value) in &self.config {
-            // Sparseness belongs to one work tree, as `git sparse-checkout` has it.
-            let per_work_tree = key.starts_with("core.sparse");
+            let per_work_tree = is_per_work_tree(key);
             if per_work_tree {
                 repo.git("config").args(["extensions.worktreeConfig", "true"]).run()?;
             }

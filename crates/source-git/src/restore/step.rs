@@ -201,11 +201,11 @@ impl Step for RepoStep {
         self.stashes.apply(&repo)
     }
 
-    fn setup(&self) -> Option<Hash> {
+    fn setup(&self) -> Option<Vec<Hash>> {
         let repo = Repo::open(&self.root, &self.cancel)
             .ok()
             .filter(|_| !self.refs.has_own_work && !self.stashes.has_own_work)?;
-        Some(Setup::read(&repo).ok()?.fingerprint())
+        Some(vec![Setup::read(&repo).ok()?.fingerprint()])
     }
 }
 

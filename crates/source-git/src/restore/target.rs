@@ -9,7 +9,7 @@ use leftoff_core::{RestoreContext, SourceError};
 use leftoff_git::{Git, Head, Index, Repo, is_work_tree};
 
 use super::Result;
-use crate::state::{RepoState, Setup};
+use crate::state::{RepoState, Setup, is_per_work_tree};
 
 pub(super) struct Target {
     pub(super) root: PathBuf,
@@ -62,6 +62,8 @@ impl Target {
                 .args(["--quiet", "--object-format", state.hash.name()])
                 .arg(&folder)
                 .run()?;
+            // A failure shows later, as the commits that are missing.
+            let _ = super::objects::clone(&Repo::open(&folder, context.cancel)?, state);
             (Standing::New(folder.clone()), Repo::open(&folder, context.cancel)?)
         };
         if !before.is_trusted() {
@@ -81,7 +83,7 @@ impl Target {
         if matches!(standing, Standing::Linked(_)) {
             (index, setup.refs.head, setup.operation) =
                 (Index::empty(before.hash_kind()), Head::default(), Default::default());
-            setup.settings.config.retain(|key, _| !key.starts_with("core.sparse"));
+            setup.settings.config.retain(|key, _| !is_per_work_tree(key));
         }
         let repo = match standing {
             Standing::New(_) => before.clone(),

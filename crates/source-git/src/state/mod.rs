@@ -16,7 +16,7 @@ use serde::{Deserialize, Serialize};
 pub(crate) use index::{IndexState, Slot, covers};
 pub(crate) use operation::{Operation, PSEUDO_REFS};
 pub(crate) use refs::{Ref, RefState, Stash, is_carried};
-pub(crate) use settings::{INFO_FILES, Remote, Settings, is_allowed};
+pub(crate) use settings::{INFO_FILES, Remote, Settings, is_allowed, is_per_work_tree};
 
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub(crate) struct RepoState {

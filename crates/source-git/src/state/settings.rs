@@ -61,9 +61,14 @@ pub(crate) fn is_allowed(key: &str, value: &str) -> bool {
             ("branch", "remote") => value == "." || is_remote_name(value),
             ("branch", "merge") => is_ref_name(value.into()),
             ("submodule", "url") => is_safe_url(value),
-            ("submodule", "active") => is_word,
+            ("submodule", "active") | ("index", "sparse") => is_word,
             _ => false,
         }
+}
+
+/// Sparseness belongs to one work tree, as `git sparse-checkout` has it.
+pub(crate) fn is_per_work_tree(key: &str) -> bool {
+    key.starts_with("core.sparse") || key == "index.sparse"
 }
 
 impl Settings {
@@ -72,7 +77,7 @@ impl Settings {
         for key in ["core.autocrlf", "core.eol"] {
             config.extend(repo.setting(key).map(|value| (key.to_owned(), value)));
         }
-        for key in ["core.sparseCheckout", "core.sparseCheckoutCone"]
+        for key in ["core.sparseCheckout", "core.sparseCheckoutCone", "index.sparse"]
             .into_iter()
             .filter(|key| repo.is_enabled(key))
         {

@@ -10,7 +10,7 @@ mod write;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use leftoff_core::{Content, Version};
+use leftoff_core::{Content, FileKind, Version};
 
 pub use reconcile::{Reconciled, Unsafe, reconcile};
 pub(crate) use write::is_staged_name;
@@ -47,6 +47,13 @@ pub enum Replaces {
 }
 
 impl Edit {
+    /// Whether it only keeps a folder that is there already.
+    pub fn changes_nothing(&self) -> bool {
+        self.replaces == Replaces::Nothing
+            && self.found.is_some_and(|found| found.kind() == Some(FileKind::Folder))
+            && self.wanted.as_ref().is_some_and(|(version, _)| version.kind == FileKind::Folder)
+    }
+
     /// Whether something is at the path now.
     pub fn exists(&self) -> bool {
         self.found.is_some()

@@ -69,8 +69,30 @@ pub fn reconcile(
     let decisions: Vec<_> = operations.par_iter().map(decide).collect::<Result<_, _>>()?;
 
     let mut reconciled = Reconciled::default();
+    let deleted = decisions.iter().filter_map(|decision| {
+        if let Decision::Make(edit) = decision {
+            edit.wanted.is_none().then_some(&edit.path)
+        } else {
+            None
+        }
+    });
+    let emptied: HashSet<_> =
+        deleted.flat_map(|path| path.ancestors().skip(1)).map(Path::to_owned).collect();
     for (operation, decision) in operations.iter().zip(decisions) {
         match decision {
+            // A folder that deletions may empty stays only if an edit asks for it.
+            Decision::Done if operation.wanted.is_some() && emptied.contains(&operation.path) => {
+                let Operation { path, wanted, .. } = operation.clone();
+                let (found, existing_folder) =
+                    (Stamp::of(&path).ok().flatten(), path.parent().unwrap_or(&path).to_owned());
+                reconciled.edits.push(Edit {
+                    path,
+                    wanted,
+                    replaces: Replaces::Nothing,
+                    found,
+                    existing_folder,
+                });
+            }
             Decision::Done => {}
             Decision::Keep => reconciled.kept.push(operation.path.clone()),
             Decision::Make(edit) => reconciled.edits.push(*edit),

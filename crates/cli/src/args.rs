@@ -1,0 +1,214 @@
+//! The command line's grammar. The doc comments are the help text.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::{Args, Parser, Subcommand};
+use humantime::parse_duration;
+use leftoff_core::{SnapshotId, Task};
+
+const EXAMPLES: &str = "\
+Examples:
+  leftoff snapshot --task fix-login            Store this workspace
+  leftoff restore --task fix-login             Reproduce it in another clone
+  leftoff run --task fix-login -- claude       Checkpoint and record an agent's run
+  leftoff install claude                       Record every turn, with no wrapper
+  leftoff log                                  See what the runs changed
+
+Exit codes: 0 complete, 1 error or refusal, 2 usage, 3 done in part.";
+
+/// Captures a coding agent's workspace, stores it and reproduces it exactly elsewhere
+#[derive(Parser)]
+#[command(name = "leftoff", version, after_help = EXAMPLES, max_term_width = 100)]
+pub(crate) struct Cli {
+    #[command(subcommand)]
+    pub(crate) command: Command,
+    #[command(flatten)]
+    pub(crate) global: Global,
+}
+
+#[derive(Args, Clone, Default)]
+#[command(next_help_heading = "Global options")]
+pub(crate) struct Global {
+    /// The workspace [default: the repository around the current folder, or that folder]
+    #[arg(short = 'C', value_name = "DIR", global = true)]
+    pub(crate) workspace: Option<PathBuf>,
+    /// A folder, or an s3://, gs://, az://, presigned+https:// or oz+https:// address [env: LEFTOFF_STORE]
+    #[arg(long, global = true)]
+    pub(crate) store: Option<String>,
+    /// The name under which work is handed off [env: LEFTOFF_TASK, OZ_RUN_ID]
+    #[arg(long, global = true)]
+    pub(crate) task: Option<Task>,
+    /// Send this file or folder to a network store although it looks like a credential
+    #[arg(long, value_name = "PATH", global = true)]
+    pub(crate) send: Vec<PathBuf>,
+    /// Print one JSON value
+    #[arg(long, global = true)]
+    pub(crate) json: bool,
+    /// Log more; twice for much more [env: LEFTOFF_LOG]
+    #[arg(short, long, action = clap::ArgAction::Count, global = true)]
+    pub(crate) verbose: u8,
+}
+
+#[derive(Subcommand)]
+pub(crate) enum Command {
+    /// Capture the workspace and store it
+    Snapshot(Timeouts),
+    /// Reproduce the task's snapshot here
+    Restore(Restore),
+    /// Write a snapshot's files to DIR/handoff
+    Download {
+        /// Where to make the handoff folder
+        #[arg(long, value_name = "DIR")]
+        to: PathBuf,
+        /// This snapshot, and not the newest
+        #[arg(long, value_name = "ID")]
+        snapshot: Option<SnapshotId>,
+    },
+    /// Make files travel that are ignored or outside the workspace
+    Declare(Declare),
+    /// Show this workspace's task, or pin one
+    Task {
+        /// The task to pin
+        name: Option<Task>,
+        /// Forget the pinned task
+        #[arg(long, conflicts_with = "name")]
+        clear: bool,
+    },
+    /// Read a harness's payload on stdin; prints nothing and always exits 0
+    Hook(Hook),
+    /// List stored snapshots
+    List {
+        /// Every task, even if one is set
+        #[arg(long)]
+        all: bool,
+    },
+    /// Check every stored blob against its hash
+    Verify {
+        /// Every task, even if one is set
+        #[arg(long)]
+        all: bool,
+        /// Only this snapshot
+        #[arg(long, value_name = "ID", conflicts_with = "all")]
+        snapshot: Option<SnapshotId>,
+    },
+    /// Remove old snapshots and run records
+    Gc(Gc),
+    /// List the harnesses, sources and stores that this program has
+    Plugins,
+    /// Print shell completions
+    Completions {
+        /// The shell
+        shell: clap_complete::Shell,
+    },
+    /// Print the manual page, or write one for each command
+    Man {
+        /// The folder to write them to
+        #[arg(long, value_name = "DIR")]
+        out: Option<PathBuf>,
+    },
+}
+
+#[derive(Args, Clone, Default)]
+pub(crate) struct Timeouts {
+    /// How long the declarations script may run [default: 1m]
+    #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
+    pub(crate) snapshot_script_timeout: Option<Duration>,
+    /// How long capturing and uploading may take [default: 2m]
+    #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
+    pub(crate) snapshot_upload_timeout: Option<Duration>,
+}
+
+#[derive(Args)]
+pub(crate) struct Restore {
+    /// This snapshot, and not the newest; settles a fork
+    #[arg(long, value_name = "ID")]
+    pub(crate) snapshot: Option<SnapshotId>,
+    /// Read a downloaded handoff folder, and not the store
+    #[arg(long, value_name = "DIR", conflicts_with = "snapshot")]
+    pub(crate) from: Option<PathBuf>,
+    /// Print the plan and change nothing
+    #[arg(long)]
+    pub(crate) dry_run: bool,
+    /// Also write files outside the workspace
+    #[arg(long)]
+    pub(crate) outside: bool,
+    /// Overwrite local work, after saving it
+    #[arg(long)]
+    pub(crate) force: bool,
+    /// Restore into a new linked worktree, and leave this one alone
+    #[arg(long, value_name = "DIR")]
+    pub(crate) worktree: Option<PathBuf>,
+}
+
+#[derive(Args)]
+pub(crate) struct Declare {
+    /// Files or folders
+    #[arg(value_name = "PATH", required_unless_present = "scan")]
+    pub(crate) paths: Vec<PathBuf>,
+    /// Declare every repository under the scan roots
+    #[arg(long)]
+    pub(crate) scan: bool,
+}
+
+#[derive(Args)]
+pub(crate) struct Hook {
+    /// oz, claude, codex, gemini, opencode or copilot
+    pub(crate) harness: String,
+    /// The event, for harnesses whose payloads do not name it
+    pub(crate) event: Option<String>,
+    /// Declare and upload nothing
+    #[arg(long)]
+    pub(crate) no_snapshot: bool,
+}
+
+#[derive(Args)]
+pub(crate) struct Gc {
+    /// Remove what is older than this; every head stays [default: 30d]
+    #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
+    pub(crate) older_than: Option<Duration>,
+    /// Every task, even if one is set
+    #[arg(long)]
+    pub(crate) all: bool,
+    /// Remove this whole task, with its heads
+    #[arg(long, value_name = "TASK", conflicts_with_all = ["all", "older_than"])]
+    pub(crate) drop_task: Option<Task>,
+    /// Say what would go, and remove nothing
+    #[arg(long)]
+    pub(crate) dry_run: bool,
+}
+
+/// Whether this is `leftoff hook`, which must stay silent even if the rest does not parse.
+pub(crate) fn is_hook(words: &[OsString]) -> bool {
+    let mut rest = words.iter().skip(1);
+    while let Some(word) = rest.next() {
+        match word.to_str() {
+            Some("-C" | "--store" | "--task" | "--send") => _ = rest.next(),
+            Some(option) if option.starts_with('-') => {}
+            word => return word == Some("hook"),
+        }
+    }
+    false
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::CommandFactory;
+
+    use super::*;
+
+    #[test]
+    fn the_grammar_is_consistent() {
+        Cli::command().debug_assert();
+    }
+
+    #[test]
+    fn a_hook_is_told_from_a_task_of_that_name() {
+        let is_hook =
+            |line: &str| is_hook(&line.split(' ').map(OsString::from).collect::<Vec<_>>());
+        assert!(is_hook("leftoff -C x --nonsense hook"));
+        assert!(!is_hook("leftoff --task hook snapshot"));
+        assert!(!is_hook("leftoff task hook"));
+    }
+}

@@ -1,0 +1,113 @@
+use std::path::Path;
+
+use leftoff_driver::{RestoreOptions, Restored, restore_from_folder};
+use tracing::warn;
+
+use crate::args::{Restore, Timeouts};
+use crate::failure::{COMPLETE, Failure, PARTIAL, Result};
+use crate::output::{Output, count, shown};
+use crate::progress::showing;
+use crate::settings::{Settings, is_handoff_on, named_task};
+
+/// A finished restore lists this many steps. A dry run lists them all.
+const STEPS_SHOWN: usize = 20;
+
+pub(super) async fn restore(settings: &Settings, args: Restore, output: Output) -> Result<u8> {
+    let (options, mut how) = (settings.options(&Timeouts::default()), RestoreOptions::default());
+    (how.snapshot, how.dry_run, how.outside, how.force, how.worktree) =
+        (args.snapshot, args.dry_run, args.outside, args.force, args.worktree);
+    let restored = match &args.from {
+        Some(folder) => {
+            showing(
+                &options.progress,
+                restore_from_folder(
+                    &settings.workspace()?,
+                    folder,
+                    named_task(&settings.global)?,
+                    &options,
+                    &how,
+                ),
+            )
+            .await?
+        }
+        None if is_handoff_on() => {
+            showing(&options.progress, settings.pipeline(options.clone())?.restore(&how)).await?
+        }
+        None => {
+            return Err(Failure::new("nothing was restored, since LEFTOFF_HANDOFF is off")
+                .hint("unset it to read from the store"));
+        }
+    };
+    warn_of_gaps(&restored);
+    output.print(&restored, || describe(&restored, how.outside))?;
+    Ok(if restored.is_complete() { COMPLETE } else { PARTIAL })
+}
+
+pub(super) fn warn_of_gaps(restored: &Restored) {
+    restored.missing.iter().for_each(|missing| warn!("{missing}"));
+    if !restored.other_heads.is_empty() {
+        warn!("choose a side with `leftoff restore --snapshot ID`");
+    }
+    if !restored.outside.is_empty() {
+        let paths: Vec<_> =
+            restored.outside.iter().map(|path| path.display().to_string()).collect();
+        warn!(
+            "not written, as they are outside the workspace and need `--outside`: {}",
+            paths.join(", ")
+        );
+    }
+}
+
+fn describe(restored: &Restored, outside: bool) -> Vec<String> {
+    let root = &restored.workspace;
+    let listed = |verb: &'static str, paths: &[std::path::PathBuf]| {
+        paths.iter().map(|path| format!("  {verb} {}", shown(path, root))).collect::<Vec<_>>()
+    };
+    let name = restored.snapshot.clone().map_or("the snapshot".into(), String::from);
+    let totals = format!(
+        "{} written, {} deleted",
+        count(restored.written.len(), "file"),
+        restored.deleted.len()
+    );
+    let mut lines = vec![format!(
+        "{} {name} in {}: {totals}",
+        if restored.dry_run { "Would restore" } else { "Restored" },
+        root.display()
+    )];
+    if restored.dry_run {
+        lines.extend(
+            [listed("write", &restored.written), listed("delete", &restored.deleted)].concat(),
+        );
+    }
+    let (own, shown_steps) =
+        (format!("{}: ", root.display()), if restored.dry_run { usize::MAX } else { STEPS_SHOWN });
+    lines.extend(
+        restored
+            .steps
+            .iter()
+            .take(shown_steps)
+            .map(|step| format!("  {}", step.strip_prefix(&own).unwrap_or(step))),
+    );
+    lines.extend(
+        (restored.steps.len() > shown_steps)
+            .then(|| format!("  and {} more", restored.steps.len() - shown_steps)),
+    );
+    lines.extend(listed("keep your edit of", &restored.kept));
+    lines.extend(restored.conflicts.iter().map(|conflict| {
+        format!("  overwrite {}, which {}", shown(&conflict.path, root), conflict.reason)
+    }));
+    lines.extend(restored.notes.iter().map(|note| format!("Note: {note}")));
+    if let Some(saved) = restored.saved.as_ref().filter(|_| restored.was_forced) {
+        let quoted = |path: &Path| {
+            shlex::try_quote(&path.to_string_lossy()).unwrap_or_default().into_owned()
+        };
+        lines.push("What was overwritten is saved. To get it back:".into());
+        lines.push(format!(
+            "  leftoff restore -C {} --from {} --force{}",
+            quoted(root),
+            quoted(saved),
+            if outside { " --outside" } else { "" }
+        ));
+    }
+    lines
+}

@@ -1,0 +1,88 @@
+use std::path::Path;
+
+use leftoff_core::{Manifest, SnapshotId};
+use leftoff_driver::Handoff;
+use tracing::warn;
+
+use crate::args::Timeouts;
+use crate::failure::{COMPLETE, FAILED, PARTIAL, Result};
+use crate::output::{Output, count, size};
+use crate::progress::showing;
+use crate::settings::{Settings, is_handoff_on};
+
+/// What a command does in place of its work while handoff is off.
+pub(super) fn stay_inert(output: Output) -> Result<u8> {
+    warn!("doing nothing, since LEFTOFF_HANDOFF is off");
+    output.print(&(), Vec::new)?;
+    Ok(COMPLETE)
+}
+
+pub(super) async fn snapshot(
+    settings: &Settings,
+    timeouts: &Timeouts,
+    output: Output,
+) -> Result<u8> {
+    if !is_handoff_on() {
+        return stay_inert(output);
+    }
+    let options = settings.options(timeouts);
+    let pipeline = settings.pipeline(options.clone())?;
+    let handoff = showing(&options.progress, pipeline.snapshot()).await?;
+    let (task, id) = (pipeline.task(), |manifest: &Manifest| {
+        manifest.id.clone().map(String::from).unwrap_or_default()
+    });
+    output.print(&handoff.manifest(), || match &handoff {
+        Handoff::Stored(manifest) => vec![format!(
+            "Stored {} of {task} in {}: {}",
+            id(manifest),
+            pipeline.store().sink().capabilities().location,
+            contents(manifest)
+        )],
+        Handoff::Unchanged(manifest) => {
+            vec![format!("Nothing has changed since {} of {task}", id(manifest))]
+        }
+        Handoff::NothingDeclared => Vec::new(),
+    })?;
+    Ok(if handoff.manifest().is_none_or(|manifest| manifest.complete) { COMPLETE } else { PARTIAL })
+}
+
+fn contents(manifest: &Manifest) -> String {
+    let files = manifest.files.iter().filter(|file| file.outcome.uploaded).count();
+    let files =
+        (files > 0).then(|| format!(", {}", count(files, "whole file"))).unwrap_or_default();
+    format!("{}{files}, {}", count(manifest.repos.len(), "repository"), size(manifest.size()))
+}
+
+pub(super) async fn download(
+    settings: &Settings,
+    to: &Path,
+    snapshot: Option<&SnapshotId>,
+    output: Output,
+) -> Result<u8> {
+    if !is_handoff_on() {
+        return stay_inert(output);
+    }
+    let options = settings.options(&Timeouts::default());
+    let pipeline = settings.pipeline(options.clone())?;
+    let downloaded =
+        showing(&options.progress, pipeline.download(&std::path::absolute(to)?, snapshot)).await?;
+    downloaded.doubts.iter().for_each(|doubt| warn!("{doubt}"));
+    let landed = downloaded.attachments_dir.as_ref();
+    output.print(&downloaded, || {
+        landed
+            .map(|folder| {
+                format!(
+                    "Downloaded {} to {}",
+                    count(downloaded.files.len(), "file"),
+                    folder.join("handoff").display()
+                )
+            })
+            .into_iter()
+            .collect()
+    })?;
+    Ok(match landed {
+        None => FAILED,
+        Some(_) if downloaded.failed.is_empty() && downloaded.doubts.is_empty() => COMPLETE,
+        Some(_) => PARTIAL,
+    })
+}

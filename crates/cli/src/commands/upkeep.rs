@@ -1,0 +1,153 @@
+//! Looking after the store.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+use leftoff_core::{SnapshotId, Stored, Task, heads};
+use leftoff_driver::{Error, Retention, Store};
+use serde::Serialize;
+use serde_json::json;
+use tracing::error;
+
+use crate::args::Gc;
+use crate::failure::{COMPLETE, FAILED, PARTIAL, Result};
+use crate::output::{Output, age, count, size, table};
+use crate::settings::Settings;
+
+const KEEP_FOR: Duration = Duration::from_secs(30 * 24 * 3600);
+
+/// The task that is set, or else every one.
+async fn tasks(settings: &Settings, store: &Store, all: bool) -> Result<Vec<Task>> {
+    match settings.task()?.filter(|_| !all) {
+        Some(task) => Ok(vec![task]),
+        None => Ok(store.tasks().await?),
+    }
+}
+
+#[derive(Serialize)]
+struct Listed {
+    task: Task,
+    id: Option<SnapshotId>,
+    parent: Option<SnapshotId>,
+    stored_at: Option<Timestamp>,
+    size: u64,
+    complete: bool,
+    lost_an_upload: bool,
+    head: bool,
+    run: Option<serde_json::Value>,
+}
+
+pub(super) async fn list(settings: &Settings, all: bool, output: Output) -> Result<u8> {
+    let (store, mut listed) = (Store::new(settings.sink()?), Vec::new());
+    for task in tasks(settings, &store, all).await? {
+        let snapshots = store.snapshots(&task).await?;
+        let heads = heads(&snapshots);
+        listed.extend(snapshots.iter().map(|Stored { manifest, stored_at, .. }| Listed {
+            task: task.clone(),
+            id: manifest.id.clone(),
+            parent: manifest.parent.clone(),
+            stored_at: stored_at.or(manifest.created_at),
+            size: manifest.size(),
+            complete: manifest.problems().is_empty(),
+            lost_an_upload: manifest.lost_an_upload(),
+            head: heads.iter().any(|head| head.manifest.id == manifest.id),
+            run: manifest.run.as_ref().map(|run| run["id"].clone()),
+        }));
+    }
+    let rows = listed.iter().map(|row| {
+        let state = if row.lost_an_upload {
+            "lost an upload"
+        } else if row.complete {
+            "complete"
+        } else {
+            "incomplete"
+        };
+        let id = row.id.clone().map_or("-".into(), String::from);
+        [
+            row.task.to_string(),
+            id,
+            age(row.stored_at),
+            size(row.size),
+            format!("{state}{}", if row.head { ", head" } else { "" }),
+        ]
+    });
+    let nothing = || vec![format!("No snapshots in {}", store.sink().capabilities().location)];
+    output.print(&listed, || {
+        if listed.is_empty() {
+            nothing()
+        } else {
+            table(["TASK", "SNAPSHOT", "AGE", "SIZE", "STATE"], rows)
+        }
+    })?;
+    Ok(COMPLETE)
+}
+
+pub(super) async fn verify(
+    settings: &Settings,
+    all: bool,
+    only: Option<&SnapshotId>,
+    output: Output,
+) -> Result<u8> {
+    let (store, scratch, mut results) =
+        (Store::new(settings.sink()?), settings.state.scratch(), Vec::new());
+    for task in tasks(settings, &store, all).await? {
+        let mut snapshots = store.snapshots(&task).await?;
+        snapshots.retain(|stored| only.is_none() || stored.manifest.id.as_ref() == only);
+        for stored in &snapshots {
+            let verified = store.verify(stored, &scratch).await;
+            let id = verified.snapshot.clone().map(String::from).unwrap_or_default();
+            verified
+                .damaged
+                .iter()
+                .for_each(|(blob, cause)| error!("{id} of {task}: {blob}: {cause}"));
+            results.push((task.clone(), verified));
+        }
+    }
+    if let (Some(id), []) = (only, &results[..]) {
+        return Err(Error::UnknownSnapshot(id.clone()).into());
+    }
+    let damaged = results.iter().filter(|(_, verified)| !verified.damaged.is_empty()).count();
+    let value: Vec<_> = results.iter().map(|(task, verified)| json!({ "task": task, "id": verified.snapshot, "damaged": verified.damaged })).collect();
+    output.print(&value, || {
+        vec![format!("Checked {}: {damaged} damaged", count(results.len(), "snapshot"))]
+    })?;
+    Ok(if damaged == 0 { COMPLETE } else { FAILED })
+}
+
+pub(super) async fn gc(settings: &Settings, args: Gc, output: Output) -> Result<u8> {
+    let store = Store::new(settings.sink()?);
+    let keep_for = args.older_than.or(settings.config.keep_for).unwrap_or(KEEP_FOR);
+    let (tasks, retention) = match args.drop_task {
+        Some(task) => (vec![task], Retention::DropTask),
+        None if !store.sink().capabilities().can_remove => {
+            (Vec::new(), Retention::Within(keep_for))
+        }
+        None => (tasks(settings, &store, args.all).await?, Retention::Within(keep_for)),
+    };
+    let (mut collected, mut lines, mut code) = (serde_json::Map::new(), Vec::new(), COMPLETE);
+    let verb = if args.dry_run { "would remove" } else { "removed" };
+    for task in tasks {
+        match store.collect(&task, retention, args.dry_run).await {
+            Ok(done) => {
+                let later = if done.freed.deferred {
+                    "; an upload is open, so a later gc frees the rest"
+                } else {
+                    ""
+                };
+                lines.push(format!(
+                    "{task}: {verb} {} and {}, keeping {}{later}",
+                    count(done.removed.len(), "snapshot"),
+                    size(done.freed.bytes),
+                    done.kept
+                ));
+                collected.insert(task.to_string(), serde_json::to_value(done)?);
+            }
+            Err(cause) => {
+                error!("{task} was not cleaned: {cause}");
+                code = PARTIAL;
+            }
+        }
+    }
+    output.print(&json!({ "dry_run": args.dry_run, "tasks": collected }), || lines)?;
+    Ok(code)
+}

@@ -1,0 +1,110 @@
+//! Libraries state facts. This is the one place that turns them into advice and an exit code.
+
+use std::io::{self, Write};
+
+use leftoff_core::text::printable;
+use leftoff_core::{Conflict, ErrorKind, RegistryError};
+use leftoff_driver::Error;
+
+use crate::output::Output;
+
+pub(crate) const COMPLETE: u8 = 0;
+pub(crate) const FAILED: u8 = 1;
+pub(crate) const PARTIAL: u8 = 3;
+
+pub(crate) type Result<T> = std::result::Result<T, Failure>;
+
+pub(crate) struct Failure {
+    pub(crate) message: String,
+    hint: Option<&'static str>,
+    conflicts: Vec<Conflict>,
+    code: u8,
+    /// Whoever was reading our output has stopped, as `head` does.
+    is_broken_pipe: bool,
+}
+
+impl<E: std::error::Error + 'static> From<E> for Failure {
+    fn from(error: E) -> Self {
+        let any: &dyn std::error::Error = &error;
+        let conflicts = if let Some(Error::Conflicts(conflicts)) = any.downcast_ref() {
+            conflicts.clone()
+        } else {
+            Vec::new()
+        };
+        let is_broken_pipe = any
+            .downcast_ref::<io::Error>()
+            .is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe);
+        let unknown_plugin = matches!(any.downcast_ref(), Some(RegistryError::Unknown { .. }))
+            .then_some("`leftoff plugins` lists what this program has");
+        Self {
+            hint: any.downcast_ref().and_then(hint_for).or(unknown_plugin),
+            conflicts,
+            is_broken_pipe,
+            ..Self::new(error.to_string())
+        }
+    }
+}
+
+fn hint_for(error: &Error) -> Option<&'static str> {
+    Some(match error {
+        Error::TooBroad(_) => "run this in a project's folder, or name one with `-C DIR`",
+        Error::Busy(_) => "wait for it, or raise `--snapshot-upload-timeout`",
+        Error::TimedOut => "raise `--snapshot-upload-timeout`, or add large folders to .gitignore",
+        Error::NoSnapshot { .. } => {
+            "`leftoff list --all` shows the store's tasks; check `--store` and `--task`"
+        }
+        Error::UnknownSnapshot(_) => "`leftoff list` shows the task's snapshots",
+        Error::Damaged(_) => {
+            "try again, or pick another with `--snapshot ID`; `leftoff verify` checks them all"
+        }
+        Error::Conflicts(_) => {
+            "`--worktree DIR` restores beside this work, and `--force` overwrites it after saving it"
+        }
+        Error::NotEmpty(_) => "give `--worktree` a new folder",
+        Error::Sink(error) if error.kind == ErrorKind::TimedOut => {
+            "raise `--snapshot-upload-timeout`; `leftoff doctor` checks the store"
+        }
+        Error::Sink(_) => "check `--store` and its credentials; `leftoff doctor` checks the store",
+        _ => return None,
+    })
+}
+
+impl Failure {
+    pub(crate) fn new(message: impl Into<String>) -> Self {
+        Self {
+            message: message.into(),
+            hint: None,
+            conflicts: Vec::new(),
+            code: FAILED,
+            is_broken_pipe: false,
+        }
+    }
+
+    pub(crate) fn hint(self, hint: &'static str) -> Self {
+        Self { hint: Some(hint), ..self }
+    }
+
+    pub(crate) fn with_code(self, code: u8) -> Self {
+        Self { code, ..self }
+    }
+
+    /// Tells the user, and gives the exit code.
+    pub(crate) fn report(self, output: Output) -> u8 {
+        if self.is_broken_pipe {
+            return COMPLETE;
+        }
+        let conflicts = self
+            .conflicts
+            .iter()
+            .map(|conflict| format!("  {} {}", conflict.path.display(), conflict.reason));
+        let lines = [format!("ERROR {}", self.message)]
+            .into_iter()
+            .chain(conflicts)
+            .chain(self.hint.map(|hint| format!("hint: {hint}")));
+        for line in lines {
+            let _ = writeln!(io::stderr(), "{}", printable(&line));
+        }
+        let _ = output.print(&serde_json::json!({ "error": self.message, "hint": self.hint, "conflicts": self.conflicts }), Vec::new);
+        self.code
+    }
+}

@@ -1,0 +1,43 @@
+//! The `leftoff` command line, as a library. To add plugins, link them in a program of your own
+//! and call [`main`]:
+//!
+//! ```no_run
+//! // use my_plugin as _;
+//! fn main() -> std::process::ExitCode {
+//!     leftoff::main()
+//! }
+//! ```
+
+mod args;
+mod commands;
+mod failure;
+mod logging;
+mod output;
+mod progress;
+mod settings;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+// The linker drops a crate that nothing names, and its plugins with it.
+use {
+    leftoff_hook_oz as _, leftoff_sink_localfs as _, leftoff_source_file as _,
+    leftoff_source_git as _,
+};
+
+use args::Cli;
+
+/// Runs the command in this process's arguments.
+pub fn main() -> ExitCode {
+    let words: Vec<_> = std::env::args_os().collect();
+    if args::is_hook(&words) {
+        commands::hook::run(&words);
+        return ExitCode::SUCCESS;
+    }
+    let Cli { global, command } = Cli::parse_from(words);
+    logging::to_stderr(global.verbose);
+    let output = output::Output { json: global.json };
+    ExitCode::from(
+        commands::run(command, &global, output).unwrap_or_else(|failure| failure.report(output)),
+    )
+}

@@ -1,0 +1,5 @@
+//! The `leftoff` program.
+
+fn main() -> std::process::ExitCode {
+    leftoff::main()
+}

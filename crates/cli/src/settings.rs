@@ -1,0 +1,169 @@
+//! What applies to a command: its options, then the environment, then the user's config file.
+//! Nothing in a repository has a say.
+
+use std::io;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use etcetera::BaseStrategy;
+use leftoff_core::{Registry, SinkConfig, SnapshotSink, Task};
+use leftoff_driver::{Options, Pipeline, State, Workspace};
+use serde::Deserialize;
+
+use crate::args::{Global, Timeouts};
+use crate::failure::{Failure, Result};
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
+pub(crate) struct Config {
+    /// An address, or a table that typetag reads.
+    store: Option<toml::Value>,
+    send: Vec<PathBuf>,
+    #[serde(with = "humantime_serde")]
+    snapshot_script_timeout: Option<Duration>,
+    #[serde(with = "humantime_serde")]
+    snapshot_upload_timeout: Option<Duration>,
+    #[serde(with = "humantime_serde")]
+    pub(crate) checkpoint_interval: Option<Duration>,
+    #[serde(with = "humantime_serde")]
+    pub(crate) keep_for: Option<Duration>,
+}
+
+pub(crate) struct Settings {
+    pub(crate) global: Global,
+    pub(crate) state: State,
+    pub(crate) config: Config,
+    pub(crate) config_path: PathBuf,
+}
+
+/// An empty variable counts as unset, as shells and CI systems often leave them.
+pub(crate) fn variable(name: &str) -> Option<String> {
+    std::env::var(name).ok().filter(|value| !value.is_empty())
+}
+
+/// The specs' `OzHandoff` flag.
+pub(crate) fn is_handoff_on() -> bool {
+    !variable("LEFTOFF_HANDOFF").is_some_and(|value| {
+        ["off", "0", "false", "no"].iter().any(|off| value.trim().eq_ignore_ascii_case(off))
+    })
+}
+
+/// The task that an option or the environment names.
+pub(crate) fn named_task(global: &Global) -> Result<Option<Task>> {
+    let from_variable =
+        || variable("LEFTOFF_TASK").or_else(|| variable("OZ_RUN_ID")).map(Task::try_from);
+    Ok(global.task.clone().map(Ok).or_else(from_variable).transpose()?)
+}
+
+impl Settings {
+    pub(crate) fn load(global: &Global) -> Result<Self> {
+        let config_path =
+            etcetera::base_strategy::Xdg::new()?.config_dir().join("leftoff/config.toml");
+        let config = match std::fs::read_to_string(&config_path) {
+            Ok(text) => toml::from_str(&text).map_err(|error| {
+                let line =
+                    error.span().map_or(1, |span| text[..span.start].matches('\n').count() + 1);
+                bad_config(&config_path, format!("line {line}: {}", error.message()))
+            })?,
+            Err(error)
+                if matches!(
+                    error.kind(),
+                    io::ErrorKind::NotFound | io::ErrorKind::NotADirectory
+                ) =>
+            {
+                Config::default()
+            }
+            // A container's user often cannot enter the home that it was given.
+            Err(_) if config_path.try_exists().is_err() => Config::default(),
+            Err(error) => return Err(bad_config(&config_path, error)),
+        };
+        Ok(Self { global: global.clone(), state: State::from_env()?, config, config_path })
+    }
+
+    pub(crate) fn workspace(&self) -> Result<Workspace> {
+        Ok(match &self.global.workspace {
+            Some(folder) => Workspace::at(folder, self.state.clone())?,
+            None => Workspace::around(Path::new("."), self.state.clone())?,
+        })
+    }
+
+    /// Outside any workspace there is no pinned task, which is no error.
+    pub(crate) fn task(&self) -> Result<Option<Task>> {
+        Ok(named_task(&self.global)?.or_else(|| self.workspace().ok()?.pinned_task()))
+    }
+
+    pub(crate) fn required_task(&self) -> Result<Task> {
+        self.task()?.ok_or_else(|| {
+            Failure::new("no task is set").hint(
+                "name one with `--task NAME` or LEFTOFF_TASK, or pin one with `leftoff task NAME`",
+            )
+        })
+    }
+
+    /// The address that an option or the environment gives, good in any working folder.
+    pub(crate) fn named_store(&self) -> Option<String> {
+        let address = self
+            .global
+            .store
+            .clone()
+            .filter(|address| !address.is_empty())
+            .or_else(|| variable("LEFTOFF_STORE"))?;
+        Some(self.anchored(address, &std::env::current_dir().unwrap_or_default()))
+    }
+
+    fn anchored(&self, address: String, folder: &Path) -> String {
+        if address.contains("://") {
+            address
+        } else {
+            folder.join(self.expanded(address.as_ref())).to_string_lossy().into_owned()
+        }
+    }
+
+    fn expanded(&self, path: &Path) -> PathBuf {
+        self.state
+            .home
+            .as_ref()
+            .zip(path.strip_prefix("~").ok())
+            .map_or_else(|| path.to_owned(), |(home, rest)| home.join(rest))
+    }
+
+    pub(crate) fn sink(&self) -> Result<Box<dyn SnapshotSink>> {
+        let config_folder = self.config_path.parent().unwrap_or(&self.config_path);
+        let config: Box<dyn SinkConfig> = match (self.named_store(), self.config.store.clone()) {
+            (Some(address), _) => Registry::sink_config(&address)?,
+            (None, Some(toml::Value::String(address))) => {
+                Registry::sink_config(&self.anchored(address, config_folder))?
+            }
+            (None, Some(table)) => table.try_into().map_err(|error: toml::de::Error| {
+                bad_config(&self.config_path, format!("store: {}", error.message()))
+            })?,
+            (None, None) => Registry::sink_config(&self.state.default_store.to_string_lossy())?,
+        };
+        Ok(config.build()?)
+    }
+
+    pub(crate) fn options(&self, timeouts: &Timeouts) -> Options {
+        let mut options = Options::from_env();
+        options.script_timeout = timeouts
+            .snapshot_script_timeout
+            .or(self.config.snapshot_script_timeout)
+            .unwrap_or(options.script_timeout);
+        options.upload_timeout = timeouts
+            .snapshot_upload_timeout
+            .or(self.config.snapshot_upload_timeout)
+            .unwrap_or(options.upload_timeout);
+        let named = self.global.send.iter().flat_map(std::path::absolute);
+        options.send =
+            named.chain(self.config.send.iter().map(|path| self.expanded(path))).collect();
+        options
+    }
+
+    pub(crate) fn pipeline(&self, options: Options) -> Result<Pipeline> {
+        Ok(Pipeline::new(self.workspace()?, self.required_task()?, self.sink()?)
+            .with_options(options))
+    }
+}
+
+fn bad_config(path: &Path, cause: impl std::fmt::Display) -> Failure {
+    Failure::new(format!("cannot read the config file {}: {cause}", path.display()))
+}
