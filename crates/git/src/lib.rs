@@ -13,6 +13,7 @@ mod index;
 mod objects;
 mod refs;
 mod repo;
+mod stream;
 mod url;
 
 pub use command::Git;

@@ -38,6 +38,12 @@ impl Objects {
         &self.folder
     }
 
+    /// That folder, and then those of its alternates.
+    pub fn folders(&self) -> Result<Vec<PathBuf>> {
+        let alternates = self.with(|odb| odb.store_ref().alternate_db_paths()).map_err(corrupt)?;
+        Ok([self.folder.clone()].into_iter().chain(alternates).collect())
+    }
+
     /// The hash function of its ids.
     pub fn kind(&self) -> HashKind {
         self.kind
