@@ -44,6 +44,8 @@ pub struct Scan {
     pub folders: Vec<(BString, Stamp)>,
     /// The roots of other repositories. Their untracked files are theirs to scan.
     pub repos: Vec<BString>,
+    /// The ignored files and outermost ignored folders that were passed over, except repositories.
+    pub ignored: Vec<BString>,
     /// What could not be looked at. Nothing at or under these counts as absent.
     pub omissions: Vec<Omission>,
 }
@@ -54,6 +56,7 @@ impl Scan {
         self.absent.append(&mut other.absent);
         self.folders.append(&mut other.folders);
         self.repos.append(&mut other.repos);
+        self.ignored.append(&mut other.ignored);
         self.omissions.append(&mut other.omissions);
         self
     }
@@ -73,6 +76,7 @@ impl Tree<'_> {
         scan.absent.sort_unstable();
         scan.absent.dedup();
         scan.repos.sort_unstable();
+        scan.ignored.sort_unstable();
         scan.omissions.sort_unstable();
         Ok(scan)
     }

@@ -288,6 +288,8 @@ impl Walk<'_> {
         let is_ignored = ignores.ignores(path, is_folder);
         if is_ignored && is_folder && self.is_repo(path) {
             scan.repos.push(path.into());
+        } else if is_ignored {
+            scan.ignored.push(path.into());
         }
         is_ignored
     }
