@@ -16,6 +16,9 @@ use serde::de::DeserializeOwned;
 /// Part of the checksum, so that a file in another layout counts as damaged.
 const LAYOUT: &str = "leftoff scan memory 1";
 
+/// So many values that a scan did not ask for stay, as another kind of scan may.
+const SPARE: usize = 4096;
+
 type Key = [u8; 16];
 
 /// Remembered folder listings and hashes for one tree. Any thread may use it.
@@ -72,15 +75,19 @@ impl Memory {
         }
     }
 
-    /// Keeps what was used or learned, if anything was learned. A failure costs only time.
+    /// Keeps what was used or learned, and the newest of the rest, if anything was learned.
+    /// A failure costs only time.
     pub fn save(&self) {
         let learned = self.learned.lock().unwrap_or_else(PoisonError::into_inner);
         let (Some(file), false) = (&self.file, learned.is_empty()) else { return };
-        let used = self.known.iter().filter(|(_, (_, _, used))| used.load(Relaxed));
-        let used =
-            used.map(|(key, (start, length, _))| (key, Raw(&self.stored[*start..][..*length])));
+        let (used, mut spare): (Vec<_>, Vec<_>) =
+            self.known.iter().partition(|(_, (_, _, used))| used.load(Relaxed));
+        spare.sort_unstable_by_key(|(_, (start, _, _))| *start);
+        spare.truncate(SPARE);
+        let kept = (used.into_iter().chain(spare))
+            .map(|(key, (start, length, _))| (key, Raw(&self.stored[*start..][..*length])));
         let entries: Vec<_> =
-            used.chain(learned.iter().map(|(key, value)| (key, Raw(value)))).collect();
+            learned.iter().map(|(key, value)| (key, Raw(value))).chain(kept).collect();
         let Ok(body) = postcard::to_stdvec(&entries) else { return };
         // In place, since the checksum catches a torn file, and replacing one makes ext4 flush it.
         let _ = create_private_folder(file.parent().unwrap_or(file)).and_then(|()| {
