@@ -1,0 +1,207 @@
+//! Finding which paths differ from a baseline. Scans only name candidates. Each is then compared
+//! with what the baseline has for it, so it does not matter which repository a path is in by now,
+//! or whether it is ignored by now.
+
+use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::io;
+
+use bstr::{BString, ByteSlice};
+use leftoff_core::{Cancel, Reason};
+use leftoff_git::{HashKind, Id, IgnoreRules, Index, Repo};
+use leftoff_worktree::{Algorithm, LARGE, Memory, Observed, Stamp, Tree, relative, under};
+use rayon::prelude::*;
+
+use crate::Runs;
+use crate::baseline::{Baseline, Key, join, within};
+use crate::disk::{Disk, at_and_above, folders_of};
+use crate::saved::{Change, Folder, Held, Side};
+
+pub(crate) struct Compared {
+    /// Sorted by path. Content is not stored yet.
+    pub(crate) changes: Vec<Found>,
+    pub(crate) folders: Vec<Folder>,
+    pub(crate) unreadable: Vec<BString>,
+}
+
+pub(crate) struct Found {
+    pub(crate) change: Change,
+    /// The file that is the change's `after`.
+    pub(crate) seen: Option<Observed>,
+}
+
+struct Comparison<'a> {
+    runs: &'a Runs,
+    baseline: &'a Baseline,
+    cancel: &'a Cancel,
+    disk: Disk<'a>,
+    /// Each scanned root, outer ones first.
+    scanned: Vec<(BString, HashKind, Memory)>,
+    /// With a stamp if a scan saw a file there.
+    candidates: BTreeMap<BString, Option<Stamp>>,
+    unreadable: BTreeSet<BString>,
+}
+
+pub(crate) fn compare(runs: &Runs, baseline: &Baseline, cancel: &Cancel) -> io::Result<Compared> {
+    let known = baseline.dirty.keys().map(|Key(path)| path);
+    let known = known.chain(baseline.earlier.iter().map(|change| &change.path));
+    let mut comparison = Comparison {
+        runs,
+        baseline,
+        cancel,
+        disk: Disk::new(&runs.workspace),
+        scanned: Vec::new(),
+        candidates: known.map(|path| (path.clone(), None)).collect(),
+        unreadable: baseline.unreadable.iter().map(|Key(path)| path.clone()).collect(),
+    };
+    let mut roots: BTreeSet<_> = baseline.trees.iter().map(|tree| tree.root.clone()).collect();
+    while let Some(root) = roots.pop_first() {
+        roots.extend(comparison.scan(root)?);
+    }
+
+    let candidates = Vec::from_iter(std::mem::take(&mut comparison.candidates));
+    let results: Vec<_> = (candidates.into_par_iter())
+        .map(|(path, stamp)| (comparison.compare(&path, stamp), path))
+        .collect();
+    cancel.check()?;
+    comparison.scanned.iter().for_each(|(_, _, memory)| memory.save());
+    let mut changes = Vec::new();
+    for (result, path) in results {
+        match result {
+            Ok(found) => changes.extend(found),
+            Err(_) => _ = comparison.unreadable.insert(path),
+        }
+    }
+
+    let touched: HashSet<_> =
+        changes.iter().flat_map(|found| folders_of(&found.change.path)).collect();
+    let folders = baseline.folders.iter().filter_map(|folder| {
+        let is_gone = !comparison.disk.is_folder(&folder.path).unwrap_or(true);
+        (is_gone || touched.contains(&folder.path[..]))
+            .then(|| Folder { is_gone, ..folder.clone() })
+    });
+    let folders = folders.collect();
+    Ok(Compared { changes, folders, unreadable: comparison.unreadable.into_iter().collect() })
+}
+
+impl Comparison<'_> {
+    /// Adds one tree's candidates, and gives the repositories in it.
+    fn scan(&mut self, root: BString) -> io::Result<Vec<BString>> {
+        let path = under(&self.runs.workspace, &root);
+        let empty = Index::empty(HashKind::default());
+        let pinned = self.baseline.trees.iter().find(|tree| tree.root == root);
+        let index = pinned.map_or(&empty, |tree| &tree.index);
+        if !root.is_empty() && !self.disk.is_folder(&root).unwrap_or(true) {
+            for indexed in index.entries() {
+                self.candidates.entry(join(&root, indexed.path)).or_default();
+            }
+            return Ok(Vec::new());
+        }
+        let rules = || {
+            Repo::open(&path, self.cancel)
+                .map_or_else(|_| IgnoreRules::global(), |repo| repo.ignore_rules())
+        };
+        let (ignores, memory) = rayon::join(rules, || self.runs.memory(&path));
+        let (excluded, cancel) = (&self.runs.excluded, self.cancel);
+        let tree =
+            Tree { root: &path, index, ignores: &ignores, excluded, memory: &memory, cancel };
+        let scan = match tree.scan() {
+            Err(_) if !root.is_empty() && cancel.check().is_ok() => {
+                self.unreadable.insert(root);
+                return Ok(Vec::new());
+            }
+            scan => scan?,
+        };
+        let special = scan.omissions.iter().filter(|omission| omission.reason == Reason::Special);
+        let special = special.filter_map(|omission| relative(&path, &omission.path));
+        for gone in scan.absent.iter().map(|path| path.as_bstr()).chain(special) {
+            self.candidates.entry(join(&root, gone)).or_default();
+        }
+        let files = scan.files.iter().map(|(path, stamp)| (join(&root, path), Some(*stamp)));
+        self.candidates.extend(files);
+        self.unreadable.extend(self.runs.unreadable(&scan.omissions));
+        let repos = scan.repos.iter().map(|repo| join(&root, repo)).collect();
+        let kind = pinned.map(|tree| tree.objects.kind()).unwrap_or_default();
+        self.scanned.push((root, kind, memory));
+        Ok(repos)
+    }
+
+    fn compare(&self, path: &BString, stamp: Option<Stamp>) -> io::Result<Option<Found>> {
+        self.cancel.check()?;
+        let absolute = under(&self.runs.workspace, path);
+        if self.runs.excluded.iter().any(|excluded| absolute.starts_with(excluded))
+            || at_and_above(path).any(|path| self.unreadable.contains(path))
+        {
+            return Ok(None);
+        }
+        let stamp = stamp.map_or_else(|| self.disk.file(path), |stamp| Ok(Some(stamp)))?;
+        let earlier = self.baseline.earlier.binary_search_by(|change| change.path.cmp(path));
+        let earlier = earlier.ok().map(|at| &self.baseline.earlier[at]);
+        let resumed = self.before(path, stamp.is_some());
+        let Some(before) = earlier.map(|change| change.before.clone()).or(resumed.clone()) else {
+            return Ok(None);
+        };
+        let seen = stamp.map(|stamp| self.observe(path, stamp, &before));
+        let seen = crate::files::optional(seen.transpose())?.flatten();
+        let after = Side::seen(seen);
+        // A clean file's exact mode is not known, only that it was a usual one.
+        let is_chmodded = before.version().is_some_and(|version| version.loose_mode)
+            && seen.is_some_and(|seen| !seen.stamp.has_usual_mode());
+        if before.agrees_with(&after) && !is_chmodded {
+            return Ok(None);
+        }
+        let mixed = earlier.is_some_and(|earlier| {
+            earlier.mixed || resumed.is_some_and(|resumed| !resumed.agrees_with(&earlier.after))
+        });
+        Ok(Some(Found {
+            change: Change { mixed, ..Change::new(path.clone(), before, after) },
+            seen,
+        }))
+    }
+
+    /// `None` if the path was out of sight, and nothing says that it has changed.
+    fn before(&self, path: &[u8], exists: bool) -> Option<Side> {
+        let baseline = self.baseline;
+        let is_since = |time: Option<_>| time.is_some_and(|time| time > baseline.began);
+        let is_touched = || !exists || is_since(self.disk.last_change(path));
+        match baseline.dirty.get(path) {
+            Some(Side::Unknown) => return is_touched().then_some(Side::Unknown),
+            Some(side) => return Some(side.clone()),
+            None => {}
+        }
+        if let Some((_, indexed)) = baseline.indexed(path) {
+            let size = indexed.stat.size.into();
+            let held = indexed.entry.version().map(|version| Held { version, size, spans: None });
+            return Some(held.map_or(Side::Absent, Side::File));
+        }
+        match at_and_above(path).position(|path| baseline.ignored.contains(path)) {
+            None => Some(Side::Absent),
+            Some(_) if !exists || !is_touched() => None,
+            Some(1..) if is_since(self.disk.birth(path)) => Some(Side::Unseen),
+            Some(_) => Some(Side::Unknown),
+        }
+    }
+
+    /// Hashes a file so that it can be compared with `before`.
+    fn observe(&self, path: &[u8], stamp: Stamp, before: &Side) -> io::Result<Observed> {
+        let innermost = self.scanned.iter().rfind(|(root, ..)| within(root, path).is_some());
+        let (_, kind, memory) = innermost.ok_or(io::ErrorKind::NotFound)?;
+        let absolute = under(&self.runs.workspace, path);
+        let hash = |algorithm| Observed::new(&absolute, stamp, algorithm, memory, self.cancel);
+        let usual = if stamp.size > LARGE { Algorithm::Blake3 } else { Algorithm::Git(*kind) };
+        let Some(held) = before.held() else { return hash(usual) };
+        let digest = held.version.digest;
+        let blob_size = || {
+            let (tree, _) = self.baseline.indexed(path)?;
+            Some(tree.objects.header(Id::from_digest(digest)?)?.1)
+        };
+        if Algorithm::of(digest) != usual
+            && (held.size == stamp.size || blob_size() == Some(stamp.size))
+        {
+            let comparable = hash(Algorithm::of(digest))?;
+            if comparable.version.digest == digest {
+                return Ok(comparable);
+            }
+        }
+        hash(usual)
+    }
+}

@@ -1,0 +1,310 @@
+//! Beginning, checkpointing and ending runs, and closing those whose owner died.
+
+use std::fs;
+use std::io;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use leftoff_core::{Cancel, Task, create_private_folder};
+
+use crate::baseline::Baseline;
+use crate::compare::compare;
+use crate::content::Store;
+use crate::describe::Describer;
+use crate::disk::{FileTime, changed_at};
+use crate::files::{Lock, optional, remove_folder};
+use crate::owner::Owner;
+use crate::runs::Begun;
+use crate::saved::{Change, Saved, Side, State};
+use crate::{Error, FORMAT, Record, Result, RunId, Runs, Status, Summary};
+
+/// What is known of a run when it begins. It is stored as it is, so mask any secret in it first.
+#[derive(Clone, Debug, Default)]
+pub struct About {
+    /// What the run is for.
+    pub title: Option<String>,
+    /// Which agent it is.
+    pub harness: Option<String>,
+    /// The agent's program and arguments.
+    pub command: Vec<String>,
+    /// The agent's working folder, if that is not the workspace.
+    pub cwd: Option<PathBuf>,
+    /// The task that it belongs to.
+    pub task: Option<Task>,
+    /// The process whose death interrupts the run. Without one it stays open until it is ended.
+    pub owner: Option<u32>,
+}
+
+impl Runs {
+    /// Opens a run. One that is begun again keeps its first before-state, even if it had ended.
+    ///
+    /// If the workspace cannot be captured that is a warning: the run is open all the same, and its
+    /// record will have no changes. An error means that the state folder cannot be used.
+    pub fn begin(&self, id: &RunId, about: About, cancel: &Cancel) -> Result<()> {
+        self.reap(Some(id));
+        let _lock = Lock::exclusive(&self.run_folder(id), cancel)?;
+        let store = Store::open(&self.folder, cancel)?;
+        let earlier = match self.read(id, |file| file.all()) {
+            Err(Error::NoSuchRun(_)) => None,
+            earlier => Some(earlier?),
+        };
+        let (is_new, open) = (earlier.is_none(), self.open_folder(id));
+        let mut saved = earlier.unwrap_or_else(|| self.blank(id));
+        let Record { summary, command, .. } = &mut saved.record;
+        summary.title = about.title.or(summary.title.take());
+        summary.harness = about.harness.or(summary.harness.take());
+        summary.task = about.task.or(summary.task.take());
+        summary.cwd = about.cwd.unwrap_or_else(|| summary.cwd.clone());
+        (summary.status, summary.exit_code, summary.ended_at) = (Status::Running, None, None);
+        if !about.command.is_empty() {
+            *command = about.command;
+        }
+        let living = saved.state.owner.take().filter(|owner| self.is_open(id) && owner.is_alive());
+        saved.state.owner = about.owner.map(Owner::new).or(living);
+
+        let mut baseline = self.begun().remove(id).and_then(|begun| begun.baseline);
+        if !self.is_open(id) {
+            remove_folder(&open)?;
+            let began = self.enter(id, cancel)?;
+            if is_new {
+                saved.state.began = began;
+            }
+            let mut start = Baseline::default();
+            (start.began, start.earlier) = (began, saved.state.changes.clone());
+            start.folders = saved.state.folders.clone();
+            baseline = match start.capture(self, &open, &store, cancel) {
+                Ok(captured) => Some(Arc::new(captured)),
+                Err(error) => {
+                    fail(&mut saved, format!("the workspace could not be captured: {error}"));
+                    optional(fs::remove_file(Baseline::file_in(&open)))?;
+                    None
+                }
+            };
+        }
+        saved.write(&self.open_file(id), false)?;
+        optional(fs::remove_file(self.ended_file(id)))?;
+        let is_owner = about.owner == Some(std::process::id());
+        let _alive = is_owner.then(|| Lock::if_free(&open)).flatten();
+        self.begun().insert(id.clone(), Begun { baseline, _alive });
+        Ok(())
+    }
+
+    /// Brings an open run's stored record up to date, and says whether its changes are now other
+    /// than before. On an error the last checkpoint stays. A run that has ended is left as it is.
+    pub fn checkpoint(&self, id: &RunId, cancel: &Cancel) -> Result<bool> {
+        let _lock = self.lock(id, cancel)?;
+        let last = self.read(id, |file| file.all())?;
+        if !self.is_open(id) {
+            return Ok(false);
+        }
+        let store = Store::open(&self.folder, cancel)?;
+        let now = self.refreshed(last.clone(), &store, cancel)?;
+        if now.record != last.record || now.state.changes != last.state.changes {
+            now.write(&self.open_file(id), false)?;
+        }
+        Ok(now.record.files != last.record.files || now.state.changes != last.state.changes)
+    }
+
+    /// A run's record as of this moment if it is open, and else as it ended. It stores no checkpoint.
+    pub fn live(&self, id: &RunId, cancel: &Cancel) -> Result<Record> {
+        self.reap(None);
+        let _lock = self.lock(id, cancel)?;
+        let saved = self.read(id, |file| file.all())?;
+        if !self.is_open(id) {
+            return Ok(saved.record);
+        }
+        let store = Store::open(&self.folder, cancel)?;
+        Ok(self.refreshed_or_failed(saved, &store, cancel).record)
+    }
+
+    /// Closes a run and gives its record. Ending it again gives the same record.
+    ///
+    /// If the changes cannot be captured, or `cancel` stops that, the run ends with a warning and a
+    /// record that has none. An error means that the run is unknown or could not be written.
+    pub fn end(
+        &self,
+        id: &RunId,
+        status: Status,
+        exit_code: Option<i32>,
+        cancel: &Cancel,
+    ) -> Result<Record> {
+        if status == Status::Running {
+            return Err(Error::StillOpen(id.clone()));
+        }
+        self.reap(Some(id));
+        let _lock = self.lock(id, cancel)?;
+        let mut saved = self.read(id, |file| file.all())?;
+        if self.is_open(id) {
+            let store = Store::open(&self.folder, cancel)?;
+            saved = self.refreshed_or_failed(saved, &store, cancel);
+            let summary = &mut saved.record.summary;
+            (summary.status, summary.exit_code) = (status, exit_code);
+            summary.ended_at = Some(Timestamp::now());
+            saved.write(&self.ended_file(id), false)?;
+        }
+        self.begun().remove(id);
+        // What is left is cleared by the next command.
+        let _ = remove_folder(&self.open_folder(id));
+        Ok(saved.record)
+    }
+
+    /// Adds a run to the open ones, and gives the time.
+    pub(crate) fn enter(&self, id: &RunId, cancel: &Cancel) -> io::Result<FileTime> {
+        let _register = Lock::exclusive(&self.register(), cancel)?;
+        create_private_folder(&self.open_folder(id))?;
+        self.note_order(id)?;
+        self.note_overlaps(id)?;
+        Ok(changed_at(&self.open_folder(id).metadata()?))
+    }
+
+    pub(crate) fn blank(&self, id: &RunId) -> Saved {
+        let summary = Summary {
+            id: id.clone(),
+            title: None,
+            harness: None,
+            task: None,
+            status: Status::Running,
+            exit_code: None,
+            started_at: Timestamp::now(),
+            ended_at: None,
+            cwd: self.workspace.clone(),
+            files_changed: None,
+            lines_added: 0,
+            lines_removed: 0,
+            undoes: None,
+        };
+        let record = Record {
+            format: FORMAT,
+            summary,
+            command: Vec::new(),
+            workspace: self.workspace.clone(),
+            changed_files: None,
+            diff: None,
+            error: None,
+            files: Vec::new(),
+            unreadable: Vec::new(),
+            overlapping: Vec::new(),
+        };
+        Saved { state: State::default(), record }
+    }
+
+    fn refreshed_or_failed(&self, mut saved: Saved, store: &Store, cancel: &Cancel) -> Saved {
+        self.refreshed(saved.clone(), store, cancel).unwrap_or_else(|error| {
+            match error {
+                Error::NotCaptured(_) if saved.record.error.is_some() => {}
+                error => fail(&mut saved, format!("the changes could not be captured: {error}")),
+            }
+            saved.record.overlapping =
+                self.overlapping(&saved.record.summary.id).unwrap_or_default();
+            saved
+        })
+    }
+
+    fn refreshed(&self, mut saved: Saved, store: &Store, cancel: &Cancel) -> Result<Saved> {
+        let baseline = self.baseline(&saved.record.summary.id)?;
+        let mut compared = compare(self, &baseline, cancel)?;
+        let (Saved { state, record }, found) = (&mut saved, &mut compared.changes);
+        let is_as_saved = |(now, last): (&Change, &Change)| {
+            let is_same = |now: &Side, last: &Side| now.version() == last.version();
+            now.path == last.path
+                && is_same(&now.before, &last.before)
+                && is_same(&now.after, &last.after)
+        };
+        if record.diff.is_none()
+            || found.len() != state.changes.len()
+            || !found.iter().map(|found| &found.change).zip(&state.changes).all(is_as_saved)
+        {
+            let kept = baseline
+                .dirty
+                .values()
+                .chain(state.changes.iter().flat_map(|change| [&change.before, &change.after]));
+            for held in kept.filter_map(Side::held) {
+                held.spans.iter().for_each(|spans| store.note(held.version.digest, spans));
+            }
+            let describer = Describer { runs: self, baseline: &baseline, store, cancel };
+            let (files, diff) = describer.describe(found)?;
+            store.save_hints();
+            record.set_changes(files, diff);
+            state.changes = compared.changes.into_iter().map(|found| found.change).collect();
+        } else {
+            state
+                .changes
+                .iter_mut()
+                .zip(found)
+                .for_each(|(last, now)| last.mixed = now.change.mixed);
+        }
+        for path in compared.unreadable.iter().filter(|path| !record.unreadable.contains(path)) {
+            tracing::warn!("cannot read {path:?}, so the run's changes to it are not recorded");
+        }
+        (state.folders, record.unreadable) = (compared.folders, compared.unreadable);
+        self.attribute(&mut saved)?;
+        Ok(saved)
+    }
+
+    fn baseline(&self, id: &RunId) -> Result<Arc<Baseline>> {
+        let open = self.open_folder(id);
+        let file = optional(Baseline::file_in(&open).metadata())?;
+        let file = file.ok_or_else(|| Error::NotCaptured(id.clone()))?;
+        // Another process may have ended the run and begun it again.
+        let known = self.begun().get(id).and_then(|begun| begun.baseline.clone());
+        match known.filter(|known| known.saved_at == changed_at(&file)) {
+            Some(known) => Ok(known),
+            None => Baseline::load(&open).map(Arc::new),
+        }
+    }
+
+    /// Closes the runs whose owner is dead, and clears what killed commands left. It never waits.
+    pub(crate) fn reap(&self, except: Option<&RunId>) {
+        for id in self.open_ids().unwrap_or_default().iter().filter(|id| Some(*id) != except) {
+            if let Err(error) = self.reap_one(id) {
+                tracing::warn!("cannot close the run {id}: {error}");
+            }
+        }
+        self.clear_killed_undo();
+    }
+
+    fn reap_one(&self, id: &RunId) -> Result<()> {
+        let (folder, open) = (self.run_folder(id), self.open_folder(id));
+        create_private_folder(&folder)?;
+        let Some(_lock) = Lock::if_free(&folder) else { return Ok(()) };
+        if self.is_open(id) {
+            if Lock::if_free(&open).is_none() {
+                return Ok(());
+            }
+            match self.read(id, |file| file.state()) {
+                Ok(state) if state.owner.as_ref().is_none_or(Owner::is_alive) => return Ok(()),
+                Ok(_) | Err(Error::Damaged(_)) => self.interrupt(id)?,
+                Err(error) => return Err(error),
+            }
+        }
+        remove_folder(&open)?;
+        if !self.exists(id) {
+            remove_folder(&folder)?;
+        }
+        Ok(())
+    }
+
+    /// Makes the last checkpoint the record.
+    fn interrupt(&self, id: &RunId) -> io::Result<()> {
+        let mut saved = self.read(id, |file| file.all()).unwrap_or_else(|error| {
+            let mut saved = self.blank(id);
+            fail(&mut saved, error.to_string());
+            saved
+        });
+        let Record { summary, error, diff, overlapping, .. } = &mut saved.record;
+        summary.status = Status::Interrupted;
+        let stored_at = Timestamp::try_from(self.open_file(id).metadata()?.modified()?).ok();
+        summary.ended_at = stored_at.max(Some(summary.started_at));
+        *overlapping = self.overlapping(id)?;
+        if diff.is_none() {
+            error.get_or_insert_with(|| "it was interrupted before its first checkpoint".into());
+        }
+        saved.write(&self.ended_file(id), false)
+    }
+}
+
+fn fail(saved: &mut Saved, error: String) {
+    tracing::warn!("run {}: {error}", saved.record.summary.id);
+    saved.record.set_failure(error);
+}

@@ -1,0 +1,132 @@
+//! Keeping a repository's index and objects as they are now, whatever git does to them later. Git
+//! never rewrites one of these files in place, so a hard link is as good as a copy.
+
+use std::collections::HashSet;
+use std::fs::{self, File};
+use std::io;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use leftoff_core::{Cancel, Hash, create_private_folder};
+use leftoff_git::{Id, Index, Objects, Repo};
+
+use crate::disk::changed_at;
+use crate::files::{Lock, names_in, optional};
+
+/// A repack may remove packs between listing and pinning them.
+const ATTEMPTS: usize = 5;
+
+/// One repository's pinned files.
+pub(crate) struct Pins<'a> {
+    pub(crate) folder: PathBuf,
+    /// Copies of what could not be linked, which later runs link to.
+    pub(crate) copies: &'a Path,
+    pub(crate) cancel: &'a Cancel,
+}
+
+pub(crate) fn index_in(pins: &Path) -> PathBuf {
+    pins.join("index")
+}
+
+impl Pins<'_> {
+    /// Pins the index, and reads the pinned one.
+    pub(crate) fn index(&self, repo: &Repo) -> io::Result<Index> {
+        create_private_folder(&self.folder.join("pack"))?;
+        let shared = names_in(repo.git_dir())?.into_iter();
+        for name in shared.filter(|name| name.starts_with("sharedindex.")) {
+            optional(self.pin(repo.git_dir(), &name, false))?;
+        }
+        optional(self.pin(repo.git_dir(), "index", true))?;
+        Ok(Index::read(&index_in(&self.folder), repo.objects())?)
+    }
+
+    /// Pins the packs, and the loose objects that `index` needs.
+    pub(crate) fn objects(&self, objects: &Objects, index: &Index) -> io::Result<()> {
+        let folders = objects.folders()?;
+        // Loose ones first, since a repack removes them only after their pack is there.
+        folders.iter().try_for_each(|folder| self.loose(folder, index))?;
+        let packs = || folders.iter().try_for_each(|folder| self.packs(folder));
+        for _ in 1..ATTEMPTS {
+            if optional(packs())?.is_some() {
+                return Ok(());
+            }
+        }
+        packs()
+    }
+
+    fn loose(&self, objects: &Path, index: &Index) -> io::Result<()> {
+        let mut loose = HashSet::new();
+        for start in names_in(objects)?.into_iter().filter(|name| name.len() == 2) {
+            let names = names_in(&objects.join(&start))?.into_iter();
+            loose.extend(names.filter_map(|rest| Id::from_hex((start.clone() + &rest).as_bytes())));
+        }
+        // A sparse index is expanded from trees, which its entries do not name.
+        if !loose.is_empty() && !index.entries().any(|indexed| indexed.flags.skip_worktree) {
+            let ids = index.entries().map(|indexed| indexed.entry.id);
+            loose = ids.filter(|id| loose.contains(id)).collect();
+        }
+        let mut made = HashSet::new();
+        for hex in loose.iter().map(Id::to_string) {
+            let (start, rest) = hex.split_at(2);
+            if made.insert(start.to_owned()) {
+                create_private_folder(&self.folder.join(start))?;
+            }
+            optional(self.pin(objects, &format!("{start}/{rest}"), false))?;
+        }
+        Ok(())
+    }
+
+    fn packs(&self, objects: &Path) -> io::Result<()> {
+        let names: HashSet<_> = names_in(&objects.join("pack"))?.into_iter().collect();
+        let stems = names.iter().filter_map(|name| name.strip_suffix(".idx"));
+        for stem in stems.filter(|stem| names.contains(&format!("{stem}.pack"))) {
+            self.pin(objects, &format!("pack/{stem}.pack"), false)?;
+            self.pin(objects, &format!("pack/{stem}.idx"), false)?;
+        }
+        Ok(())
+    }
+
+    /// Unless it `is_rewritten`, a file's name says what it holds.
+    fn pin(&self, from: &Path, name: &str, is_rewritten: bool) -> io::Result<()> {
+        self.cancel.check()?;
+        let (source, pinned) = (from.join(name), self.folder.join(name));
+        // Following a link pins the file itself, and not a name that git may remove.
+        let (here, follow) = (rustix::fs::CWD, rustix::fs::AtFlags::SYMLINK_FOLLOW);
+        match rustix::fs::linkat(here, &source, here, &pinned, follow) {
+            Ok(()) | Err(rustix::io::Errno::EXIST) => Ok(()),
+            Err(_) => self.copy(File::open(source)?, name, is_rewritten, &pinned),
+        }
+    }
+
+    fn copy(&self, source: File, name: &str, is_rewritten: bool, pinned: &Path) -> io::Result<()> {
+        let metadata = source.metadata()?;
+        let identity =
+            is_rewritten.then(|| (metadata.dev(), metadata.ino(), changed_at(&metadata)));
+        let shared = self.copies.join(Hash::of_json(&(name, identity)).to_string());
+        let _one_at_a_time = Lock::exclusive(self.copies, self.cancel)?;
+        let is_whole = shared.metadata().is_ok_and(|copy| copy.len() == metadata.len());
+        if is_whole && fs::hard_link(&shared, pinned).is_ok() {
+            return Ok(());
+        }
+        let mut copy = File::create(pinned)?;
+        while io::copy(&mut io::Read::take(&source, 16 << 20), &mut copy)? > 0 {
+            self.cancel.check()?;
+        }
+        // An index's time says which of its entries can be trusted.
+        copy.set_modified(metadata.modified()?)?;
+        optional(fs::remove_file(&shared))?;
+        // Where nothing can be linked, each run has its own copy.
+        let _ = fs::hard_link(pinned, shared);
+        Ok(())
+    }
+}
+
+/// The copies that no open run has pinned, with their sizes.
+pub(crate) fn unused_copies(copies: &Path) -> io::Result<Vec<(PathBuf, u64)>> {
+    let paths = names_in(copies)?.into_iter().map(|name| copies.join(name));
+    let sized = paths.filter_map(|path| {
+        let metadata = path.metadata().ok().filter(|metadata| metadata.nlink() == 1)?;
+        Some((path, metadata.len()))
+    });
+    Ok(sized.collect())
+}

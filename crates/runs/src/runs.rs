@@ -1,0 +1,191 @@
+//! The state folder of one workspace, and reading it. `docs/runs.md` describes the layout.
+
+use std::collections::{HashMap, HashSet};
+use std::fs::{self, File};
+use std::io::{self, BufReader};
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use leftoff_core::{Cancel, Scratch, replace_file};
+
+use crate::baseline::Baseline;
+use crate::files::{Lock, append, names_in, optional};
+use crate::saved::Reader;
+use crate::{Error, Record, Result, RunId, Summary};
+
+/// The runs of one workspace. Any number of threads and processes may use them at once, and clones
+/// share what they hold in memory.
+#[derive(Clone)]
+pub struct Runs {
+    pub(crate) folder: PathBuf,
+    pub(crate) workspace: PathBuf,
+    pub(crate) excluded: Vec<PathBuf>,
+    pub(crate) cache: PathBuf,
+    pub(crate) scratch: Scratch,
+    begun: Arc<Mutex<HashMap<RunId, Begun>>>,
+}
+
+/// What this process holds of a run that it began.
+#[derive(Default)]
+pub(crate) struct Begun {
+    /// Spares reading the index again.
+    pub(crate) baseline: Option<Arc<Baseline>>,
+    /// Shows that the owner lives, even to a process that sees other process ids.
+    pub(crate) _alive: Option<Lock>,
+}
+
+impl Runs {
+    /// `folder` is the private state of this `workspace`, whose path is absolute and has no link in
+    /// it. Neither `folder` nor the absolute `excluded` paths are ever listed. This does no I/O.
+    pub fn new(
+        folder: PathBuf,
+        workspace: PathBuf,
+        mut excluded: Vec<PathBuf>,
+        scratch: Scratch,
+    ) -> Self {
+        excluded.push(folder.clone());
+        excluded.retain(|path| !workspace.starts_with(path));
+        let cache = folder.join("cache");
+        Self { folder, workspace, excluded, cache, scratch, begun: Arc::default() }
+    }
+
+    /// Shares the scanner's memory in `cache` with snapshots, instead of keeping one in the folder.
+    #[must_use]
+    pub fn with_cache(mut self, cache: PathBuf) -> Self {
+        self.excluded
+            .extend(Some(cache.clone()).filter(|cache| !self.workspace.starts_with(cache)));
+        Self { cache, ..self }
+    }
+
+    /// The run with this id, or else the only one whose id starts with it.
+    pub fn resolve(&self, start: &str) -> Result<RunId> {
+        self.reap(None);
+        let exact: RunId = start.parse()?;
+        if self.exists(&exact) {
+            return Ok(exact);
+        }
+        let ids = self.all_ids()?.into_iter();
+        let mut ids: Vec<_> =
+            ids.filter(|id| id.as_str().starts_with(start) && self.exists(id)).collect();
+        ids.sort();
+        match ids.len() {
+            0 | 1 => ids.pop().ok_or_else(|| Error::NoSuchRun(start.to_owned())),
+            _ => Err(Error::Ambiguous(start.to_owned(), ids)),
+        }
+    }
+
+    /// The stored record of the run that `start` [resolves](Self::resolve) to. For an open run that
+    /// is its last checkpoint; see [`Runs::live`].
+    pub fn get(&self, start: &str) -> Result<Record> {
+        self.read(&self.resolve(start)?, |file| file.record())
+    }
+
+    /// Up to `limit` runs, newest first. Only those are read. A damaged one is a warning.
+    pub fn list(&self, limit: usize) -> Result<Vec<Summary>> {
+        self.reap(None);
+        let order = optional(fs::read(self.order()))?.unwrap_or_default();
+        let (order, mut seen) = (String::from_utf8_lossy(&order), HashSet::new());
+        let ids = order.lines().rev().filter(|key| seen.insert(*key)).filter_map(RunId::from_key);
+        let summaries = ids.filter_map(|id| match self.read(&id, |file| file.summary()) {
+            Err(Error::NoSuchRun(_)) => None,
+            result => {
+                result.inspect_err(|error| tracing::warn!("cannot list the run {id}: {error}")).ok()
+            }
+        });
+        Ok(summaries.take(limit).collect())
+    }
+
+    /// Keeps some bytes with a run, in place of any earlier ones. They go when it is removed.
+    pub fn set_side_blob(&self, id: &RunId, bytes: &[u8]) -> Result<()> {
+        if !self.exists(id) {
+            return Err(Error::NoSuchRun(id.to_string()));
+        }
+        // Its own lock, so that it never waits for a checkpoint.
+        let folder = self.run_folder(id).join("side");
+        let _only_writer = Lock::exclusive(&folder, &Cancel::default())?;
+        Ok(replace_file(&folder.join("blob"), bytes, false)?)
+    }
+
+    /// The bytes last given to [`Runs::set_side_blob`].
+    pub fn side_blob(&self, id: &RunId) -> Result<Option<Vec<u8>>> {
+        Ok(optional(fs::read(self.run_folder(id).join("side/blob")))?)
+    }
+
+    /// Its lock is held by whoever changes the run.
+    pub(crate) fn run_folder(&self, id: &RunId) -> PathBuf {
+        self.folder.join("runs").join(id.key())
+    }
+
+    /// Its lock is held while a run is added, or the order rewritten.
+    pub(crate) fn register(&self) -> PathBuf {
+        self.folder.join("open")
+    }
+
+    pub(crate) fn open_folder(&self, id: &RunId) -> PathBuf {
+        self.register().join(id.key())
+    }
+
+    pub(crate) fn open_file(&self, id: &RunId) -> PathBuf {
+        self.open_folder(id).join("run")
+    }
+
+    /// Once this exists the run has ended, whatever else is left of it.
+    pub(crate) fn ended_file(&self, id: &RunId) -> PathBuf {
+        self.run_folder(id).join("run")
+    }
+
+    pub(crate) fn order(&self) -> PathBuf {
+        self.folder.join("order")
+    }
+
+    pub(crate) fn copies(&self) -> PathBuf {
+        self.folder.join("copies")
+    }
+
+    pub(crate) fn exists(&self, id: &RunId) -> bool {
+        self.ended_file(id).exists() || self.open_file(id).exists() || self.ended_file(id).exists()
+    }
+
+    pub(crate) fn is_open(&self, id: &RunId) -> bool {
+        self.open_file(id).exists() && !self.ended_file(id).exists()
+    }
+
+    pub(crate) fn all_ids(&self) -> io::Result<Vec<RunId>> {
+        Ok(names_in(&self.folder.join("runs"))?
+            .iter()
+            .filter_map(|key| RunId::from_key(key))
+            .collect())
+    }
+
+    pub(crate) fn open_ids(&self) -> io::Result<Vec<RunId>> {
+        Ok(names_in(&self.register())?.iter().filter_map(|key| RunId::from_key(key)).collect())
+    }
+
+    /// Puts a run last in the order. The line starts with its break, so a torn one harms no other.
+    pub(crate) fn note_order(&self, id: &RunId) -> io::Result<()> {
+        append(&self.order(), format!("\n{}", id.key()).as_bytes())
+    }
+
+    /// Takes no lock: a run that ends meanwhile is found by the second look at its ended file.
+    pub(crate) fn read<T>(&self, id: &RunId, read: fn(Reader<'_>) -> Result<T>) -> Result<T> {
+        let ended = self.ended_file(id);
+        for path in [&ended, &self.open_file(id), &ended] {
+            if let Some(file) = optional(File::open(path))? {
+                return read(Reader(BufReader::new(file), path));
+            }
+        }
+        Err(Error::NoSuchRun(id.to_string()))
+    }
+
+    /// Waits for an existing run's lock.
+    pub(crate) fn lock(&self, id: &RunId, cancel: &Cancel) -> Result<Lock> {
+        if !self.run_folder(id).exists() {
+            return Err(Error::NoSuchRun(id.to_string()));
+        }
+        Ok(Lock::exclusive(&self.run_folder(id), cancel)?)
+    }
+
+    pub(crate) fn begun(&self) -> MutexGuard<'_, HashMap<RunId, Begun>> {
+        self.begun.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
