@@ -121,6 +121,10 @@ impl Contents {
 }
 
 impl Survey for Contents {
+    fn listed(&self) -> Vec<PathBuf> {
+        self.folders.iter().map(|folder| folder.path.clone()).collect()
+    }
+
     fn found(&self) -> Vec<Declaration> {
         self.found.clone()
     }

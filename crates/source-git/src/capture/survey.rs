@@ -112,15 +112,14 @@ impl Surveyed {
         relative(self.repo.root(), path).is_some_and(|path| {
             self.index.stages(path).next().is_some()
                 || self.changed.binary_search_by(|changed| changed.path.as_bstr().cmp(path)).is_ok()
+                || self.state.index.slot(path).is_some()
                 || self.index.has_folder(path)
         })
     }
 
     pub(super) fn listed(&self) -> impl Iterator<Item = PathBuf> {
-        self.changed
-            .iter()
-            .filter(|changed| changed.disk.is_some())
-            .map(|changed| under(self.repo.root(), &changed.path))
+        let files = self.changed.iter().filter(|changed| changed.disk.is_some()).map(|changed| &changed.path);
+        files.chain(self.folders.iter().map(|(path, _)| path)).map(|path| under(self.repo.root(), path))
     }
 
     pub(super) fn work_fingerprint(&self) -> Hash {
