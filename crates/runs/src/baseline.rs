@@ -7,9 +7,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use bstr::{BStr, BString, ByteSlice};
-use leftoff_core::{
-    Blob, BlobInfo, Cancel, Digest, Omission, Version, create_private_folder, text,
-};
+use leftoff_core::{Blob, BlobInfo, Cancel, Digest, Reason, Version, create_private_folder, text};
 use leftoff_git::{HashKind, IgnoreRules, Index, IndexEntry, Objects, Repo, is_work_tree};
 use leftoff_worktree::{
     Algorithm, LARGE, Memory, Observed, Scan, Stamp, Tree, read_small, relative, under,
@@ -146,9 +144,10 @@ impl Baseline {
                 let known = dirty.entry(key(&path)).or_insert(None);
                 *known = observed.or(*known);
             }
+            dirty.extend(runs.omitted(&scan, Reason::Special).map(|path| (Key(path), None)));
             self.verified.extend(verified.iter().map(|path| key(path)));
             self.ignored.extend(scan.ignored.iter().map(|path| key(path)));
-            self.unreadable.extend(runs.unreadable(&scan.omissions).map(Key));
+            self.unreadable.extend(runs.omitted(&scan, Reason::Unreadable).map(Key));
             self.folders.extend(scan.folders.iter().map(|(path, stamp)| Folder {
                 path: key(path).0,
                 version: stamp.folder_version(),
@@ -293,7 +292,7 @@ fn survey(runs: &Runs, root: BString, pins: &Pins<'_>) -> io::Result<Surveyed> {
         cancel,
     };
     let pin = || -> io::Result<Vec<_>> {
-        repo.iter().try_for_each(|repo| pins.objects(repo.objects(), &index))?;
+        repo.iter().try_for_each(|repo| pins.objects(repo, &index))?;
         Ok((0..index.len()).map(|at| index.path(at)).filter(|path| is_attributes(path)).collect())
     };
     let (attributes, scan) = rayon::join(pin, || tree.scan());
@@ -323,9 +322,9 @@ impl Runs {
         Memory::load(&self.cache, root)
     }
 
-    /// The relative paths of what a scan could not read.
-    pub(crate) fn unreadable(&self, omissions: &[Omission]) -> impl Iterator<Item = BString> {
-        let problems = omissions.iter().filter(|omission| omission.reason.is_problem());
-        problems.filter_map(|omission| Some(relative(&self.workspace, &omission.path)?.to_owned()))
+    /// The relative paths that a scan left out for this reason.
+    pub(crate) fn omitted(&self, scan: &Scan, reason: Reason) -> impl Iterator<Item = BString> {
+        let omissions = scan.omissions.iter().filter(move |omission| omission.reason == reason);
+        omissions.filter_map(|omission| Some(relative(&self.workspace, &omission.path)?.to_owned()))
     }
 }

@@ -5,15 +5,16 @@
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::io;
 
-use bstr::{BString, ByteSlice};
+use bstr::BString;
 use leftoff_core::{Cancel, Reason};
 use leftoff_git::{HashKind, Id, IgnoreRules, Index, Repo};
-use leftoff_worktree::{Algorithm, LARGE, Memory, Observed, Stamp, Tree, relative, under};
+use leftoff_worktree::{Algorithm, LARGE, Memory, Observed, Stamp, Tree, under};
 use rayon::prelude::*;
 
 use crate::Runs;
 use crate::baseline::{Baseline, Key, join, within};
 use crate::disk::{Disk, at_and_above, folders_of};
+use crate::files::optional;
 use crate::saved::{Change, Folder, Held, Side};
 
 pub(crate) struct Compared {
@@ -111,14 +112,13 @@ impl Comparison<'_> {
             }
             scan => scan?,
         };
-        let special = scan.omissions.iter().filter(|omission| omission.reason == Reason::Special);
-        let special = special.filter_map(|omission| relative(&path, &omission.path));
-        for gone in scan.absent.iter().map(|path| path.as_bstr()).chain(special) {
-            self.candidates.entry(join(&root, gone)).or_default();
+        let absent = scan.absent.iter().map(|path| join(&root, path));
+        for gone in absent.chain(self.runs.omitted(&scan, Reason::Special)) {
+            self.candidates.entry(gone).or_default();
         }
         let files = scan.files.iter().map(|(path, stamp)| (join(&root, path), Some(*stamp)));
         self.candidates.extend(files);
-        self.unreadable.extend(self.runs.unreadable(&scan.omissions));
+        self.unreadable.extend(self.runs.omitted(&scan, Reason::Unreadable));
         let repos = scan.repos.iter().map(|repo| join(&root, repo)).collect();
         let kind = pinned.map(|tree| tree.objects.kind()).unwrap_or_default();
         self.scanned.push((root, kind, memory));
@@ -141,7 +141,7 @@ impl Comparison<'_> {
             return Ok(None);
         };
         let seen = stamp.map(|stamp| self.observe(path, stamp, &before));
-        let seen = crate::files::optional(seen.transpose())?.flatten();
+        let seen = optional(seen.transpose())?.flatten();
         let after = Side::seen(seen);
         // A clean file's exact mode is not known, only that it was a usual one.
         let is_chmodded = before.version().is_some_and(|version| version.loose_mode)

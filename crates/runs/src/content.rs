@@ -14,7 +14,7 @@ use leftoff_core::{Blob, Cancel, Content, Digest, Hash};
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
-use crate::files::{Lock, seal, unseal};
+use crate::files::{Lock, optional, seal, unseal};
 
 /// Small files are packed into chunks of about this size.
 const PACK: usize = LARGEST_CHUNK / 2;
@@ -166,7 +166,7 @@ impl Store {
         let chunk = match known {
             Some((_, chunk)) => chunk,
             None => {
-                let encoded = crate::files::optional(fs::read(self.path(hash)))?;
+                let encoded = optional(fs::read(self.path(hash)))?;
                 let chunk = decompress(encoded.unwrap_or_default().into(), size, hash).map_err(
                     |error| {
                         let _ = fs::remove_file(self.path(hash));
@@ -197,7 +197,9 @@ impl Store {
     /// Returns once these spans would survive a power cut.
     pub(crate) fn sync<'a>(&self, spans: impl Iterator<Item = &'a Span>) -> io::Result<()> {
         let chunks: HashSet<_> = spans.map(|span| span.0).collect();
-        chunks.into_par_iter().try_for_each(|hash| File::open(self.path(hash))?.sync_data())?;
+        let sync =
+            |hash| optional(File::open(self.path(hash)))?.map_or(Ok(()), |file| file.sync_data());
+        chunks.into_par_iter().try_for_each(sync)?;
         File::open(&self.folder)?.sync_all()
     }
 }

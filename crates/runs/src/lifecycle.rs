@@ -101,7 +101,7 @@ impl Runs {
         let store = Store::open(&self.folder, cancel)?;
         let now = self.refreshed(last.clone(), &store, cancel)?;
         if now.record != last.record || now.state.changes != last.state.changes {
-            now.write(&self.open_file(id), false)?;
+            now.write_for_undo(&self.open_file(id), &store, true)?;
         }
         Ok(now.record.files != last.record.files || now.state.changes != last.state.changes)
     }
@@ -141,7 +141,7 @@ impl Runs {
             let summary = &mut saved.record.summary;
             (summary.status, summary.exit_code) = (status, exit_code);
             summary.ended_at = Some(Timestamp::now());
-            saved.write(&self.ended_file(id), false)?;
+            saved.write_for_undo(&self.ended_file(id), &store, saved.holds_only_copy())?;
         }
         self.begun().remove(id);
         // What is left is cleared by the next command.

@@ -15,6 +15,10 @@ use crate::files::{Lock, names_in, optional};
 
 /// A repack may remove packs between listing and pinning them.
 const ATTEMPTS: usize = 5;
+/// Packs of up to this many bytes are copied sooner than git starts.
+const CHEAP_COPY: u64 = 4 << 20;
+/// Past this many packs of blobs, one is made anew.
+const MOST_PACKS: usize = 32;
 
 /// One repository's pinned files.
 pub(crate) struct Pins<'a> {
@@ -41,8 +45,11 @@ impl Pins<'_> {
     }
 
     /// Pins the packs, and the loose objects that `index` needs.
-    pub(crate) fn objects(&self, objects: &Objects, index: &Index) -> io::Result<()> {
-        let folders = objects.folders()?;
+    pub(crate) fn objects(&self, repo: &Repo, index: &Index) -> io::Result<()> {
+        let folders = repo.objects().folders()?;
+        if self.would_copy_history(&folders, index)? && self.blobs_alone(repo, index).is_ok() {
+            return Ok(());
+        }
         // Loose ones first, since a repack removes them only after their pack is there.
         folders.iter().try_for_each(|folder| self.loose(folder, index))?;
         let packs = || folders.iter().try_for_each(|folder| self.packs(folder));
@@ -54,14 +61,51 @@ impl Pins<'_> {
         packs()
     }
 
+    /// Whether the packs on other file systems are much larger than the files that they are for.
+    fn would_copy_history(&self, folders: &[PathBuf], index: &Index) -> io::Result<bool> {
+        let (here, mut foreign) = (self.folder.metadata()?.dev(), 0);
+        for packs in folders.iter().map(|folder| folder.join("pack")) {
+            let files = names_in(&packs)?.into_iter().flat_map(|name| packs.join(name).metadata());
+            foreign += files.filter(|file| file.dev() != here).map(|file| file.len()).sum::<u64>();
+        }
+        let files = || index.entries().map(|indexed| u64::from(indexed.stat.size)).sum::<u64>();
+        Ok(foreign > CHEAP_COPY && foreign > files() && !may_be_sparse(index))
+    }
+
+    /// Pins the packs that earlier runs made, and has git pack the index's blobs that they lack.
+    fn blobs_alone(&self, repo: &Repo, index: &Index) -> io::Result<()> {
+        let _one_at_a_time = Lock::exclusive(self.copies, self.cancel)?;
+        let prefix = format!("{:.16}-", Hash::of_json(&repo.common_dir().to_string_lossy()));
+        let (packs, mut made) = (self.folder.join("pack"), names_in(self.copies)?);
+        made.retain(|name| name.starts_with(&prefix) && name.ends_with(".idx"));
+        for name in made.iter().map(Path::new).filter(|_| made.len() <= MOST_PACKS) {
+            let link = |name: &Path| fs::hard_link(self.copies.join(name), packs.join(name));
+            optional(link(&name.with_extension("pack")).and_then(|()| link(name)))?;
+        }
+        let pinned = Objects::at(&self.folder, repo.hash_kind())?;
+        let ids = index.entries().map(|indexed| indexed.entry.id);
+        let lacking = ids.filter(|id| !pinned.has(*id) && repo.objects().has(*id));
+        let lacking: String = lacking.map(|id| format!("{id}\n")).collect();
+        if lacking.is_empty() {
+            return Ok(());
+        }
+        // Git's temporary files must not land in the repository.
+        let git = repo.quarantined(&self.folder.join("packing"))?.git("pack-objects");
+        let git = git.args(["--quiet", "--window=0"]).args([packs.join(format!("{prefix}pack"))]);
+        git.feed(lacking)?;
+        for name in names_in(&packs)? {
+            let _ = fs::hard_link(packs.join(&name), self.copies.join(name));
+        }
+        Ok(())
+    }
+
     fn loose(&self, objects: &Path, index: &Index) -> io::Result<()> {
         let mut loose = HashSet::new();
         for start in names_in(objects)?.into_iter().filter(|name| name.len() == 2) {
             let names = names_in(&objects.join(&start))?.into_iter();
             loose.extend(names.filter_map(|rest| Id::from_hex((start.clone() + &rest).as_bytes())));
         }
-        // A sparse index is expanded from trees, which its entries do not name.
-        if !loose.is_empty() && !index.entries().any(|indexed| indexed.flags.skip_worktree) {
+        if !loose.is_empty() && !may_be_sparse(index) {
             let ids = index.entries().map(|indexed| indexed.entry.id);
             loose = ids.filter(|id| loose.contains(id)).collect();
         }
@@ -119,6 +163,11 @@ impl Pins<'_> {
         let _ = fs::hard_link(pinned, shared);
         Ok(())
     }
+}
+
+/// A sparse index is expanded from trees, which its entries do not name.
+fn may_be_sparse(index: &Index) -> bool {
+    index.entries().any(|indexed| indexed.flags.skip_worktree)
 }
 
 /// The copies that no open run has pinned, with their sizes.

@@ -10,7 +10,7 @@ use leftoff_core::{Version, replace_file, text};
 use leftoff_worktree::Observed;
 use serde::{Deserialize, Serialize};
 
-use crate::content::{Span, Spans};
+use crate::content::{Span, Spans, Store};
 use crate::disk::FileTime;
 use crate::files::{seal, unseal, verified};
 use crate::owner::Owner;
@@ -157,6 +157,20 @@ impl Reader<'_> {
 }
 
 impl Saved {
+    /// Whether the run overwrote content that git never had.
+    pub(crate) fn holds_only_copy(&self) -> bool {
+        let mut earlier = self.state.changes.iter().filter_map(|change| change.before.version());
+        earlier.any(|version| !version.loose_mode)
+    }
+
+    /// With `sync`, the earlier content and then this file would survive a power cut.
+    pub(crate) fn write_for_undo(&self, path: &Path, store: &Store, sync: bool) -> io::Result<()> {
+        if sync {
+            store.sync(self.state.changes.iter().flat_map(|change| change.before.spans()))?;
+        }
+        self.write(path, sync)
+    }
+
     pub(crate) fn write(&self, path: &Path, sync: bool) -> io::Result<()> {
         let lines = [seal(&self.record.summary)?, seal(&self.state)?, seal(&self.record)?];
         replace_file(path, &lines.concat(), sync)
