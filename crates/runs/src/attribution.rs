@@ -1,6 +1,6 @@
 //! Telling a run's edits from those of the runs that overlapped it.
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 use std::fs;
 use std::io;
 use std::path::{Component, Path};
@@ -11,10 +11,12 @@ use leftoff_worktree::relative;
 use crate::disk::{Disk, FileTime, at_and_above};
 use crate::files::{append, optional};
 use crate::saved::{Change, Saved};
-use crate::{Attribution, Error, Result, RunId, Runs, Status};
+use crate::{Attribution, Error, Record, Result, RunId, Runs, Status};
 
 const CLAIMS: &str = "claims";
 const OVERLAPS: &str = "overlaps";
+/// Starts an entry that takes an overlap back. No id holds a control character.
+const WITHDRAWN: char = '\x08';
 
 struct Claims(HashSet<BString>);
 
@@ -35,8 +37,10 @@ impl Rival {
     /// Its changes, if they are final and complete.
     fn ended(&self) -> Option<&Saved> {
         self.saved.as_ref().filter(|saved| {
-            !matches!(saved.record.summary.status, Status::Running | Status::Interrupted)
-                && saved.record.error.is_none()
+            let Record { summary, error, .. } = &saved.record;
+            let is_cut_off = matches!(summary.status, Status::Running | Status::Interrupted);
+            // An undo lists all that it may write before it starts.
+            summary.undoes.is_some() || (!is_cut_off && error.is_none())
         })
     }
 
@@ -89,24 +93,36 @@ impl Runs {
         Ok(())
     }
 
-    fn entries(&self, id: &RunId, name: &str) -> io::Result<HashSet<BString>> {
+    /// Takes that back for a run that was killed before it had begun, and so edited nothing.
+    pub(crate) fn withdraw_overlaps(&self, id: &RunId) -> io::Result<()> {
+        for other in self.open_ids()? {
+            let entry = format!("{WITHDRAWN}{id}\0");
+            optional(append(&self.run_folder(&other).join(OVERLAPS), entry.as_bytes()))?;
+        }
+        Ok(())
+    }
+
+    fn entries(&self, id: &RunId, name: &str) -> io::Result<Vec<BString>> {
         let bytes = optional(fs::read(self.run_folder(id).join(name)))?.unwrap_or_default();
         Ok(bytes.split_str("\0").filter(|entry| !entry.is_empty()).map(Into::into).collect())
     }
 
     pub(crate) fn overlapping(&self, id: &RunId) -> io::Result<Vec<RunId>> {
-        let entries = self.entries(id, OVERLAPS)?;
-        let mut ids: Vec<_> =
-            entries.iter().filter_map(|id| id.to_str().ok()?.parse().ok()).collect();
-        ids.sort();
-        Ok(ids)
+        let mut ids = BTreeSet::<RunId>::new();
+        for entry in self.entries(id, OVERLAPS)?.iter().map(|entry| entry.to_str_lossy()) {
+            match entry.strip_prefix(WITHDRAWN) {
+                Some(withdrawn) => ids.retain(|id| id.as_str() != withdrawn),
+                None => ids.extend(entry.parse().ok()),
+            }
+        }
+        Ok(ids.into_iter().collect())
     }
 
     /// Fills in the overlapping runs, and whose each change is.
     pub(crate) fn attribute(&self, Saved { state, record }: &mut Saved) -> io::Result<()> {
         let id = &record.summary.id;
         record.overlapping = self.overlapping(id)?;
-        let claims = |id| self.entries(id, CLAIMS).map(Claims);
+        let claims = |id| self.entries(id, CLAIMS).map(|paths| Claims(paths.into_iter().collect()));
         let rival = |id| {
             let saved = self.read(id, |file| file.all()).ok().map(|mut saved| {
                 saved.record.diff = None;

@@ -21,6 +21,7 @@ pub(crate) struct Compared {
     /// Sorted by path. Content is not stored yet.
     pub(crate) changes: Vec<Found>,
     pub(crate) folders: Vec<Folder>,
+    pub(crate) new_folders: Vec<BString>,
     pub(crate) unreadable: Vec<BString>,
 }
 
@@ -39,6 +40,8 @@ struct Comparison<'a> {
     scanned: Vec<(BString, HashKind, Memory)>,
     /// With a stamp if a scan saw a file there.
     candidates: BTreeMap<BString, Option<Stamp>>,
+    /// Those that are empty or have an unusual mode.
+    folders: BTreeSet<BString>,
     unreadable: BTreeSet<BString>,
 }
 
@@ -51,6 +54,7 @@ pub(crate) fn compare(runs: &Runs, baseline: &Baseline, cancel: &Cancel) -> io::
         cancel,
         disk: Disk::new(&runs.workspace),
         scanned: Vec::new(),
+        folders: BTreeSet::new(),
         candidates: known.map(|path| (path.clone(), None)).collect(),
         unreadable: baseline.unreadable.iter().map(|Key(path)| path.clone()).collect(),
     };
@@ -73,15 +77,23 @@ pub(crate) fn compare(runs: &Runs, baseline: &Baseline, cancel: &Cancel) -> io::
         }
     }
 
-    let touched: HashSet<_> =
-        changes.iter().flat_map(|found| folders_of(&found.change.path)).collect();
+    baseline.folders.iter().for_each(|folder| _ = comparison.folders.remove(&folder.path));
+    let is_new = |path: &BString| comparison.disk.birth(path) >= Some(baseline.began);
+    let new_folders: Vec<_> = comparison.folders.into_iter().filter(is_new).collect();
+    let paths = changes.iter().map(|found| &found.change.path).chain(&new_folders);
+    let touched: HashSet<_> = paths.flat_map(|path| folders_of(path)).collect();
     let folders = baseline.folders.iter().filter_map(|folder| {
         let is_gone = !comparison.disk.is_folder(&folder.path).unwrap_or(true);
         (is_gone || touched.contains(&folder.path[..]))
             .then(|| Folder { is_gone, ..folder.clone() })
     });
     let folders = folders.collect();
-    Ok(Compared { changes, folders, unreadable: comparison.unreadable.into_iter().collect() })
+    Ok(Compared {
+        changes,
+        folders,
+        new_folders,
+        unreadable: comparison.unreadable.into_iter().collect(),
+    })
 }
 
 impl Comparison<'_> {
@@ -118,6 +130,7 @@ impl Comparison<'_> {
         }
         let files = scan.files.iter().map(|(path, stamp)| (join(&root, path), Some(*stamp)));
         self.candidates.extend(files);
+        self.folders.extend(scan.folders.iter().map(|(path, _)| join(&root, path)));
         self.unreadable.extend(self.runs.omitted(&scan, Reason::Unreadable));
         let repos = scan.repos.iter().map(|repo| join(&root, repo)).collect();
         let kind = pinned.map(|tree| tree.objects.kind()).unwrap_or_default();

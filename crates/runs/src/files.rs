@@ -2,6 +2,7 @@
 
 use std::fs::{self, File, OpenOptions, TryLockError};
 use std::io::{self, Write};
+use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::time::Duration;
 
@@ -58,9 +59,13 @@ impl Lock {
     ) -> io::Result<Self> {
         let mut pause = Duration::from_micros(200);
         loop {
-            let file = File::open(folder)
-                .or_else(|_| create_private_folder(folder).and_then(|()| File::open(folder)))?;
+            let Some(file) = optional(File::open(folder))? else {
+                create_private_folder(folder)?;
+                continue;
+            };
             match attempt(&file) {
+                // Whoever held it last may have removed it.
+                Ok(()) if !is_at(&file, folder) => continue,
                 Ok(()) => return Ok(Self(file)),
                 Err(TryLockError::Error(error)) => return Err(error),
                 Err(TryLockError::WouldBlock) => cancel.check()?,
@@ -69,6 +74,10 @@ impl Lock {
             pause = (pause * 2).min(Duration::from_millis(20));
         }
     }
+}
+
+fn is_at(file: &File, path: &Path) -> bool {
+    file.metadata().map(|file| file.ino()).ok() == path.metadata().map(|file| file.ino()).ok()
 }
 
 impl Drop for Lock {

@@ -237,7 +237,8 @@ impl Runs {
         for path in compared.unreadable.iter().filter(|path| !record.unreadable.contains(path)) {
             tracing::warn!("cannot read {path:?}, so the run's changes to it are not recorded");
         }
-        (state.folders, record.unreadable) = (compared.folders, compared.unreadable);
+        (state.folders, state.new_folders) = (compared.folders, compared.new_folders);
+        record.unreadable = compared.unreadable;
         self.attribute(&mut saved)?;
         Ok(saved)
     }
@@ -277,6 +278,9 @@ impl Runs {
                 Ok(_) | Err(Error::Damaged(_)) => self.interrupt(id)?,
                 Err(error) => return Err(error),
             }
+        }
+        if !self.exists(id) {
+            self.withdraw_overlaps(id)?;
         }
         remove_folder(&open)?;
         if !self.exists(id) {

@@ -30,6 +30,9 @@ pub(crate) struct State {
     pub(crate) changes: Vec<Change>,
     /// Folders that undo could not tell from the files alone.
     pub(crate) folders: Vec<Folder>,
+    /// Empty folders that were made during the run.
+    #[serde(default, with = "text")]
+    pub(crate) new_folders: Vec<BString>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

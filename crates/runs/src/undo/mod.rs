@@ -11,7 +11,7 @@ use std::sync::Arc;
 
 use bstr::BString;
 use jiff::Timestamp;
-use leftoff_core::{Cancel, Conflict, Content, Operation, text};
+use leftoff_core::{Cancel, Conflict, Content, Operation, Version, text};
 use leftoff_worktree::{
     Edit, Observed, Replaces, apply, discard_staged, read_steadily, reconcile, staging_folders,
     under,
@@ -106,17 +106,23 @@ impl Runs {
             return self.edits(&steps, &store, cancel).map(|_| undone);
         }
         let disk = Disk::new(&self.workspace);
-        let touched: HashSet<_> = own.iter().flat_map(|change| folders_of(&change.path)).collect();
-        let folders = run.state.folders.iter().filter(|folder| {
-            touched.contains(&folder.path[..])
-                || (folder.is_gone && run.record.overlapping.is_empty())
-        });
+        // Nobody claims a folder, so one that came or went is the run's only if it was alone.
+        let was_alone = run.record.overlapping.is_empty();
+        let made = if was_alone { &run.state.new_folders[..] } else { &[] };
+        let paths = own.iter().map(|change| &change.path).chain(made);
+        let touched: HashSet<_> = paths.flat_map(|path| folders_of(path)).collect();
+        let folders = (run.state.folders.iter())
+            .filter(|folder| touched.contains(&folder.path[..]) || (folder.is_gone && was_alone));
         let folders: Vec<_> =
             folders.map(|folder| (folder, disk.is_folder(&folder.path).unwrap_or(true))).collect();
         if !steps.is_empty() {
             self.save_current(&mut steps, &store, cancel)?;
             let edits = self.edits(&steps, &store, cancel)?;
             undone.run = Some(self.record_and_apply(&run, steps, &edits, &store, cancel)?);
+        }
+        for path in made.iter().rev().map(|path| under(&self.workspace, path)) {
+            let empty = Some(Version::folder(0o755));
+            self.edit_folder(Operation { base: empty, ..Operation::new(path, None) }, cancel);
         }
         self.restore_folders(&folders, cancel);
         Ok(undone)
@@ -277,7 +283,7 @@ impl Runs {
     }
 
     /// Puts back the folders that the run removed, or the undo emptied. Each comes with whether it
-    /// was there before the undo. One that something is in the way of stays away.
+    /// was there before the undo.
     fn restore_folders(&self, folders: &[(&Folder, bool)], cancel: &Cancel) {
         let disk = Disk::new(&self.workspace);
         for (folder, was_there) in folders {
@@ -287,14 +293,18 @@ impl Runs {
                 continue;
             }
             let path = under(&self.workspace, &folder.path);
-            let operation = Operation::new(path, Some((folder.version, Arc::new(()))));
-            let edits =
-                reconcile(vec![operation], &self.excluded, false, cancel).unwrap_or_default().edits;
-            if edits.iter().all(|edit| edit.replaces != Replaces::LocalWork)
-                && let Err(error) = apply(&edits, &self.workspace, cancel)
-            {
-                tracing::warn!("{error}");
-            }
+            self.edit_folder(Operation::new(path, Some((folder.version, Arc::new(())))), cancel);
+        }
+    }
+
+    /// Does nothing if a file is in the way.
+    fn edit_folder(&self, operation: Operation, cancel: &Cancel) {
+        let edits =
+            reconcile(vec![operation], &self.excluded, false, cancel).unwrap_or_default().edits;
+        if edits.iter().all(|edit| edit.replaces != Replaces::LocalWork)
+            && let Err(error) = apply(&edits, &self.workspace, cancel)
+        {
+            tracing::warn!("{error}");
         }
     }
 

@@ -28,6 +28,16 @@ fn timing_and_claims_say_whose_an_edit_is() {
 }
 
 #[test]
+fn a_run_that_was_killed_while_it_began_overlaps_nothing() {
+    let world = World::repo("");
+    world.begin("me");
+    world.begin("killed");
+    world.sh("rm ../state/open/killed/run; echo 1 >> a");
+    let record = world.end("me");
+    assert_eq!((record.overlapping, record.files[0].attribution), (vec![], Own));
+}
+
+#[test]
 fn an_undo_is_not_an_open_runs_edit() {
     let world = World::repo("");
     world.run("old", "echo 1 >> a");

@@ -14,11 +14,12 @@ fn modes_kinds_and_folders_come_back() {
     );
     world.round_trip("rm a; ln -s b a", &["a"]);
     world.round_trip(
-        "rm -r private gone; mkdir -p new/er; touch empty/x new/er/x",
+        "rm -r private gone; mkdir -p new/er new/void empty/void; touch empty/x new/er/x",
         &["empty/x", "new/er/x", "private/p"],
     );
+    world.round_trip("mkdir gone/void", &[]);
     assert_eq!(
-        world.sh("ls -d */; ls -ld private | cut -c-10"),
+        world.sh("find . -name void; ls -d */; ls -ld private | cut -c-10"),
         "dir/\nempty/\ngone/\nprivate/\ndrwx------\n"
     );
 }
