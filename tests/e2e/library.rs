@@ -111,7 +111,7 @@ async fn stored(pipeline: Pipeline) -> Manifest {
 fn every_plugin_is_linked() {
     assert_eq!(
         Registry::hooks().unwrap().iter().map(|hook| hook.name()).collect::<Vec<_>>(),
-        ["oz"]
+        ["claude", "codex", "copilot", "gemini", "opencode", "oz"]
     );
     assert_eq!(
         Registry::sources().unwrap().iter().map(|source| source.kind()).collect::<Vec<_>>(),

@@ -112,7 +112,9 @@ fn random_work_goes_back_and_forth_exactly() {
         let _seed = NamesSeedOnPanic(seed);
         let (world, mut random) = (World::new(), Rng::with_seed(seed));
         // Ignored files stay behind, and would differ.
-        world.author.sh("git rm -q .gitignore; git commit -q --amend -m start; git push -qf $ORIGIN main");
+        world
+            .author
+            .sh("git rm -q .gitignore; git commit -q --amend -m start; git push -qf $ORIGIN main");
         let (mut source, mut target) = world.pair();
         for _ in 0..3 {
             work(

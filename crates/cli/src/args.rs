@@ -4,9 +4,11 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
 use clap::{Args, Parser, Subcommand};
 use humantime::parse_duration;
 use leftoff_core::{SnapshotId, Task};
+use leftoff_driver::runs::{RunId, Status};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -76,6 +78,62 @@ pub(crate) enum Command {
         #[arg(long, conflicts_with = "name")]
         clear: bool,
     },
+    /// Run an agent, with checkpoints, a record and a final snapshot
+    Run(Run),
+    /// Open a run's record, for a runner that starts the agent itself
+    Begin(Begin),
+    /// Close a run's record
+    End {
+        /// The run's id
+        run: RunId,
+        /// How it ended
+        #[arg(long, default_value = "completed", value_parser = status())]
+        status: Status,
+        /// The agent's exit code
+        #[arg(long, value_name = "CODE")]
+        exit_code: Option<i32>,
+    },
+    /// Checkpoint the workspace, with no agent to wrap
+    Watch {
+        #[command(flatten)]
+        pace: Pace,
+        #[command(flatten)]
+        timeouts: Timeouts,
+    },
+    /// List local and stored runs, newest first
+    Log {
+        /// At most this many
+        #[arg(short = 'n', long, value_name = "COUNT")]
+        limit: Option<usize>,
+    },
+    /// Show a run and the files that it changed
+    Show {
+        /// The run's id, or the start of it
+        run: String,
+        /// Also print its terminal
+        #[arg(long)]
+        terminal: bool,
+    },
+    /// Print what a run changed
+    Diff {
+        /// The run's id, or the start of it
+        run: String,
+        /// Only these files or folders
+        #[arg(value_name = "PATH")]
+        paths: Vec<PathBuf>,
+    },
+    /// Take back one run's edits, and keep all others
+    Undo {
+        /// The run's id, or the start of it
+        run: String,
+        /// Say what would change, and change nothing
+        #[arg(long)]
+        dry_run: bool,
+    },
+    /// Add leftoff's hooks to a harness's settings
+    Install(Install),
+    /// Take them out again
+    Uninstall(Install),
     /// Read a harness's payload on stdin; prints nothing and always exits 0
     Hook(Hook),
     /// List stored snapshots
@@ -97,6 +155,8 @@ pub(crate) enum Command {
     Gc(Gc),
     /// List the harnesses, sources and stores that this program has
     Plugins,
+    /// Check the hooks, the task and the store
+    Doctor,
     /// Print shell completions
     Completions {
         /// The shell
@@ -150,6 +210,92 @@ pub(crate) struct Declare {
     /// Declare every repository under the scan roots
     #[arg(long)]
     pub(crate) scan: bool,
+    /// Also mark the files as this run's own edits [env: LEFTOFF_RUN]
+    #[arg(long, value_name = "ID")]
+    pub(crate) run: Option<RunId>,
+}
+
+#[derive(Args)]
+pub(crate) struct Pace {
+    /// How often to checkpoint; 0 for never [default: 30s, or 5m for Oz]
+    #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
+    pub(crate) checkpoint_interval: Option<Duration>,
+    /// How long everything may take after a SIGTERM [default: 25s]
+    #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
+    pub(crate) grace: Option<Duration>,
+}
+
+#[derive(Args)]
+#[command(after_help = "Exits with the agent's code, or with 125 if it was not started.")]
+pub(crate) struct Run {
+    /// The run's id [default: a new one]
+    #[arg(long, value_name = "ID")]
+    pub(crate) run: Option<RunId>,
+    /// What the run is for [default: the command]
+    #[arg(long)]
+    pub(crate) title: Option<String>,
+    /// Which agent it is, so that its edits to ignored and outside files travel too
+    #[arg(long)]
+    pub(crate) harness: Option<String>,
+    /// Restore the task's last snapshot first
+    #[arg(long)]
+    pub(crate) restore: bool,
+    /// Let that restore write outside the workspace
+    #[arg(long, requires = "restore")]
+    pub(crate) outside: bool,
+    /// Keep a local record, and declare and upload nothing
+    #[arg(long)]
+    pub(crate) no_snapshot: bool,
+    /// Write how the run and its handoff went, as JSON
+    #[arg(long, value_name = "FILE")]
+    pub(crate) result_file: Option<PathBuf>,
+    #[command(flatten)]
+    pub(crate) pace: Pace,
+    #[command(flatten)]
+    pub(crate) timeouts: Timeouts,
+    /// The agent and its arguments
+    #[arg(value_name = "CMD", required = true, trailing_var_arg = true)]
+    pub(crate) command: Vec<OsString>,
+}
+
+#[derive(Args)]
+pub(crate) struct Begin {
+    /// The run's id. Beginning one again keeps its first before-state
+    pub(crate) run: RunId,
+    /// What the run is for
+    #[arg(long)]
+    pub(crate) title: Option<String>,
+    /// Which agent it is
+    #[arg(long)]
+    pub(crate) harness: Option<String>,
+    /// The process whose death interrupts the run
+    #[arg(long)]
+    pub(crate) pid: Option<u32>,
+}
+
+#[derive(Args)]
+pub(crate) struct Install {
+    /// claude, codex, gemini, opencode or copilot
+    pub(crate) harness: String,
+    /// For every project, and not only this one
+    #[arg(long)]
+    pub(crate) user: bool,
+}
+
+/// Any status in which a run can end.
+fn status() -> impl TypedValueParser<Value = Status> {
+    let ended = Status::ALL.into_iter().filter(|&status| status != Status::Running);
+    let value = |status: Status| match PossibleValue::new(status.name()) {
+        value if status == Status::UndeliverableQuestion => {
+            value.aliases(["undeliverable-question", "undeliverable"])
+        }
+        value => value,
+    };
+    let named = move |name: String| {
+        Status::ALL.into_iter().find(|&status| value(status).matches(&name, false))
+    };
+    PossibleValuesParser::new(ended.map(value))
+        .try_map(move |name| named(name).ok_or("no such status"))
 }
 
 #[derive(Args)]
@@ -161,6 +307,13 @@ pub(crate) struct Hook {
     /// Declare and upload nothing
     #[arg(long)]
     pub(crate) no_snapshot: bool,
+    /// Be the process that a hook leaves behind, to end a run and take a snapshot
+    #[arg(long, hide = true)]
+    pub(crate) detached: bool,
+    #[arg(long, hide = true)]
+    pub(crate) end: Option<RunId>,
+    #[arg(long, hide = true, default_value = "completed", value_parser = status())]
+    pub(crate) status: Status,
 }
 
 #[derive(Args)]
@@ -168,7 +321,7 @@ pub(crate) struct Gc {
     /// Remove what is older than this; every head stays [default: 30d]
     #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
     pub(crate) older_than: Option<Duration>,
-    /// Every task, even if one is set
+    /// Every task and every workspace's records, even if a task is set
     #[arg(long)]
     pub(crate) all: bool,
     /// Remove this whole task, with its heads

@@ -5,6 +5,7 @@ use std::io::{self, Write};
 use leftoff_core::text::printable;
 use leftoff_core::{Conflict, ErrorKind, RegistryError};
 use leftoff_driver::Error;
+use leftoff_driver::runs::Error as RunsError;
 
 use crate::output::Output;
 
@@ -18,7 +19,7 @@ pub(crate) struct Failure {
     pub(crate) message: String,
     hint: Option<&'static str>,
     conflicts: Vec<Conflict>,
-    code: u8,
+    pub(crate) code: u8,
     /// Whoever was reading our output has stopped, as `head` does.
     is_broken_pipe: bool,
 }
@@ -26,10 +27,12 @@ pub(crate) struct Failure {
 impl<E: std::error::Error + 'static> From<E> for Failure {
     fn from(error: E) -> Self {
         let any: &dyn std::error::Error = &error;
-        let conflicts = if let Some(Error::Conflicts(conflicts)) = any.downcast_ref() {
-            conflicts.clone()
-        } else {
-            Vec::new()
+        let (message, conflicts) = match any.downcast_ref() {
+            Some(Error::Conflicts(conflicts)) => (error.to_string(), conflicts.clone()),
+            Some(Error::Runs(RunsError::Conflicts(conflicts))) => {
+                ("later edits are in the way, so nothing was changed".into(), conflicts.clone())
+            }
+            _ => (error.to_string(), Vec::new()),
         };
         let is_broken_pipe = any
             .downcast_ref::<io::Error>()
@@ -40,7 +43,7 @@ impl<E: std::error::Error + 'static> From<E> for Failure {
             hint: any.downcast_ref().and_then(hint_for).or(unknown_plugin),
             conflicts,
             is_broken_pipe,
-            ..Self::new(error.to_string())
+            ..Self::new(message)
         }
     }
 }
@@ -60,6 +63,13 @@ fn hint_for(error: &Error) -> Option<&'static str> {
         Error::Conflicts(_) => {
             "`--worktree DIR` restores beside this work, and `--force` overwrites it after saving it"
         }
+        Error::Runs(RunsError::NoSuchRun(_) | RunsError::Ambiguous(..)) => {
+            "`leftoff log` lists the runs; one from another machine needs its `--task`, and cannot be undone here"
+        }
+        Error::Runs(RunsError::Conflicts(_)) => {
+            "undo the later runs first, or take the edit back by hand from `leftoff diff`"
+        }
+        Error::NoHandoff => "name one with `--task NAME`",
         Error::NotEmpty(_) => "give `--worktree` a new folder",
         Error::Sink(error) if error.kind == ErrorKind::TimedOut => {
             "raise `--snapshot-upload-timeout`; `leftoff doctor` checks the store"

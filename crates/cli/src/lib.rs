@@ -13,6 +13,7 @@ mod commands;
 mod failure;
 mod logging;
 mod output;
+mod pager;
 mod progress;
 mod settings;
 
@@ -21,11 +22,12 @@ use std::process::ExitCode;
 use clap::Parser;
 // The linker drops a crate that nothing names, and its plugins with it.
 use {
-    leftoff_hook_oz as _, leftoff_sink_localfs as _, leftoff_source_file as _,
-    leftoff_source_git as _,
+    leftoff_hook_claude as _, leftoff_hook_codex as _, leftoff_hook_copilot as _,
+    leftoff_hook_gemini as _, leftoff_hook_opencode as _, leftoff_hook_oz as _,
+    leftoff_sink_localfs as _, leftoff_source_file as _, leftoff_source_git as _,
 };
 
-use args::Cli;
+use args::{Cli, Command};
 
 /// Runs the command in this process's arguments.
 pub fn main() -> ExitCode {
@@ -36,7 +38,13 @@ pub fn main() -> ExitCode {
     }
     let Cli { global, command } = Cli::parse_from(words);
     logging::to_stderr(global.verbose);
-    let output = output::Output { json: global.json };
+    if matches!(command, Command::Run(_) | Command::Watch { .. })
+        && let Ok(Some(exit)) = leftoff_driver::terminal::serve_as_init()
+    {
+        return exit.code.into();
+    }
+    // Under `run`, standard output is the agent's alone.
+    let output = output::Output { json: global.json && !matches!(command, Command::Run(_)) };
     ExitCode::from(
         commands::run(command, &global, output).unwrap_or_else(|failure| failure.report(output)),
     )

@@ -7,7 +7,8 @@ use std::time::Duration;
 
 use etcetera::BaseStrategy;
 use leftoff_core::{Registry, SinkConfig, SnapshotSink, Task};
-use leftoff_driver::{Options, Pipeline, State, Workspace};
+use leftoff_driver::runs::RunId;
+use leftoff_driver::{Driver, Options, Pipeline, State, Workspace, variables};
 use serde::Deserialize;
 
 use crate::args::{Global, Timeouts};
@@ -43,7 +44,7 @@ pub(crate) fn variable(name: &str) -> Option<String> {
 
 /// The specs' `OzHandoff` flag.
 pub(crate) fn is_handoff_on() -> bool {
-    !variable("LEFTOFF_HANDOFF").is_some_and(|value| {
+    !variable(variables::HANDOFF).is_some_and(|value| {
         ["off", "0", "false", "no"].iter().any(|off| value.trim().eq_ignore_ascii_case(off))
     })
 }
@@ -51,8 +52,13 @@ pub(crate) fn is_handoff_on() -> bool {
 /// The task that an option or the environment names.
 pub(crate) fn named_task(global: &Global) -> Result<Option<Task>> {
     let from_variable =
-        || variable("LEFTOFF_TASK").or_else(|| variable("OZ_RUN_ID")).map(Task::try_from);
+        || variable(variables::TASK).or_else(|| variable("OZ_RUN_ID")).map(Task::try_from);
     Ok(global.task.clone().map(Ok).or_else(from_variable).transpose()?)
+}
+
+/// The run that this process is part of.
+pub(crate) fn enclosing_run() -> Result<Option<RunId>> {
+    Ok(variable(variables::RUN).map(|id| id.parse()).transpose()?)
 }
 
 impl Settings {
@@ -156,6 +162,26 @@ impl Settings {
         options.send =
             named.chain(self.config.send.iter().map(|path| self.expanded(path))).collect();
         options
+    }
+
+    /// Records need no store. If that cannot be had, this gives a local driver and the reason.
+    pub(crate) fn driver_or_local(&self, options: Options) -> Result<(Driver, Option<Failure>)> {
+        let local = Driver::local(self.workspace()?);
+        if !is_handoff_on() || self.task().is_ok_and(|task| task.is_none()) {
+            return Ok((local, None));
+        }
+        Ok(self.pipeline(options).map_or_else(
+            |failure| (local, Some(failure)),
+            |pipeline| (Driver::new(pipeline), None),
+        ))
+    }
+
+    pub(crate) fn driver(&self) -> Result<Driver> {
+        let (driver, trouble) = self.driver_or_local(self.options(&Timeouts::default()))?;
+        trouble
+            .iter()
+            .for_each(|failure| tracing::warn!("going on without the store: {}", failure.message));
+        Ok(driver)
     }
 
     pub(crate) fn pipeline(&self, options: Options) -> Result<Pipeline> {

@@ -71,9 +71,9 @@ pub struct Manifest {
     /// Each outside source's own data, under its kind.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub sources: BTreeMap<String, Value>,
-    /// A summary of the run that took this snapshot. Its record and terminal are blobs.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub run: Option<Value>,
+    /// A summary of each run that it carries, which names the blobs of its record and terminal.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub runs: Vec<Value>,
 }
 
 fn is_false(flag: &bool) -> bool {
@@ -104,7 +104,7 @@ impl Default for Manifest {
             lost: BTreeMap::new(),
             outline: Vec::new(),
             sources: BTreeMap::new(),
-            run: None,
+            runs: Vec::new(),
         }
     }
 }

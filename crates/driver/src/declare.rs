@@ -54,9 +54,11 @@ impl Declarer {
 
     /// Declares what a hook saw edited. A failure is a warning, since it must cost the agent nothing.
     pub fn observe(&self, report: &HookReport) {
-        let files = edited_paths(report, self.workspace.root())
-            .into_iter()
-            .map(|path| Declaration::new(Declaration::FILE, path));
+        self.declare_edited(&edited_paths(report, self.workspace.root()));
+    }
+
+    pub(crate) fn declare_edited(&self, paths: &[PathBuf]) {
+        let files = paths.iter().map(|path| Declaration::new(Declaration::FILE, path));
         if let Err(error) = self.file.append(&files.collect::<Vec<_>>()) {
             warn!("edits were not declared: {error}");
         }

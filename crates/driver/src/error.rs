@@ -42,6 +42,18 @@ pub enum Error {
     /// A new work tree needs a folder with nothing in it.
     #[error("{0} is not empty")]
     NotEmpty(PathBuf),
+    /// A restore was asked for, but there is no task to restore or handoff is off.
+    #[error("there is nothing to restore from: no task is set, or handoff is off")]
+    NoHandoff,
+    /// A signal came before the agent started.
+    #[error("stopped by {0} before the agent started")]
+    Stopped(leftoff_terminal::Signal),
+    /// The agent's command could not be started.
+    #[error(transparent)]
+    Spawn(#[from] leftoff_terminal::SpawnError),
+    /// A run could not be recorded or read.
+    #[error(transparent)]
+    Runs(#[from] leftoff_runs::Error),
     /// A path in the snapshot must not be written.
     #[error("the snapshot is refused: {0}")]
     Unsafe(#[from] leftoff_worktree::Unsafe),

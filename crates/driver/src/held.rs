@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::fs::{self, File};
 use std::io::{self, BufRead, BufReader};
 use std::path::PathBuf;
+use std::time::SystemTime;
 
 use leftoff_core::{
     Blob, Hash, Lineage, Manifest, Places, Snapshot, SnapshotId, Stored, Task, WorkHash,
@@ -51,6 +52,8 @@ pub(crate) struct Held {
     pub(crate) print: Option<Print>,
     /// Where the line stood. If it has moved since, a capture did not get as far as writing this.
     pub(crate) line_at: Option<SnapshotId>,
+    /// See [`Workspace::born`].
+    pub(crate) born: Vec<SystemTime>,
     /// The paths whose uncommitted content it has, or that were left behind here.
     #[serde(with = "text")]
     pub(crate) listed: Vec<PathBuf>,

@@ -1,26 +1,44 @@
 //! The API for embedders. A [`Pipeline`] joins a [`Workspace`], a task and a sink with the sources
-//! in the registry. This crate names no plugin: link the ones that you want.
+//! in the registry. A [`Driver`] adds run records and an agent's life cycle. This crate names no
+//! plugin: link the ones that you want.
 
 mod capture;
 mod declare;
 mod download;
+mod driver;
 mod error;
 mod folder;
 mod held;
+mod history;
 mod options;
 mod pipeline;
+mod records;
 mod restore;
+mod run;
+mod session;
 mod state;
+mod tidy;
 mod upkeep;
 mod workspace;
 
-pub use capture::{Handoff, RunBlobs};
+pub use capture::Handoff;
 pub use declare::Declarer;
 pub use download::Downloaded;
+pub use driver::{Driver, observe};
 pub use error::{Error, Result};
+pub use history::{History, Listed, RunView};
 pub use options::{Options, Progress};
 pub use pipeline::Pipeline;
 pub use restore::{RestoreOptions, Restored, restore_from_folder};
+pub use run::{
+    DEFAULT_GRACE, HandoffReport, HandoffStatus, Run, RunReport, ask_for_save_point, variables,
+};
+pub use session::Session;
 pub use state::State;
 pub use upkeep::{Collected, Retention, Store, Verified};
 pub use workspace::Workspace;
+
+/// The types of run records.
+pub use leftoff_runs as runs;
+/// The types of terminal snapshots and signals.
+pub use leftoff_terminal as terminal;

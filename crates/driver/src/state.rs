@@ -61,6 +61,10 @@ impl State {
             .and_then(|mut log| log.write_all(line.as_bytes()));
     }
 
+    pub(crate) fn sessions(&self) -> PathBuf {
+        self.folder.join("sessions")
+    }
+
     /// New temporary space.
     pub fn scratch(&self) -> Scratch {
         Scratch::new(self.folder.join("scratch"))
@@ -91,4 +95,9 @@ pub(crate) fn real_path(path: &Path) -> PathBuf {
         if name == ".." { _ = real.pop() } else { real.push(name) }
     }
     real
+}
+
+/// A new folder's name that sorts by time.
+pub(crate) fn name_by_time() -> String {
+    jiff::Timestamp::now().strftime("%Y%m%dT%H%M%S%.6f").to_string()
 }

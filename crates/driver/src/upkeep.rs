@@ -9,6 +9,7 @@ use leftoff_core::{Scratch, SnapshotId, SnapshotSink, Stored, Swept, Task, Trans
 use serde::Serialize;
 
 use crate::download::{fetch, last_whole, patient};
+use crate::records::StoredRun;
 use crate::{Pipeline, Result};
 
 const HOUR: Duration = Duration::from_secs(3600);
@@ -140,7 +141,7 @@ fn expired(snapshots: &[Stored], retention: Retention, now: Timestamp) -> Vec<Sn
         let age = now.duration_since(time).try_into().unwrap_or(Duration::ZERO);
         let span =
             THINNING.iter().find(|(up_to, _)| age <= *up_to).map_or(0, |(_, span)| span.as_secs());
-        let ends_a_run = stored.manifest.run.as_ref().is_some_and(|run| run["status"] != "running");
+        let ends_a_run = StoredRun::all_in(&stored.manifest).any(|run| run.has_ended());
         let is_thinned = span > 0
             && !ends_a_run
             && !stored.manifest.lost_an_upload()

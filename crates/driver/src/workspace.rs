@@ -2,10 +2,12 @@ use std::fs::{self, File, TryLockError};
 use std::io;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use leftoff_core::{Deadline, Places, Task, create_private_folder, replace_file};
 use leftoff_git::{HashKind, is_work_tree};
+
+use leftoff_runs::Runs;
 
 use crate::error::at;
 use crate::{Error, Result, State};
@@ -74,6 +76,22 @@ impl Workspace {
         .map_err(at(file))
     }
 
+    /// A path as run records spell it: relative to the root, if it is inside.
+    pub fn relative(&self, path: &Path) -> PathBuf {
+        let path = crate::declare::absolute(path, Path::new("."));
+        path.strip_prefix(&self.root).unwrap_or(&path).to_owned()
+    }
+
+    /// Notes that a harness's hook has fired here.
+    pub fn note_hook(&self, harness: &str) {
+        let _ = self.lock_file(&format!("{harness}.fired"));
+    }
+
+    /// When it last did.
+    pub fn last_hook(&self, harness: &str) -> Option<jiff::Timestamp> {
+        self.private(&format!("{harness}.fired")).metadata().ok()?.modified().ok()?.try_into().ok()
+    }
+
     /// A file or folder of leftoff's that belongs to this workspace.
     pub(crate) fn private(&self, name: &str) -> PathBuf {
         self.folder.join(name)
@@ -82,6 +100,19 @@ impl Workspace {
     /// leftoff's own folders, which may lie in the workspace but are never part of its work.
     pub(crate) fn own_files(&self) -> Vec<PathBuf> {
         vec![self.state.folder.clone(), crate::state::real_path(&self.state.default_store)]
+    }
+
+    pub(crate) fn runs(&self, excluded: Vec<PathBuf>) -> Runs {
+        Runs::new(self.private("runs"), self.root.clone(), excluded, self.state.scratch())
+            .with_cache(self.private("cache"))
+    }
+
+    /// When its folder and its `.git` were made, which tells it from a later clone at the same path.
+    pub(crate) fn born(&self) -> Vec<SystemTime> {
+        [self.root.clone(), self.root.join(".git")]
+            .iter()
+            .filter_map(|path| path.metadata().ok()?.created().ok())
+            .collect()
     }
 
     pub(crate) fn places(&self) -> Places {
@@ -98,7 +129,11 @@ impl Workspace {
 
     /// Keeps snapshots and restores of this workspace apart until the file is dropped.
     pub(crate) async fn lock(&self, deadline: Deadline) -> Result<File> {
-        let file = self.lock_file("lock")?;
+        self.lock_named("lock", deadline).await
+    }
+
+    pub(crate) async fn lock_named(&self, name: &str, deadline: Deadline) -> Result<File> {
+        let file = self.lock_file(name)?;
         loop {
             match file.try_lock() {
                 Ok(()) => return Ok(file),

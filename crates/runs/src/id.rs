@@ -34,7 +34,8 @@ impl RunId {
         self.0.key()
     }
 
-    pub(crate) fn from_key(key: &str) -> Option<Self> {
+    /// The inverse of [`RunId::key`].
+    pub fn from_key(key: &str) -> Option<Self> {
         Task::from_key(key).map(Self).filter(|id| id.key() == key)
     }
 }

@@ -46,6 +46,7 @@ mod undo;
 pub use error::{Error, Result};
 pub use id::RunId;
 pub use lifecycle::About;
+pub use owner::Owner;
 pub use record::{Attribution, ChangeKind, FORMAT, FileChange, Record, Status, Summary};
 pub use runs::Runs;
 pub use sweep::Freed;

@@ -6,15 +6,22 @@ use serde::{Deserialize, Serialize};
 
 /// The process whose death interrupts a run.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub(crate) struct Owner {
+pub struct Owner {
     pid: u32,
     /// Tells it from a later process with the same id.
     started: Option<String>,
+    /// The boot and the namespace in which the id has a meaning.
+    place: Option<String>,
 }
 
 impl Owner {
     pub(crate) fn new(pid: u32) -> Self {
-        Self { pid, started: start_of(pid) }
+        Self { pid, started: start_of(pid), place: place() }
+    }
+
+    /// Whether it still runs, if that can be seen from this process.
+    pub fn is_alive_here(&self) -> Option<bool> {
+        (self.place.is_some() && self.place == place()).then(|| self.is_alive())
     }
 
     pub(crate) fn is_alive(&self) -> bool {
@@ -22,6 +29,11 @@ impl Owner {
         pid.is_some_and(|pid| test_kill_process(pid) != Err(Errno::SRCH))
             && start_of(self.pid) == self.started
     }
+}
+
+fn place() -> Option<String> {
+    let boot = fs::read_to_string("/proc/sys/kernel/random/boot_id").ok()?;
+    Some(format!("{} {}", boot.trim(), fs::read_link("/proc/self/ns/pid").ok()?.display()))
 }
 
 /// The boot and the tick at which a living process started, where the system tells.

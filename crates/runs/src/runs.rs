@@ -11,7 +11,7 @@ use leftoff_core::{Cancel, Scratch, replace_file};
 use crate::baseline::Baseline;
 use crate::files::{Lock, append, names_in, optional};
 use crate::saved::Reader;
-use crate::{Error, Record, Result, RunId, Summary};
+use crate::{Error, Owner, Record, Result, RunId, Summary};
 
 /// The runs of one workspace. Any number of threads and processes may use them at once, and clones
 /// share what they hold in memory.
@@ -93,6 +93,11 @@ impl Runs {
             }
         });
         Ok(summaries.take(limit).collect())
+    }
+
+    /// The process whose death would interrupt an open run.
+    pub fn owner(&self, id: &RunId) -> Option<Owner> {
+        self.is_open(id).then(|| self.read(id, |file| file.state()).ok()?.owner)?
     }
 
     /// Keeps some bytes with a run, in place of any earlier ones. They go when it is removed.

@@ -1,7 +1,7 @@
 //! Saying what should travel, and under which task.
 
 use leftoff_core::Task;
-use leftoff_driver::Declarer;
+use leftoff_driver::{Declarer, Driver, Error, Workspace, variables};
 use serde_json::json;
 use tracing::warn;
 
@@ -9,20 +9,43 @@ use super::snapshot::stay_inert;
 use crate::args::{Declare, Timeouts};
 use crate::failure::{COMPLETE, Result};
 use crate::output::Output;
-use crate::settings::{Settings, is_handoff_on, named_task};
+use crate::settings::{Settings, enclosing_run, is_handoff_on, named_task};
 
 pub(super) fn declare(settings: &Settings, args: &Declare, output: Output) -> Result<u8> {
-    if !is_handoff_on() {
-        return stay_inert(output);
+    // An agent may have left the workspace of the run that it is part of.
+    let workspace = match std::env::var_os(variables::WORKSPACE)
+        .filter(|_| settings.global.workspace.is_none())
+    {
+        Some(root) => Workspace::at(root.as_ref(), settings.state.clone())?,
+        None => settings.workspace()?,
+    };
+    let (folder, options) = (
+        settings.global.workspace.clone().unwrap_or_default(),
+        settings.options(&Timeouts::default()),
+    );
+    let paths: Vec<_> = args.paths.iter().map(|path| folder.join(path)).collect();
+    let run = args.run.clone().or(enclosing_run()?);
+    if let Some(run) = &run {
+        let own: Vec<_> = paths.iter().map(|path| workspace.relative(path)).collect();
+        match Driver::local(workspace.clone()).runs().claim(run, &own) {
+            Err(error) if args.run.is_some() => return Err(Error::from(error).into()),
+            _ => {}
+        }
     }
-    let (workspace, options) = (settings.workspace()?, settings.options(&Timeouts::default()));
-    // With neither a task nor a file, this would go to a file that all workspaces share.
-    let task =
-        if options.declarations_file.is_some() { None } else { Some(settings.required_task()?) };
+    // With neither a task nor a file, declarations would go to a file that all workspaces share.
+    let task = settings.task()?;
+    match (is_handoff_on(), task.is_some() || options.declarations_file.is_some()) {
+        (true, true) => {}
+        _ if run.is_some() => {
+            return Ok(output
+                .print(&json!({ "added": 0, "file": null }), Vec::new)
+                .map(|()| COMPLETE)?);
+        }
+        (false, _) => return stay_inert(output),
+        (true, false) => drop(settings.required_task()?),
+    }
     let declarer = Declarer::new(&workspace, task.as_ref(), &options);
-    let folder = settings.global.workspace.clone().unwrap_or_default();
-    let mut added =
-        declarer.declare(&args.paths.iter().map(|path| folder.join(path)).collect::<Vec<_>>())?;
+    let mut added = declarer.declare(&paths)?;
     if args.scan {
         added += declarer.scan(&options)?;
     }

@@ -2,18 +2,23 @@
 //! its exit code. So this prints nothing, and whatever goes wrong goes to a log file.
 
 use std::ffi::OsString;
-use std::io::{self, Read};
+use std::io::{self, IsTerminal, Read};
+use std::path::PathBuf;
 
 use clap::Parser;
-use leftoff_core::{Payload, Registry};
-use leftoff_driver::{Declarer, Options, State, Workspace};
+use leftoff_core::{HookEvent, HookReport, Payload, Registry};
+use leftoff_driver::runs::RunId;
+use leftoff_driver::{
+    Declarer, Options, Session, State, Workspace, ask_for_save_point, observe, variables,
+};
 use tracing::error;
 use tracing::level_filters::LevelFilter;
 
-use crate::args::{Cli, Command};
+use super::turn::{self, Turns};
+use crate::args::{Cli, Command, Global};
 use crate::failure::{Failure, Result};
 use crate::logging;
-use crate::settings::{is_handoff_on, named_task};
+use crate::settings::{enclosing_run, is_handoff_on, named_task};
 
 const LARGEST_PAYLOAD: u64 = 100 << 20;
 
@@ -28,9 +33,55 @@ pub(crate) fn run(words: &[OsString]) {
 }
 
 fn handle(words: &[OsString]) -> Result<()> {
-    // All of it, whatever follows, so that the harness never writes to a closed pipe.
+    // First, and all of it, so that the harness never writes to a closed pipe.
+    let bytes = read_payload()?;
+    let Cli { global, command: Command::Hook(args) } = Cli::try_parse_from(words)? else {
+        return Ok(());
+    };
+    if args.detached {
+        return turn::finish_detached(&global, &args);
+    }
+    let report = Registry::hook(&args.harness)?
+        .parse(Payload { bytes: &bytes, event: args.event.as_deref() })?;
+    if report.events.is_empty() {
+        return Ok(());
+    }
+    let (state, run) = (State::from_env()?, enclosing_run()?);
+    let only_edits = report.events.iter().all(|event| matches!(event, HookEvent::FilesEdited(_)));
+    let (mut session, lock) = session_of(&report, &args.harness, only_edits, &global, &state)?;
+    let workspace = session.workspace(state)?;
+    workspace.note_hook(&args.harness);
+
+    let task = global
+        .task
+        .clone()
+        .or(session.task.clone())
+        .or(named_task(&global)?)
+        .or_else(|| workspace.pinned_task());
+    let hands_off = task.is_some() && is_handoff_on() && !args.no_snapshot;
+    let declarer =
+        hands_off.then(|| Declarer::new(&workspace, task.as_ref(), &Options::from_env()));
+    observe(&workspace, declarer.as_ref(), run.as_ref().or(session.turn()), &report);
+    if only_edits {
+        return Ok(());
+    }
+    let turns = Turns {
+        global: Global { workspace: Some(workspace.root().into()), task, ..global },
+        harness: args.harness,
+        hands_off,
+    };
+    match run {
+        Some(run) => {
+            drop(lock);
+            join(&run, &report, &workspace, &turns)
+        }
+        None => turns.follow(&mut session, lock, &report.events),
+    }
+}
+
+fn read_payload() -> Result<Vec<u8>> {
     let mut bytes = Vec::new();
-    if !io::IsTerminal::is_terminal(&io::stdin()) {
+    if !io::stdin().is_terminal() {
         io::stdin().take(LARGEST_PAYLOAD).read_to_end(&mut bytes)?;
         if io::copy(&mut io::stdin(), &mut io::sink())? > 0 {
             return Err(Failure::new(format!(
@@ -39,22 +90,57 @@ fn handle(words: &[OsString]) -> Result<()> {
             )));
         }
     }
-    let Cli { global, command: Command::Hook(args) } = Cli::try_parse_from(words)? else {
-        return Ok(());
-    };
-    let report = Registry::hook(&args.harness)?
-        .parse(Payload { bytes: &bytes, event: args.event.as_deref() })?;
-    let workspace = match &global.workspace {
-        Some(folder) => Workspace::at(folder, State::from_env()?)?,
-        None => {
-            Workspace::around(report.cwd.as_deref().unwrap_or(".".as_ref()), State::from_env()?)?
-        }
-    };
-    if let Some(task) = named_task(&global)?
-        .or_else(|| workspace.pinned_task())
-        .filter(|_| is_handoff_on() && !args.no_snapshot)
-    {
-        Declarer::new(&workspace, Some(&task), &Options::from_env()).observe(&report);
+    Ok(bytes)
+}
+
+/// The payload's session, bound here and now if it is new. It comes locked unless it is only read.
+fn session_of(
+    report: &HookReport,
+    harness: &str,
+    only_edits: bool,
+    global: &Global,
+    state: &State,
+) -> Result<(Session, Option<std::fs::File>)> {
+    let find = || Session::find(state, harness, report.session.as_ref()?);
+    if let Some(session) = find().filter(|_| only_edits) {
+        return Ok((session, None));
     }
-    Ok(())
+    let lock =
+        (!only_edits || report.session.is_some()).then(|| Session::lock(state)).transpose()?;
+    // A resumed session starts again, but some harnesses report the first prompt before the start.
+    let starts = report.events.contains(&HookEvent::SessionStarted);
+    if let Some(session) = find().filter(|session| !starts || session.turn().is_some()) {
+        return Ok((session, lock));
+    }
+    let workspace = match global
+        .workspace
+        .clone()
+        .or_else(|| std::env::var_os(variables::WORKSPACE).map(PathBuf::from))
+    {
+        Some(folder) => Workspace::at(&folder, state.clone())?,
+        None => Workspace::around(
+            report.cwd.as_deref().filter(|folder| folder.is_dir()).unwrap_or(".".as_ref()),
+            state.clone(),
+        )?,
+    };
+    let task = named_task(global)?.or_else(|| workspace.pinned_task());
+    // Without an id, the workspace is all that tells sessions apart.
+    let id =
+        report.session.clone().unwrap_or_else(|| workspace.root().to_string_lossy().into_owned());
+    let known = Session::find(state, harness, &id)
+        .filter(|session| report.session.is_none() && session.turn().is_some());
+    let session = known.unwrap_or_else(|| Session::bind(&workspace, harness, &id, task));
+    if lock.is_some() {
+        session.save()?;
+    }
+    Ok((session, lock))
+}
+
+/// Under a run that someone else began, a turn's end is only a save point.
+fn join(run: &RunId, report: &HookReport, workspace: &Workspace, turns: &Turns) -> Result<()> {
+    let has_ended = report
+        .events
+        .iter()
+        .any(|event| matches!(event, HookEvent::TurnEnded | HookEvent::SessionEnded));
+    if has_ended && !ask_for_save_point(workspace, run) { turns.detach(None) } else { Ok(()) }
 }

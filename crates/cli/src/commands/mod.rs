@@ -2,9 +2,14 @@
 
 mod about;
 mod declare;
+mod doctor;
+mod harness;
+mod history;
 pub(crate) mod hook;
 mod restore;
+mod run;
 mod snapshot;
+mod turn;
 mod upkeep;
 
 use crate::args::{Command, Global};
@@ -24,6 +29,21 @@ pub(crate) fn run(command: Command, global: &Global, output: Output) -> Result<u
         Command::Restore(args) => block_on(restore::restore(&settings()?, args, output)),
         Command::Declare(args) => declare::declare(&settings()?, &args, output),
         Command::Task { name, clear } => declare::task(&settings()?, name, clear, output),
+        Command::Run(args) => run::run(global, args),
+        Command::Begin(args) => run::begin(&settings()?, args, output),
+        Command::End { run, status, exit_code } => {
+            run::end(&settings()?, &run, status, exit_code, output)
+        }
+        Command::Watch { pace, timeouts } => block_on(run::watch(&settings()?, &timeouts, &pace)),
+        Command::Log { limit } => block_on(history::log(&settings()?, limit, output)),
+        Command::Show { run, terminal } => {
+            block_on(history::show(&settings()?, &run, terminal, output))
+        }
+        Command::Diff { run, paths } => block_on(history::diff(&settings()?, &run, &paths, output)),
+        Command::Undo { run, dry_run } => history::undo(&settings()?, &run, dry_run, output),
+        Command::Install(args) => harness::install(&settings()?, &args, true, output),
+        Command::Uninstall(args) => harness::install(&settings()?, &args, false, output),
+        Command::Doctor => block_on(doctor::doctor(&settings()?, output)),
         Command::List { all } => block_on(upkeep::list(&settings()?, all, output)),
         Command::Verify { all, snapshot } => {
             block_on(upkeep::verify(&settings()?, all, snapshot.as_ref(), output))
@@ -37,7 +57,7 @@ pub(crate) fn run(command: Command, global: &Global, output: Output) -> Result<u
     }
 }
 
-fn block_on(command: impl Future<Output = Result<u8>>) -> Result<u8> {
+fn block_on<T>(command: impl Future<Output = Result<T>>) -> Result<T> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let result = runtime.block_on(command);
     // Work that ran out of time may be stuck in a system call, and must not hold up the exit.

@@ -43,18 +43,13 @@ pub(super) async fn restore(settings: &Settings, args: Restore, output: Output) 
     Ok(if restored.is_complete() { COMPLETE } else { PARTIAL })
 }
 
-pub(super) fn warn_of_gaps(restored: &Restored) {
-    restored.missing.iter().for_each(|missing| warn!("{missing}"));
+fn warn_of_gaps(restored: &Restored) {
+    restored.gaps().iter().for_each(|gap| warn!("{gap}"));
     if !restored.other_heads.is_empty() {
         warn!("choose a side with `leftoff restore --snapshot ID`");
     }
     if !restored.outside.is_empty() {
-        let paths: Vec<_> =
-            restored.outside.iter().map(|path| path.display().to_string()).collect();
-        warn!(
-            "not written, as they are outside the workspace and need `--outside`: {}",
-            paths.join(", ")
-        );
+        warn!("`leftoff restore --outside` writes those too");
     }
 }
 

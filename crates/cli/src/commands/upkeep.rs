@@ -34,7 +34,7 @@ struct Listed {
     complete: bool,
     lost_an_upload: bool,
     head: bool,
-    run: Option<serde_json::Value>,
+    runs: Vec<serde_json::Value>,
 }
 
 pub(super) async fn list(settings: &Settings, all: bool, output: Output) -> Result<u8> {
@@ -51,7 +51,7 @@ pub(super) async fn list(settings: &Settings, all: bool, output: Output) -> Resu
             complete: manifest.problems().is_empty(),
             lost_an_upload: manifest.lost_an_upload(),
             head: heads.iter().any(|head| head.manifest.id == manifest.id),
-            run: manifest.run.as_ref().map(|run| run["id"].clone()),
+            runs: manifest.runs.iter().map(|run| run["id"].clone()).collect(),
         }));
     }
     let rows = listed.iter().map(|row| {
@@ -117,6 +117,11 @@ pub(super) async fn verify(
 pub(super) async fn gc(settings: &Settings, args: Gc, output: Output) -> Result<u8> {
     let store = Store::new(settings.sink()?);
     let keep_for = args.older_than.or(settings.config.keep_for).unwrap_or(KEEP_FOR);
+    let records = match settings.workspace() {
+        _ if args.drop_task.is_some() => Default::default(),
+        Ok(workspace) if !args.all => workspace.collect(keep_for, args.dry_run)?,
+        _ => settings.state.collect(keep_for, args.dry_run)?,
+    };
     let (tasks, retention) = match args.drop_task {
         Some(task) => (vec![task], Retention::DropTask),
         None if !store.sink().capabilities().can_remove => {
@@ -148,6 +153,14 @@ pub(super) async fn gc(settings: &Settings, args: Gc, output: Output) -> Result<
             }
         }
     }
-    output.print(&json!({ "dry_run": args.dry_run, "tasks": collected }), || lines)?;
+    lines.push(format!(
+        "Local records: {verb} {} and {}",
+        count(records.runs, "run"),
+        size(records.bytes)
+    ));
+    output.print(
+        &json!({ "dry_run": args.dry_run, "tasks": collected, "records": records }),
+        || lines,
+    )?;
     Ok(code)
 }

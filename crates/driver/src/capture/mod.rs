@@ -7,9 +7,7 @@ mod upload;
 
 use std::time::Duration;
 
-use leftoff_core::{
-    Credentials, Deadline, Manifest, NamedBlob, Omission, Reason, Stored, Upload, heads,
-};
+use leftoff_core::{Credentials, Deadline, Manifest, Omission, Reason, Stored, Upload, heads};
 use tracing::{error, info, warn};
 
 pub(crate) use survey::Capturer;
@@ -19,6 +17,7 @@ use crate::declare::absolute;
 use crate::error::blocking;
 use crate::held::{Held, Line, TaskFiles};
 use crate::pipeline::CancelOnDrop;
+use crate::records::Outbox;
 use crate::{Error, Pipeline, Result};
 
 /// The most that is kept back from the upload timeout for the manifest.
@@ -45,15 +44,14 @@ impl Handoff {
     }
 }
 
-/// A run's record, to travel with a snapshot.
-#[derive(Clone, Debug)]
-pub struct RunBlobs {
-    /// The manifest's `run`.
-    pub summary: serde_json::Value,
-    /// Their names are kept as they are.
-    pub blobs: Vec<NamedBlob>,
-    /// Whether to store a snapshot for these alone, if the workspace has not changed.
-    pub worth_a_snapshot: bool,
+/// Why a snapshot is taken.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Occasion {
+    Usual,
+    /// A turn has ended, so an open run's record is worth storing even if no file has changed.
+    Turn,
+    /// Nothing will follow it.
+    Last,
 }
 
 /// What is known once the workspace has been surveyed and the store has answered.
@@ -70,14 +68,14 @@ impl Pipeline {
     /// Captures the workspace and stores it, unless it is unchanged. An entry that fails is in the
     /// manifest and costs no other; an error means that nothing was stored.
     pub async fn snapshot(&self) -> Result<Handoff> {
-        self.snapshot_with(async |_| None).await
+        self.snapshot_with(Occasion::Usual, async {}).await
     }
 
-    /// The same with a run's record. `run` is called while the workspace is being scanned, with the
-    /// policy that the record must honour.
-    pub async fn snapshot_with(
+    /// `record` brings a run's record up to date while the workspace is being scanned.
+    pub(crate) async fn snapshot_with(
         &self,
-        run: impl AsyncFnOnce(Credentials) -> Option<RunBlobs>,
+        occasion: Occasion,
+        record: impl Future<Output = ()>,
     ) -> Result<Handoff> {
         let (options, declarer) = (&self.options, self.declarer());
         if let Some(script) = &options.script {
@@ -106,8 +104,15 @@ impl Pipeline {
             let files = files.clone();
             move || Ok((files.line(), files.held()))
         });
-        let (surveyed, upload, remembered, run) =
-            tokio::join!(survey, self.sink.open(&self.task, end), remembered, run(credentials));
+        let (outbox, runs) = (Outbox::new(&self.workspace, &self.task), self.runs());
+        let parcel = async {
+            // The work matters more than its record.
+            let _ = tokio::time::timeout(deadline.remaining() / 2, record).await;
+            let outbox = outbox.clone();
+            blocking(move || Ok(outbox.pack(&runs, &credentials))).await.unwrap_or_default()
+        };
+        let (surveyed, upload, remembered, parcel) =
+            tokio::join!(survey, self.sink.open(&self.task, end), remembered, parcel);
         let upload = upload?;
         let (surveyed, (line, held)) = match (surveyed, remembered) {
             (Ok(Some(surveyed)), Ok(remembered)) => (surveyed, remembered),
@@ -123,8 +128,8 @@ impl Pipeline {
         let is_stale = !prepared.is_head();
         // A store without history would put a record's snapshot in place of the newer one.
         let keeps_history = self.sink.capabilities().keeps_history;
-        let carries_run =
-            run.as_ref().is_some_and(|run| run.worth_a_snapshot) && (keeps_history || !is_stale);
+        let has_news = parcel.runs.iter().any(|run| run.has_ended() || occasion == Occasion::Turn);
+        let carries_run = has_news && (keeps_history || !is_stale);
         match parent {
             Some(parent) if !carries_run => {
                 prepared.upload.abort().await;
@@ -133,7 +138,8 @@ impl Pipeline {
             }
             parent => {
                 let manifest =
-                    self.upload(prepared, run, parent.is_some() && keeps_history, files).await?;
+                    self.upload(prepared, parcel, parent.is_some() && keeps_history, files).await?;
+                outbox.clear(&manifest);
                 summarise(&manifest);
                 Ok(Handoff::Stored(manifest.into()))
             }
@@ -150,6 +156,10 @@ impl Pipeline {
             capturer.context.credentials = Credentials::withheld_except(allowed.collect());
         }
         Ok(capturer)
+    }
+
+    pub(crate) fn runs(&self) -> leftoff_runs::Runs {
+        self.workspace.runs(self.own_files())
     }
 
     /// The workspace's own files, with this store and this declarations file.

@@ -11,9 +11,10 @@ use leftoff_worktree::read_steadily;
 use tracing::warn;
 
 use super::survey::Gathered;
-use super::{Prepared, RunBlobs, within};
+use super::{Prepared, within};
 use crate::error::blocking;
 use crate::held::{Held, Line, TaskFiles};
+use crate::records::Parcel;
 use crate::{Pipeline, Result};
 
 impl Pipeline {
@@ -21,7 +22,7 @@ impl Pipeline {
     pub(super) async fn upload(
         &self,
         prepared: Prepared,
-        run: Option<RunBlobs>,
+        parcel: Parcel,
         for_run_alone: bool,
         files: TaskFiles,
     ) -> Result<Manifest> {
@@ -48,8 +49,8 @@ impl Pipeline {
         }));
 
         let (print, context) = (surveyed.print, surveyed.context().clone());
-        let (run_blobs, run) =
-            run.map_or_else(Default::default, |run| (run.blobs, Some(run.summary)));
+        let run_blobs = parcel.blobs;
+        let runs = parcel.runs.iter().flat_map(serde_json::to_value).collect();
         let gathering = blocking({
             let (held, reserved) =
                 (held.clone(), run_blobs.iter().map(|blob| blob.name.clone()).collect::<Vec<_>>());
@@ -79,7 +80,7 @@ impl Pipeline {
             task: Some(self.task.clone()),
             parent: held.id.clone(),
             ordinal,
-            run,
+            runs,
             unchanged: for_run_alone,
             ..manifest
         };
@@ -102,6 +103,7 @@ impl Pipeline {
                 ancestors: manifest.ancestors.clone(),
                 print: is_exact.then_some(print),
                 line_at: Some(id),
+                born: self.workspace.born(),
                 listed,
                 never_arrived,
                 ..Held::default()

@@ -90,6 +90,7 @@ impl Job {
                 problems: combined(Vec::new()),
             }),
             line_at: files.line().last,
+            born: self.workspace.born(),
             listed: std::mem::take(&mut planned.listed),
             never_arrived: std::mem::take(&mut planned.never_arrived),
         };

@@ -81,6 +81,15 @@ impl Restored {
     pub fn is_complete(&self) -> bool {
         self.outside.is_empty() && self.missing.is_empty()
     }
+
+    /// One line for each reason why not.
+    pub fn gaps(&self) -> Vec<String> {
+        let outside: Vec<_> = self.outside.iter().map(|path| path.display().to_string()).collect();
+        let outside = (!outside.is_empty()).then(|| {
+            format!("not written, as they are outside the workspace: {}", outside.join(", "))
+        });
+        self.missing.iter().cloned().chain(outside).collect()
+    }
 }
 
 /// One restore, with its snapshot in hand.

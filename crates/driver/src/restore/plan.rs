@@ -106,7 +106,10 @@ fn joined(job: &Job, ancestors: &Ancestors, cancel: &Cancel) -> Result<Plan> {
         task: job.task.as_ref(),
         linked_to: job.linked_to.as_deref(),
         outside: job.how.outside,
-        attic: &job.workspace.private("saved").join(format!("{}-removed", super::save::now())),
+        attic: &job
+            .workspace
+            .private("saved")
+            .join(format!("{}-removed", crate::state::name_by_time())),
         interrupted: job.interrupted().map(|journal| journal.began),
         scratch: &job.scratch,
         cancel,

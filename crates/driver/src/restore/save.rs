@@ -10,15 +10,11 @@ use leftoff_worktree::Replaces;
 use super::{Job, Planned};
 use crate::capture::Capturer;
 use crate::error::list;
+use crate::state::name_by_time;
 use crate::{Error, Options, Result, folder};
 
 /// Superseded content is in the store too, so only this many copies of it are kept.
 const SUPERSEDED_KEPT: usize = 10;
-
-/// A folder's name that sorts by time.
-pub(super) fn now() -> String {
-    jiff::Timestamp::now().strftime("%Y%m%dT%H%M%S%.6f").to_string()
-}
 
 impl Job {
     /// A forced restore saves the whole workspace, with its index and any operation in progress.
@@ -80,7 +76,7 @@ impl Job {
             .for_each(|id| manifest.ancestors.add(id));
 
         let parent = self.workspace.private(if is_forced { "saved" } else { "superseded" });
-        let saved = parent.join(now());
+        let saved = parent.join(name_by_time());
         let (_, failed) = folder::write(
             &saved,
             &manifest,

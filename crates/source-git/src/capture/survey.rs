@@ -118,8 +118,14 @@ impl Surveyed {
     }
 
     pub(super) fn listed(&self) -> impl Iterator<Item = PathBuf> {
-        let files = self.changed.iter().filter(|changed| changed.disk.is_some()).map(|changed| &changed.path);
-        files.chain(self.folders.iter().map(|(path, _)| path)).map(|path| under(self.repo.root(), path))
+        let files = self
+            .changed
+            .iter()
+            .filter(|changed| changed.disk.is_some())
+            .map(|changed| &changed.path);
+        files
+            .chain(self.folders.iter().map(|(path, _)| path))
+            .map(|path| under(self.repo.root(), path))
     }
 
     pub(super) fn work_fingerprint(&self) -> Hash {

@@ -1,0 +1,241 @@
+//! Looking at runs, and taking one back.
+
+use std::io::{self, Write};
+use std::path::PathBuf;
+
+use jiff::Timestamp;
+use leftoff_core::Cancel;
+use leftoff_driver::runs::{Attribution, ChangeKind, FileChange, Record, Summary};
+use leftoff_driver::{Error, Listed};
+use serde_json::json;
+use tracing::warn;
+
+use crate::failure::{COMPLETE, Failure, PARTIAL, Result};
+use crate::output::{Output, age, count, shown, table};
+use crate::pager;
+use crate::settings::{Settings, variable};
+
+const LONGEST_TITLE: usize = 60;
+
+fn duration(summary: &Summary) -> String {
+    let taken = summary.ended_at.unwrap_or_else(Timestamp::now).duration_since(summary.started_at);
+    format!("{:#}", indicatif::HumanDuration(taken.try_into().unwrap_or_default()))
+}
+
+fn totals(summary: &Summary) -> String {
+    summary.files_changed.map_or("-".into(), |files| {
+        format!(
+            "{} +{} -{}",
+            count(files as usize, "file"),
+            summary.lines_added,
+            summary.lines_removed
+        )
+    })
+}
+
+pub(super) async fn log(settings: &Settings, limit: Option<usize>, output: Output) -> Result<u8> {
+    let runs = settings.driver()?.history().list(limit.unwrap_or(usize::MAX)).await?;
+    let home = settings.state.home.clone().unwrap_or_default();
+    let rows = runs.iter().map(|Listed { summary, .. }| {
+        let folder = summary
+            .cwd
+            .strip_prefix(&home)
+            .map_or(summary.cwd.clone(), |rest| PathBuf::from("~").join(rest));
+        let (title, harness) = (
+            summary.title.as_deref().unwrap_or("-"),
+            summary.harness.clone().unwrap_or("-".into()),
+        );
+        let (id, status) = (summary.id.to_string(), summary.status.name().into());
+        [
+            id,
+            status,
+            age(Some(summary.started_at)),
+            duration(summary),
+            totals(summary),
+            harness,
+            folder.display().to_string(),
+            format!("{title:.LONGEST_TITLE$}"),
+        ]
+    });
+    let heading = ["RUN", "STATUS", "STARTED", "TOOK", "CHANGED", "HARNESS", "FOLDER", "TITLE"];
+    output.print(&runs, || {
+        if runs.is_empty() {
+            vec!["No runs yet. `leftoff run -- CMD` records one.".into()]
+        } else {
+            table(heading, rows)
+        }
+    })?;
+    Ok(COMPLETE)
+}
+
+pub(super) async fn show(
+    settings: &Settings,
+    run: &str,
+    with_terminal: bool,
+    output: Output,
+) -> Result<u8> {
+    let history = settings.driver()?.history();
+    let listed = history.find(run).await?;
+    let (record, terminal) = tokio::join!(history.record(&listed), async {
+        if with_terminal { history.terminal(&listed).await } else { Ok(None) }
+    });
+    let record = record?;
+    let mut value = json!(record);
+    if with_terminal {
+        (value["terminal"], value["terminal_error"]) =
+            (json!(terminal.as_ref().ok()), json!(terminal.as_ref().err()));
+    }
+    output.print(&value, || describe(&record))?;
+    match &terminal {
+        Ok(Some(terminal)) if !output.json => {
+            write!(
+                io::stdout(),
+                "\n{}",
+                if variable("NO_COLOR").is_some() {
+                    terminal.to_text()
+                } else {
+                    terminal.to_ansi()
+                }
+            )?;
+        }
+        Ok(None) if with_terminal => {
+            warn!("this run has no terminal snapshot: only `leftoff run` records one")
+        }
+        Err(cause) => warn!("the terminal snapshot could not be read: {cause}"),
+        Ok(_) => {}
+    }
+    Ok(
+        if terminal.is_err()
+            || (!listed.local && record.diff.is_none() && listed.summary.files_changed.is_some())
+        {
+            PARTIAL
+        } else {
+            COMPLETE
+        },
+    )
+}
+
+fn describe(record: &Record) -> Vec<String> {
+    let summary = &record.summary;
+    let exit = summary.exit_code.map(|code| format!(" (exit code {code})")).unwrap_or_default();
+    let overlapping: Vec<_> = record.overlapping.iter().map(|run| run.as_str()).collect();
+    let fields = [
+        ("Run", Some(summary.id.to_string())),
+        ("Title", summary.title.clone()),
+        ("Harness", summary.harness.clone()),
+        ("Task", summary.task.as_ref().map(ToString::to_string)),
+        ("Status", Some(format!("{}{exit}", summary.status.name()))),
+        ("Folder", Some(summary.cwd.display().to_string())),
+        (
+            "Started",
+            Some(format!(
+                "{:.0} ({}), and took {}",
+                summary.started_at,
+                age(Some(summary.started_at)),
+                duration(summary)
+            )),
+        ),
+        ("Beside", (!overlapping.is_empty()).then(|| overlapping.join(", "))),
+        ("Error", record.error.clone()),
+        ("Changed", Some(totals(summary))),
+    ];
+    let fields =
+        fields.into_iter().filter_map(|(name, value)| Some(format!("{name:8} {}", value?)));
+    fields.chain(record.files.iter().map(file_line)).collect()
+}
+
+fn letter(kind: ChangeKind) -> char {
+    match kind {
+        ChangeKind::Added => 'A',
+        ChangeKind::Modified => 'M',
+        ChangeKind::Deleted => 'D',
+        ChangeKind::TypeChanged => 'T',
+    }
+}
+
+fn file_line(file: &FileChange) -> String {
+    let notes = [
+        file.lines_added
+            .zip(file.lines_removed)
+            .map(|(added, removed)| format!("+{added} -{removed}")),
+        file.binary.then(|| "binary".into()),
+        file.withheld.then(|| "withheld".into()),
+        (file.attribution == Attribution::Other).then(|| "another run's".into()),
+        (file.attribution == Attribution::Unknown).then(|| "perhaps another run's".into()),
+    ];
+    format!(
+        "  {} {}  {}",
+        letter(file.kind),
+        file.path,
+        notes.into_iter().flatten().collect::<Vec<_>>().join(", ")
+    )
+}
+
+pub(super) async fn diff(
+    settings: &Settings,
+    run: &str,
+    paths: &[PathBuf],
+    output: Output,
+) -> Result<u8> {
+    let driver = settings.driver()?;
+    let history = driver.history();
+    let record = history.record(&history.find(run).await?).await?;
+    // As in git, a path starts from the current folder, or from the one that `-C` names.
+    let here = settings.global.workspace.as_deref().unwrap_or(".".as_ref());
+    let paths: Vec<_> =
+        paths.iter().map(|path| driver.workspace().relative(&here.join(path))).collect();
+    let diff = if paths.is_empty() { record.diff.clone() } else { record.diff_of(&paths) };
+    let diff = diff.ok_or_else(|| {
+        Failure::new(format!(
+            "the run has no diff: {}",
+            record.error.as_deref().unwrap_or("nothing is captured yet")
+        ))
+    })?;
+    if output.json {
+        output.print(
+            &json!({ "id": record.summary.id, "diff": leftoff_core::text::encode(&diff) }),
+            Vec::new,
+        )?;
+    } else {
+        pager::show_diff(&diff)?;
+    }
+    Ok(COMPLETE)
+}
+
+pub(super) fn undo(settings: &Settings, run: &str, dry_run: bool, output: Output) -> Result<u8> {
+    let driver = settings.driver()?;
+    let id = driver.runs().resolve(run).map_err(Error::from)?;
+    let undone = driver.runs().undo(&id, dry_run, &Cancel::default()).map_err(Error::from)?;
+    undone.run.iter().for_each(|undo| driver.send_later(undo));
+    undone
+        .spared
+        .iter()
+        .for_each(|spared| warn!("{} is left alone: {}", spared.path, spared.reason));
+    output.print(&undone, || {
+        let verb = if dry_run { "Would take back" } else { "Took back" };
+        let heading = format!(
+            "{verb} the edits of {id} to {} in {}",
+            count(undone.files.len(), "file"),
+            shown(driver.workspace().root(), "".as_ref())
+        );
+        let files = undone.files.iter().map(|file| {
+            format!(
+                "  {} {}{}",
+                letter(file.kind),
+                file.path,
+                if file.merged { "  keeping later edits" } else { "" }
+            )
+        });
+        [heading]
+            .into_iter()
+            .chain(files)
+            .chain(undone.run.iter().map(|undo| format!("`leftoff undo {undo}` brings them back.")))
+            .collect()
+    })?;
+    // Another run's files were never this one's to take back.
+    Ok(if undone.spared.iter().all(|spared| spared.attribution == Attribution::Other) {
+        COMPLETE
+    } else {
+        PARTIAL
+    })
+}

@@ -1,0 +1,171 @@
+//! Running an agent, and the same record for a runner that starts its own.
+
+use std::io::Write;
+use std::os::unix::process::CommandExt;
+use std::path::Path;
+use std::process::Command;
+
+use leftoff_core::{Cancel, Registry};
+use leftoff_driver::runs::{About, RunId, Status};
+use leftoff_driver::{DEFAULT_GRACE, Driver, Error, RestoreOptions, Run, RunReport, variables};
+use serde_json::json;
+use tracing::warn;
+
+use super::{block_on, harness};
+use crate::args::{self, Global, Timeouts};
+use crate::failure::{COMPLETE, Failure, PARTIAL, Result};
+use crate::output::{Output, count};
+use crate::settings::{Settings, is_handoff_on};
+
+/// As `env` and `timeout` have it.
+const NOT_STARTED: u8 = 125;
+
+pub(super) fn run(global: &Global, args: args::Run) -> Result<u8> {
+    let result_file = args.result_file.clone();
+    let result = wrap(global, args);
+    let value = result.as_ref().map_or_else(
+        |failure| not_wrapped(&failure.message, Some(failure.code)),
+        |report| json!(report),
+    );
+    result_file.iter().for_each(|path| write_result(path, &value));
+    result.map(|report| report.exit_code)
+}
+
+fn not_wrapped(error: &str, exit_code: Option<u8>) -> serde_json::Value {
+    json!({ "exit_code": exit_code, "error": error, "handoff": { "status": "failed", "snapshot": null, "problems": [], "error": error } })
+}
+
+fn wrap(global: &Global, args: args::Run) -> Result<RunReport> {
+    let not_started = |failure: Failure| failure.with_code(NOT_STARTED);
+    let harness = args
+        .harness
+        .as_deref()
+        .map(Registry::hook)
+        .transpose()
+        .map_err(|error| not_started(error.into()))?;
+    let command_of = |words: &[std::ffi::OsString]| {
+        let mut command = Command::new(&words[0]);
+        command.args(&words[1..]);
+        if let Some(folder) = &global.workspace {
+            command.current_dir(folder).env("PWD", folder.canonicalize().unwrap_or_default());
+        }
+        command
+    };
+    let set_up = || -> Result<_> {
+        let settings = Settings::load(global)?;
+        let (driver, trouble) = settings.driver_or_local(settings.options(&args.timeouts))?;
+        Ok((settings, driver, trouble))
+    };
+    let (settings, driver, trouble) = match set_up() {
+        Ok((.., Some(failure))) | Err(failure) if args.restore => return Err(not_started(failure)),
+        Ok(set_up) => set_up,
+        // Nothing of leftoff's may stand in the agent's way.
+        Err(failure) => {
+            warn!("running with no record and no handoff: {}", failure.message);
+            args.result_file
+                .iter()
+                .for_each(|path| write_result(path, &not_wrapped(&failure.message, None)));
+            return Err(not_started(Failure::new(format!(
+                "cannot start {:?}: {}",
+                args.command[0],
+                command_of(&args.command).exec()
+            ))));
+        }
+    };
+    trouble.iter().for_each(|failure| warn!("running with no handoff: {}", failure.message));
+
+    let scratch = settings.state.scratch();
+    let wired = harness.and_then(|hook| harness::wire(&settings, hook, &args.command, &scratch));
+    let mut run =
+        Run::new(command_of(wired.as_ref().map_or(&args.command, |wired| &wired.command)));
+    run.command.envs(wired.iter().flat_map(|wired| wired.variables.clone()));
+    run.command.envs(settings.named_store().map(|address| ("LEFTOFF_STORE", address)));
+    run.command
+        .envs(settings.task().ok().flatten().map(|task| (variables::TASK, task.to_string())));
+    run.id = args.run.unwrap_or(run.id);
+    let mut how = RestoreOptions::default();
+    how.outside = args.outside;
+    (run.title, run.harness, run.restore, run.no_snapshot) =
+        (args.title, harness, args.restore.then_some(how), args.no_snapshot);
+    (run.checkpoint_interval, run.grace) = (
+        args.pace.checkpoint_interval.or(settings.config.checkpoint_interval),
+        args.pace.grace.unwrap_or(DEFAULT_GRACE),
+    );
+
+    let mut report = block_on(async {
+        driver.run(run).await.map_err(|error| {
+            let code =
+                if let Error::Stopped(signal) = &error { signal.exit_code() } else { NOT_STARTED };
+            Failure::from(error).with_code(code)
+        })
+    })?;
+    if let Some(failure) = trouble.filter(|_| !args.no_snapshot) {
+        report.handoff = Some(Err(Error::Io(std::io::Error::other(failure.message)))).into();
+    }
+    Ok(report)
+}
+
+/// In one step, since a runner may be waiting for the file to appear.
+fn write_result(path: &Path, value: &serde_json::Value) {
+    let json = format!("{value:#}\n");
+    let write = || {
+        if path.exists() && !path.is_file() {
+            return std::fs::write(path, &json);
+        }
+        let mut file =
+            tempfile::NamedTempFile::new_in(std::path::absolute(path)?.parent().unwrap_or(path))?;
+        file.write_all(json.as_bytes())?;
+        file.as_file().set_permissions(std::os::unix::fs::PermissionsExt::from_mode(0o644))?;
+        file.persist(path).map(drop).map_err(Into::into)
+    };
+    if let Err(error) = write() {
+        warn!("cannot write the result file {}: {error}", path.display());
+    }
+}
+
+pub(super) fn begin(settings: &Settings, args: args::Begin, output: Output) -> Result<u8> {
+    let about =
+        About { title: args.title, harness: args.harness, owner: args.pid, ..About::default() };
+    settings.driver()?.begin(&args.run, about, &Cancel::default())?;
+    output.print(&json!({ "id": args.run, "status": Status::Running }), Vec::new)?;
+    Ok(COMPLETE)
+}
+
+pub(super) fn end(
+    settings: &Settings,
+    run: &RunId,
+    status: Status,
+    exit_code: Option<i32>,
+    output: Output,
+) -> Result<u8> {
+    let record = settings.driver()?.end(run, status, exit_code, &Cancel::default())?;
+    let changed =
+        record.changed_files.as_ref().map_or("its changes were not captured".into(), |files| {
+            format!("{} changed", count(files.len(), "file"))
+        });
+    output
+        .print(&record, || vec![format!("{run} is {}: {changed}", record.summary.status.name())])?;
+    Ok(COMPLETE)
+}
+
+pub(super) async fn watch(
+    settings: &Settings,
+    timeouts: &Timeouts,
+    pace: &args::Pace,
+) -> Result<u8> {
+    if !is_handoff_on() {
+        return Err(Failure::new("there is nothing to watch for, since LEFTOFF_HANDOFF is off"));
+    }
+    let driver = Driver::new(settings.pipeline(settings.options(timeouts))?);
+    let last = driver
+        .watch(
+            pace.checkpoint_interval.or(settings.config.checkpoint_interval),
+            pace.grace.unwrap_or(DEFAULT_GRACE),
+        )
+        .await?;
+    Ok(if last.as_ref().and_then(|last| last.manifest()).is_none_or(|manifest| manifest.complete) {
+        COMPLETE
+    } else {
+        PARTIAL
+    })
+}

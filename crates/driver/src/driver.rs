@@ -1,0 +1,117 @@
+use std::path::PathBuf;
+
+use leftoff_core::{Cancel, HookReport};
+use leftoff_runs::{About, Record, RunId, Runs, Status};
+use leftoff_terminal::Masker;
+use tracing::warn;
+
+use crate::declare::edited_paths;
+use crate::records::Outbox;
+use crate::{Declarer, Pipeline, Result, Workspace};
+
+/// The longest title that is kept, in characters.
+const LONGEST_TITLE: usize = 200;
+
+/// Records runs in one workspace and, if it has a [`Pipeline`], hands them off. Cloning is cheap.
+///
+/// Use [`run`](Self::run) to wrap an agent's process, or [`begin`](Self::begin) and
+/// [`end`](Self::end) around an agent that you start yourself.
+#[derive(Clone)]
+pub struct Driver {
+    pub(crate) workspace: Workspace,
+    pub(crate) runs: Runs,
+    pub(crate) pipeline: Option<Pipeline>,
+}
+
+impl Driver {
+    /// A driver that keeps local records, and declares, uploads and fetches nothing.
+    pub fn local(workspace: Workspace) -> Self {
+        Self { runs: workspace.runs(workspace.own_files()), workspace, pipeline: None }
+    }
+
+    /// A driver whose records travel with the pipeline's snapshots.
+    pub fn new(pipeline: Pipeline) -> Self {
+        Self {
+            runs: pipeline.runs(),
+            workspace: pipeline.workspace.clone(),
+            pipeline: Some(pipeline),
+        }
+    }
+
+    /// Its workspace.
+    pub fn workspace(&self) -> &Workspace {
+        &self.workspace
+    }
+
+    /// Its pipeline.
+    pub fn pipeline(&self) -> Option<&Pipeline> {
+        self.pipeline.as_ref()
+    }
+
+    /// The local records, to read, undo or remove.
+    pub fn runs(&self) -> &Runs {
+        &self.runs
+    }
+
+    /// Opens a run, with secrets in its title and command masked. This blocks, and is local.
+    pub fn begin(&self, id: &RunId, mut about: About, cancel: &Cancel) -> Result<()> {
+        let masker = Masker::from_env();
+        let first_line = |title: &str| {
+            title
+                .lines()
+                .map(str::trim)
+                .find(|line| !line.is_empty())
+                .map(|line| format!("{line:.LONGEST_TITLE$}"))
+        };
+        about.title = about.title.and_then(|title| first_line(&masker.mask(&title)));
+        about.command.iter_mut().for_each(|word| *word = masker.mask(word).into());
+        about.task = about.task.or(self.pipeline.as_ref().map(|pipeline| pipeline.task.clone()));
+        self.runs.begin(id, about, cancel)?;
+        self.send_later(id);
+        Ok(())
+    }
+
+    /// Closes a run, and gives its record. This blocks, is local, and can be repeated.
+    pub fn end(
+        &self,
+        id: &RunId,
+        status: Status,
+        exit_code: Option<i32>,
+        cancel: &Cancel,
+    ) -> Result<Record> {
+        Ok(self.runs.end(id, status, exit_code, cancel)?)
+    }
+
+    /// Makes a record travel with the next snapshot.
+    pub fn send_later(&self, id: &RunId) {
+        self.pipeline
+            .iter()
+            .for_each(|pipeline| Outbox::new(&self.workspace, &pipeline.task).add(id));
+    }
+
+    /// Declares the edits that a hook saw, and marks them as the run's own. Failures are warnings.
+    pub fn observe(&self, run: Option<&RunId>, report: &HookReport) {
+        observe(
+            &self.workspace,
+            self.pipeline.as_ref().map(Pipeline::declarer).as_ref(),
+            run,
+            report,
+        );
+    }
+}
+
+/// [`Driver::observe`] for a caller that must not pay for building a sink.
+pub fn observe(
+    workspace: &Workspace,
+    declarer: Option<&Declarer>,
+    run: Option<&RunId>,
+    report: &HookReport,
+) {
+    let paths: Vec<PathBuf> = edited_paths(report, workspace.root());
+    declarer.iter().for_each(|declarer| declarer.declare_edited(&paths));
+    if let Some(run) = run.filter(|_| !paths.is_empty())
+        && let Err(error) = workspace.runs(Vec::new()).claim(run, &paths)
+    {
+        warn!("edits were not marked as those of {run}: {error}");
+    }
+}

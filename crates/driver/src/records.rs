@@ -1,0 +1,113 @@
+//! Run records on their way to the store. A run joins its task's outbox when it begins, travels
+//! with every snapshot, and leaves the outbox once one has carried it ended.
+
+use std::fs;
+use std::path::PathBuf;
+
+use leftoff_core::{Blob, Credentials, Manifest, NamedBlob, Task, replace_file};
+use leftoff_runs::{Owner, RunId, Runs, Status, Summary};
+use serde::{Deserialize, Serialize};
+use tracing::warn;
+
+use crate::Workspace;
+
+/// More wait for the next snapshot.
+const MOST_AT_ONCE: usize = 50;
+
+/// An entry of the manifest's `runs`.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct StoredRun {
+    #[serde(flatten)]
+    pub(crate) summary: Summary,
+    pub(crate) record_file: String,
+    pub(crate) terminal_file: Option<String>,
+    /// The process that is to end it, while it is open.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) owner: Option<Owner>,
+}
+
+impl StoredRun {
+    pub(crate) fn all_in(manifest: &Manifest) -> impl Iterator<Item = Self> {
+        manifest.runs.iter().filter_map(|run| Self::deserialize(run).ok())
+    }
+
+    pub(crate) fn has_ended(&self) -> bool {
+        self.summary.status != Status::Running
+    }
+}
+
+/// Records, ready to travel.
+#[derive(Default)]
+pub(crate) struct Parcel {
+    pub(crate) runs: Vec<StoredRun>,
+    pub(crate) blobs: Vec<NamedBlob>,
+}
+
+#[derive(Clone)]
+pub(crate) struct Outbox(PathBuf);
+
+impl Outbox {
+    pub(crate) fn new(workspace: &Workspace, task: &Task) -> Self {
+        Self(workspace.private("tasks").join(task.key()).join("outbox"))
+    }
+
+    fn entry(&self, id: &RunId) -> PathBuf {
+        self.0.join(id.key()).with_added_extension("run")
+    }
+
+    pub(crate) fn add(&self, id: &RunId) {
+        if let Err(error) = replace_file(&self.entry(id), b"", false) {
+            warn!("the record of {id} will not travel: {error}");
+        }
+    }
+
+    pub(crate) fn pack(&self, runs: &Runs, credentials: &Credentials) -> Parcel {
+        let names =
+            fs::read_dir(&self.0).into_iter().flatten().flatten().map(|entry| entry.file_name());
+        let mut parcel = Parcel::default();
+        for id in names
+            .filter_map(|name| RunId::from_key(name.to_str()?.strip_suffix(".run")?))
+            .take(MOST_AT_ONCE)
+        {
+            let record = match runs.get(id.as_str()) {
+                Ok(record) if record.summary.id == id => record.withholding(credentials),
+                _ => {
+                    let _ = fs::remove_file(self.entry(&id));
+                    continue;
+                }
+            };
+            let mut add = |kind: &str, json: Vec<u8>| {
+                let name = format!("leftoff-{kind}-{}.json", parcel.runs.len() + 1);
+                parcel.blobs.push(NamedBlob {
+                    name: name.clone(),
+                    mime_type: "application/json".into(),
+                    blob: Blob::from_bytes(json),
+                });
+                name
+            };
+            let record_file = add("run", record.to_json());
+            let terminal_file =
+                runs.side_blob(&id).ok().flatten().map(|json| add("terminal", json));
+            parcel.runs.push(StoredRun {
+                summary: record.summary,
+                record_file,
+                terminal_file,
+                owner: runs.owner(&id),
+            });
+        }
+        parcel
+    }
+
+    /// Forgets the ended runs that a stored snapshot carries whole.
+    pub(crate) fn clear(&self, manifest: &Manifest) {
+        let is_whole = |run: &StoredRun| {
+            run.terminal_file
+                .iter()
+                .chain([&run.record_file])
+                .all(|name| manifest.blobs.contains_key(name))
+        };
+        for run in StoredRun::all_in(manifest).filter(|run| run.has_ended() && is_whole(run)) {
+            let _ = fs::remove_file(self.entry(&run.summary.id));
+        }
+    }
+}

@@ -1,0 +1,89 @@
+//! Checkpoints, with or without an agent.
+
+use std::time::Duration;
+
+use leftoff_core::Deadline;
+use leftoff_terminal::Signals;
+use tracing::warn;
+
+use crate::capture::Occasion;
+use crate::{Driver, Handoff, Pipeline, Result, Retention};
+
+/// Old checkpoints are thinned once in this many.
+const THIN_EVERY: u64 = 50;
+
+impl Driver {
+    /// Checkpoints at once and then at each interval, until a signal. Then it takes a last snapshot
+    /// within `grace`, and gives that. Without a pipeline it only waits.
+    pub async fn watch(
+        &self,
+        interval: Option<Duration>,
+        grace: Duration,
+    ) -> Result<Option<Handoff>> {
+        let (mut signals, interval) = (Signals::catch()?, self.checkpoint_interval(interval));
+        let checkpoints = async {
+            loop {
+                let next = Deadline::after(interval);
+                if let Some(pipeline) = &self.pipeline {
+                    pipeline.checkpoint().await;
+                }
+                tokio::time::sleep(next.remaining()).await;
+            }
+        };
+        tokio::select! {
+            () = checkpoints => {}
+            _ = signals.next() => {}
+        }
+        let Some(pipeline) = &self.pipeline else { return Ok(None) };
+        pipeline
+            .ending_by(Deadline::after(grace))
+            .snapshot_with(Occasion::Last, async {})
+            .await
+            .map(Some)
+    }
+}
+
+impl Pipeline {
+    /// A [`snapshot`](Self::snapshot) whose failure is only a warning. Now and then it also thins
+    /// out old checkpoints.
+    pub async fn checkpoint(&self) {
+        self.checkpoint_with(Occasion::Usual, async {}).await;
+    }
+
+    pub(super) async fn checkpoint_with(
+        &self,
+        occasion: Occasion,
+        record: impl Future<Output = ()>,
+    ) {
+        // The record goes on even if the store fails first.
+        let record = futures::FutureExt::shared(record);
+        match tokio::join!(self.snapshot_with(occasion, record.clone()), record).0 {
+            Ok(Handoff::Stored(manifest))
+                if self.sink.capabilities().can_remove
+                    && manifest
+                        .id
+                        .as_ref()
+                        .is_some_and(|id| id.number().is_multiple_of(THIN_EVERY)) =>
+            {
+                if let Err(error) = self.store().collect(&self.task, Retention::Thin, false).await {
+                    warn!("old checkpoints were not thinned: {error}");
+                }
+            }
+            Ok(_) => {}
+            Err(error) => warn!("a checkpoint failed: {error}"),
+        }
+    }
+
+    /// The same with its two timeouts cut to end by the deadline.
+    pub(super) fn ending_by(&self, deadline: Deadline) -> Self {
+        let (mut options, left) = (self.options.clone(), deadline.remaining());
+        let script_timeout =
+            options.script.as_ref().map_or(Duration::ZERO, |_| options.script_timeout);
+        if script_timeout.saturating_add(options.upload_timeout) > left {
+            options.script_timeout =
+                script_timeout.min(left.saturating_sub(options.upload_timeout).max(left / 3));
+            options.upload_timeout = options.upload_timeout.min(left - options.script_timeout);
+        }
+        self.clone().with_options(options)
+    }
+}

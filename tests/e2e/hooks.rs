@@ -1,0 +1,137 @@
+//! A harness's session, as its hooks report it.
+
+use serde_json::{Value, json};
+
+use crate::run::wait_for_stored;
+use crate::world::{Machine, World, eventually};
+
+/// A shell command that sends one of Claude Code's events from the current folder.
+fn event(name: &str, more: Value) -> String {
+    let mut payload = json!({"hook_event_name": name, "session_id": "s", "cwd": "CWD"});
+    payload.as_object_mut().unwrap().extend(more.as_object().cloned().unwrap_or_default());
+    format!("echo '{payload}' | sed \"s|CWD|$PWD|g\" | leftoff hook claude")
+}
+
+fn prompt(text: &str) -> String {
+    event("UserPromptSubmit", json!({"prompt": text}))
+}
+
+fn write(name: &str) -> String {
+    let tool = json!({"tool_name": "Write", "tool_input": {"file_path": format!("CWD/{name}")}, "tool_response": {"type": "create"}});
+    format!("echo written >> {name}; {}", event("PostToolUse", tool))
+}
+
+fn runs(machine: &Machine) -> Vec<String> {
+    let log = machine.json("leftoff log --json");
+    log.as_array()
+        .unwrap()
+        .iter()
+        .map(|run| {
+            format!("{} {} {}", run["title"], run["status"], run["files_changed"]).replace('"', "")
+        })
+        .collect()
+}
+
+#[test]
+fn each_turn_has_a_record_and_is_handed_off_wherever_the_agent_goes() {
+    let world = World::new();
+    let (source, target) = world.pair();
+    let (start, stop) = (event("SessionStart", json!({})), event("Stop", json!({})));
+    let hooked = source.without("LEFTOFF_TASK");
+    hooked.sh(&format!(
+        "leftoff task task; {start}; {}; {}; {}; {stop}",
+        prompt("First"),
+        prompt("First"),
+        write("a.txt")
+    ));
+    hooked.sh(&format!(
+        "{}; git init -q ~/other; cd ~/other; leftoff task other; cd ~; {}; {stop}",
+        prompt("Second"),
+        write("note.md")
+    ));
+    eventually(|| runs(&target) == ["Second completed 0", "First completed 1"]);
+    target.sh("leftoff restore --outside");
+    assert_eq!(target.sh("tail -qn1 a.txt ~/note.md"), "written\nwritten");
+}
+
+#[test]
+fn a_turn_that_never_ends_is_closed_by_the_next_or_by_the_sessions_end() {
+    let world = World::new();
+    let source = world.clone("source").without("LEFTOFF_TASK");
+    source.sh(&format!(
+        "{}; {}; {}; {}",
+        prompt("First"),
+        write("a.txt"),
+        prompt("Second"),
+        event("SessionEnd", json!({}))
+    ));
+    assert_eq!(runs(&source), ["Second cancelled 0", "First cancelled 1"]);
+    assert!(!world.store().exists() && source.declarations().is_empty());
+}
+
+#[test]
+fn the_last_change_of_a_burst_always_lands() {
+    let world = World::new();
+    let source = world.clone("source");
+    source.sh(&format!(
+        "for n in $(seq 20); do echo turn$n >> a.txt; {} & done; wait",
+        event("Stop", json!({}))
+    ));
+    wait_for_stored(&source, "+turn20");
+    assert!(source.json("leftoff list --json").as_array().unwrap().len() < 20);
+}
+
+#[test]
+fn under_run_hooks_join_it_and_ask_for_a_save_point() {
+    let world = World::new();
+    let source = world.clone("source");
+    let wait = "until leftoff download --to ~/seen && test -e ~/seen/handoff/x.log; do sleep 0.05; done 2>&-";
+    let agent =
+        format!("{}; {}; {}; {wait}", prompt("Inner"), write("x.log"), event("Stop", json!({})));
+    assert_eq!(source.with("AGENT", agent).feed(r#"leftoff run --title Outer --checkpoint-interval 0s -- timeout 60 bash -c "$AGENT""#, b"").code, 0);
+    assert_eq!(runs(&source), ["Outer completed 0"]);
+}
+
+#[test]
+fn a_hook_is_silent_and_succeeds_whatever_it_gets() {
+    let world = World::new();
+    let source = world.clone("source");
+    let huge = json!({"hook_event_name": "PostToolUse", "tool_name": "Write", "tool_input": {"file_path": "/big", "content": "x".repeat(30 << 20)}}).to_string();
+    for (arguments, payload) in [
+        ("", "{}"),
+        ("claude --nonsense", "{}"),
+        ("--help", ""),
+        ("nobody", "{}"),
+        ("codex", "\0["),
+        ("claude --task ''", "{}"),
+        ("claude", &huge),
+    ] {
+        let ran = source.feed(&format!("leftoff hook {arguments}"), payload.as_bytes());
+        assert_eq!((ran.code, ran.stdout + &ran.stderr), (0, String::new()), "{arguments}");
+    }
+    assert!(source.declarations().contains("/big"));
+    source.sh("head -c 300000 /dev/zero >> ~/.local/state/leftoff/hooks.log; leftoff hook nobody");
+    assert_eq!(source.sh("wc -l < ~/.local/state/leftoff/hooks.log"), "1");
+}
+
+#[test]
+fn doctor_tells_what_is_hooked_what_has_fired_and_what_failed() {
+    let world = World::new();
+    let source = world.clone("source");
+    let claude = || source.json("leftoff doctor --json")["harnesses"][0].clone();
+    source.exits(0, "leftoff install codex --user").says("/hooks");
+    source.sh("leftoff install claude");
+    assert_eq!(
+        [&claude()["installed"], &claude()["last_fired"]],
+        [&json!([source.ws.join(".claude/settings.json")]), &Value::Null]
+    );
+    source.sh(&format!("{}; leftoff hook nobody", write("a.txt")));
+    assert!(claude()["last_fired"].is_string());
+    source.exits(0, "leftoff doctor").says("reachable").says("nobody");
+    source.exits(1, "leftoff doctor --store a.txt/store").says("store cannot be used");
+
+    assert_eq!(source.sh("leftoff uninstall claude >&2; git status -s"), " M a.txt");
+    source
+        .exits(1, "mkdir .claude; echo '{' > .claude/settings.json; leftoff install claude")
+        .says("left unchanged");
+}
