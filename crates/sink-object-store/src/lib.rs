@@ -12,6 +12,8 @@
 //! other. The cost is that space is freed only while nobody writes to the task. `docs/stores.md`
 //! has the invariants.
 
+#[cfg(any(feature = "s3", feature = "gcs", feature = "azure"))]
+mod bucket;
 mod catalog;
 mod error;
 mod lease;
@@ -20,6 +22,8 @@ mod sink;
 mod upkeep;
 mod upload;
 
+#[cfg(any(feature = "s3", feature = "gcs", feature = "azure"))]
+pub use bucket::BucketConfig;
 pub use object_store;
 pub use objects::task_folders;
 pub use sink::ObjectStoreSink;

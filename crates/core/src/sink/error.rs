@@ -49,6 +49,21 @@ impl SinkError {
         Self::new(kind, message)
     }
 
+    /// The error for a storage host's refusal. Of the body it keeps only the XML `Code`, as the
+    /// rest may repeat the request's signature and tokens.
+    pub fn from_storage(status: u16, body: &str) -> Self {
+        let code = body.split_once("<Code>").and_then(|(_, rest)| rest.split_once('<'));
+        let code =
+            code.map(|(code, _)| code).filter(|code| code.chars().all(char::is_alphanumeric));
+        let message = format!("the store answered HTTP {status} {}", code.unwrap_or_default());
+        Self::from_status(status, message.trim_end())
+    }
+
+    /// An error that would come again.
+    pub fn permanent(message: impl fmt::Display) -> Self {
+        Self::new(ErrorKind::Permanent, message)
+    }
+
     /// This kind of store cannot do `what`.
     pub fn unsupported(what: &str) -> Self {
         Self::new(ErrorKind::Unsupported, format!("this store cannot {what}"))

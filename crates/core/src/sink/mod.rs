@@ -11,6 +11,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use async_trait::async_trait;
+use bytes::Bytes;
 use jiff::Timestamp;
 
 pub use error::{ErrorKind, SinkError};
@@ -188,6 +189,29 @@ pub trait SnapshotSink: Send + Sync {
         _deadline: Deadline,
     ) -> Result<Swept, SinkError> {
         Err(SinkError::unsupported("free space"))
+    }
+
+    /// Stores a terminal snapshot's JSON where the store's own viewer shows it, and gives the
+    /// reference to fetch it by. An `earlier` reference is overwritten. `harness` is a hook's name.
+    async fn put_terminal(
+        &self,
+        _task: &Task,
+        _harness: &str,
+        _earlier: Option<&str>,
+        _json: Bytes,
+        _deadline: Deadline,
+    ) -> Result<String, SinkError> {
+        Err(SinkError::unsupported("show a terminal"))
+    }
+
+    /// The JSON under a reference from [`put_terminal`](Self::put_terminal), if there is any.
+    async fn fetch_terminal(
+        &self,
+        _task: &Task,
+        _reference: &str,
+        _deadline: Deadline,
+    ) -> Result<Option<Bytes>, SinkError> {
+        Err(SinkError::unsupported("show a terminal"))
     }
 }
 

@@ -1,0 +1,175 @@
+//! The routes of the Oz API.
+
+use std::collections::HashMap;
+
+use bytes::Bytes;
+use leftoff_core::{Deadline, ErrorKind, SinkError, Task, retry};
+use reqwest::Response;
+use serde::Deserialize;
+use serde::de::{DeserializeOwned, IgnoredAny};
+use serde_json::{Value, json};
+
+use crate::api::{self, Api};
+use crate::{SignedUrl, Target, http};
+
+const LARGEST_TERMINAL: usize = 64 << 20;
+
+pub(super) struct Client {
+    pub(super) api: Api,
+    pub(super) key: String,
+    pub(super) workload_token: Option<String>,
+}
+
+impl Client {
+    /// One attempt. A GET that is redirected goes on to storage, without our headers.
+    async fn send(
+        &self,
+        run: &Task,
+        route: &[&str],
+        body: Option<&Value>,
+    ) -> Result<Response, SinkError> {
+        let request = self.api.request(&[&["api", "v1"], route].concat(), body);
+        let mut request = request.bearer_auth(&self.key).header("X-Warp-Cloud-Agent-ID", run.key());
+        let mut secrets = vec![self.key.as_str()];
+        if let Some(token) = &self.workload_token {
+            request = request.header("X-Warp-Ambient-Workload-Token", token);
+            secrets.push(token);
+        }
+        let response = http::send(request, 0).await?;
+        match http::redirect(&response).filter(|_| body.is_none()) {
+            Some(url) => self.api.http.get(&SignedUrl(url?.into())).await,
+            None => api::accept(response, &secrets).await,
+        }
+    }
+
+    async fn call<T: DeserializeOwned>(
+        &self,
+        run: &Task,
+        route: &[&str],
+        body: Option<Value>,
+        by: Deadline,
+    ) -> Result<T, SinkError> {
+        retry(by, || async { api::parse(self.send(run, route, body.as_ref()).await?).await }).await
+    }
+
+    /// The run's files, under every name that a manifest may know them by.
+    pub(super) async fn attachments(
+        &self,
+        run: &Task,
+        by: Deadline,
+    ) -> Result<HashMap<String, SignedUrl>, SinkError> {
+        #[derive(Deserialize)]
+        struct Answer {
+            attachments: Option<Vec<Attachment>>,
+        }
+        #[derive(Deserialize)]
+        struct Attachment {
+            attachment_id: String,
+            filename: String,
+            download_url: SignedUrl,
+        }
+        let route = ["agent", "runs", &run.key(), "handoff", "attachments"];
+        let listed =
+            self.call::<Answer>(run, &route, None, by).await?.attachments.unwrap_or_default();
+        // From the loosest match to the best, which then wins.
+        let spellings: [fn(&Attachment) -> &str; 4] = [
+            |file| without_prefix(&file.attachment_id),
+            |file| &file.attachment_id,
+            |file| without_prefix(&file.filename),
+            |file| &file.filename,
+        ];
+        let named = spellings.iter().flat_map(|spell| {
+            listed.iter().map(move |file| (spell(file).to_owned(), file.download_url.clone()))
+        });
+        Ok(named.collect())
+    }
+
+    /// Targets by position, for names with their MIME types. There may be fewer than asked for.
+    pub(super) async fn targets(
+        &self,
+        run: &Task,
+        generation: &str,
+        files: Vec<(String, String)>,
+        by: Deadline,
+    ) -> Result<Vec<Target>, SinkError> {
+        #[derive(Deserialize)]
+        struct Answer {
+            uploads: Vec<Target>,
+        }
+        let files: Vec<_> = files
+            .iter()
+            .map(|(name, mime)| json!({ "filename": name, "mime_type": mime }))
+            .collect();
+        let body = json!({ "files": files, "mode": "checkpoint", "generation": generation });
+        let route = ["harness-support", "upload-snapshot"];
+        Ok(self.call::<Answer>(run, &route, Some(body), by).await?.uploads)
+    }
+
+    pub(super) async fn commit(
+        &self,
+        run: &Task,
+        generation: &str,
+        files: &[&str],
+        by: Deadline,
+    ) -> Result<(), SinkError> {
+        let body = json!({ "generation": generation, "files": files });
+        let route = ["harness-support", "commit-snapshot"];
+        self.call::<IgnoredAny>(run, &route, Some(body), by).await.map(drop)
+    }
+
+    pub(super) async fn new_conversation(
+        &self,
+        run: &Task,
+        harness: &str,
+        by: Deadline,
+    ) -> Result<String, SinkError> {
+        #[derive(Deserialize)]
+        struct Answer {
+            conversation_id: String,
+        }
+        let format = match harness {
+            "claude" => "claude_code_cli",
+            "codex" => "codex_cli",
+            "gemini" => "gemini_cli",
+            _ => return Err(SinkError::unsupported(&format!("show the terminal of {harness:?}"))),
+        };
+        let (route, body) =
+            (["harness-support", "external-conversation"], json!({ "format": format }));
+        Ok(self.call::<Answer>(run, &route, Some(body), by).await?.conversation_id)
+    }
+
+    pub(super) async fn put_block(
+        &self,
+        run: &Task,
+        conversation: &str,
+        json: Bytes,
+        by: Deadline,
+    ) -> Result<(), SinkError> {
+        let body = json!({ "conversation_id": conversation });
+        let target = self.call(run, &["harness-support", "block-snapshot"], Some(body), by).await?;
+        self.api.http.upload(&target, "application/json", &json, by).await
+    }
+
+    pub(super) async fn block(
+        &self,
+        run: &Task,
+        conversation: &str,
+        by: Deadline,
+    ) -> Result<Option<Bytes>, SinkError> {
+        let route = ["agent", "conversations", conversation, "block-snapshot"];
+        let get =
+            || async { http::read(self.send(run, &route, None).await?, LARGEST_TERMINAL).await };
+        match retry(by, get).await {
+            Err(error) if error.kind == ErrorKind::NotFound => Ok(None),
+            other => other.map(Some),
+        }
+    }
+}
+
+/// A stored name without its `<uuid>_` or `checkpoint_<generation>__`.
+fn without_prefix(name: &str) -> &str {
+    let is_uuid = |text: &str| text.len() == 36 && text.split('-').count() == 5;
+    let checkpoint = name.strip_prefix("checkpoint_").and_then(|rest| rest.split_once("__"));
+    let legacy = name.split_once('_').filter(|(prefix, _)| is_uuid(prefix));
+    checkpoint.or(legacy).map_or(name, |(_, logical)| logical)
+}

@@ -1,0 +1,135 @@
+mod client;
+mod download;
+mod packing;
+mod upload;
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use bytes::Bytes;
+use leftoff_core::{
+    Blob, Capabilities, Deadline, ErrorKind, MANIFEST_NAME, Manifest, ManifestError, SinkError,
+    SnapshotId, SnapshotSink, Stored, Task, Transfer, Upload, async_trait,
+};
+
+use self::client::Client;
+use self::download::Locator;
+use self::upload::OpenUpload;
+use crate::api::Api;
+
+/// Keeps one checkpoint for each run through the Oz API. The task is the run's id.
+pub struct OzSink(Arc<Shared>);
+
+struct Shared {
+    client: Client,
+    memory: Mutex<Memory>,
+}
+
+#[derive(Default)]
+struct Memory {
+    spare_generation: Option<String>,
+    /// The listing does not show what the running execution has committed.
+    committed: HashMap<Task, SnapshotId>,
+}
+
+impl Shared {
+    fn memory(&self) -> MutexGuard<'_, Memory> {
+        self.memory.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl OzSink {
+    /// A sink for the server whose root is `url`.
+    pub fn new(url: &str, key: String, workload_token: Option<String>) -> Result<Self, SinkError> {
+        let client = Client { api: Api::new(url)?, key, workload_token };
+        Ok(Self(Arc::new(Shared { client, memory: Mutex::default() })))
+    }
+}
+
+#[async_trait]
+impl SnapshotSink for OzSink {
+    fn capabilities(&self) -> Capabilities {
+        Capabilities {
+            location: format!("oz+{}", self.0.client.api.base),
+            folder: None,
+            leaves_machine: true,
+            keeps_history: false,
+            can_remove: false,
+            checkpoint_interval: Duration::from_secs(5 * 60),
+        }
+    }
+
+    async fn open(&self, task: &Task, deadline: Deadline) -> Result<Box<dyn Upload>, SinkError> {
+        // An upload takes nothing from the listing, so its failure must not cost a checkpoint.
+        let latest = self.list(task, Deadline::after(deadline.remaining() / 8)).await;
+        let spare = self.0.memory().spare_generation.take();
+        let now = jiff::Timestamp::now().as_millisecond();
+        Ok(Box::new(OpenUpload {
+            shared: self.0.clone(),
+            run: task.clone(),
+            deadline,
+            latest: latest.unwrap_or_default(),
+            generation: spare.unwrap_or_else(|| format!("{now}-{}", SnapshotId::first().line())),
+            may_be_committed: false,
+            packs: 0,
+            stored: BTreeMap::new(),
+        }))
+    }
+
+    async fn list(&self, task: &Task, deadline: Deadline) -> Result<Vec<Stored>, SinkError> {
+        let client = &self.0.client;
+        let urls = client.attachments(task, deadline).await?;
+        if urls.is_empty() {
+            return Ok(Vec::new());
+        }
+        let no_manifest =
+            || SinkError::new(ErrorKind::Damaged, format!("the run has no {MANIFEST_NAME}"));
+        let url = urls.get(MANIFEST_NAME).ok_or_else(no_manifest)?;
+        let json = client.api.http.download(url, packing::LARGEST_FILE, deadline).await?;
+        let manifest = Manifest::parse(&json)?;
+        let json = json.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&json);
+        let mut locator: Locator = serde_json::from_slice(json).map_err(ManifestError::from)?;
+        locator.urls = urls;
+        Ok(vec![Stored::new(manifest, None, locator)])
+    }
+
+    async fn fetch(
+        &self,
+        snapshot: &Stored,
+        names: &[String],
+        transfer: &Transfer,
+    ) -> Vec<Result<Blob, SinkError>> {
+        match snapshot.locator::<Locator>() {
+            Ok(found) => {
+                found.fetch(&self.0.client.api.http, &snapshot.manifest, names, transfer).await
+            }
+            Err(error) => vec![Err(error); names.len()],
+        }
+    }
+
+    async fn put_terminal(
+        &self,
+        task: &Task,
+        harness: &str,
+        earlier: Option<&str>,
+        json: Bytes,
+        deadline: Deadline,
+    ) -> Result<String, SinkError> {
+        let conversation = match earlier {
+            Some(conversation) => conversation.to_owned(),
+            None => self.0.client.new_conversation(task, harness, deadline).await?,
+        };
+        self.0.client.put_block(task, &conversation, json, deadline).await?;
+        Ok(conversation)
+    }
+
+    async fn fetch_terminal(
+        &self,
+        task: &Task,
+        reference: &str,
+        deadline: Deadline,
+    ) -> Result<Option<Bytes>, SinkError> {
+        self.0.client.block(task, reference, deadline).await
+    }
+}

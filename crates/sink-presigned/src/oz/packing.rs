@@ -1,0 +1,110 @@
+//! Fits blobs into Oz's 100 files of 25 MiB.
+//!
+//! Blobs that cannot be files of their own are laid end to end and cut into packs.
+
+use std::collections::VecDeque;
+use std::io::{self, Read};
+
+use bytes::Bytes;
+use leftoff_core::{Blob, BlobReader, MANIFEST_NAME, NamedBlob};
+use serde::{Deserialize, Serialize};
+
+pub(super) const LARGEST_FILE: usize = 25 << 20;
+/// Besides the manifest.
+pub(super) const MOST_FILES: usize = 99;
+pub(super) const PACK_PREFIX: &str = "_leftoff-pack-";
+
+/// Once a snapshot is packed anyway, few blobs stay plain: it saves requests, and leaves room.
+const MOST_PLAIN_BESIDE_PACKS: usize = 20;
+
+/// A run of a blob's bytes in a pack.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(super) struct Slice {
+    pub(super) pack: String,
+    pub(super) offset: u64,
+    pub(super) length: u64,
+}
+
+/// Places among the blobs. One that is in neither list does not fit.
+#[derive(Default)]
+pub(super) struct Plan {
+    pub(super) plain: Vec<usize>,
+    pub(super) packed: Vec<usize>,
+}
+
+/// One bad name would fail its whole batch.
+fn can_be_plain(NamedBlob { name, blob, .. }: &NamedBlob) -> bool {
+    let is_legal = |byte: u8| byte.is_ascii_alphanumeric() || b"._-".contains(&byte);
+    blob.size() <= LARGEST_FILE as u64
+        && leftoff_core::is_blob_name(name)
+        && name.bytes().all(is_legal)
+        && !["-", PACK_PREFIX].iter().any(|start| name.starts_with(start))
+        && name != MANIFEST_NAME
+}
+
+pub(super) fn packs_for(bytes: u64) -> usize {
+    bytes.div_ceil(LARGEST_FILE as u64) as usize
+}
+
+impl Plan {
+    pub(super) fn new(blobs: &[NamedBlob], room: usize) -> Self {
+        let (mut plain, mut packed): (Vec<_>, Vec<_>) =
+            (0..blobs.len()).partition(|&place| can_be_plain(&blobs[place]));
+        if packed.is_empty() && plain.len() <= room {
+            return Self { plain, packed };
+        }
+        let size = |place: &usize| blobs[*place].blob.size();
+        let spare =
+            room.saturating_sub(packs_for(blobs.iter().map(|named| named.blob.size()).sum()));
+        packed.extend(plain.split_off(plain.len().min(spare / 2).min(MOST_PLAIN_BESIDE_PACKS)));
+        packed.sort_by_key(size);
+        let mut total = 0;
+        packed.retain(|place| {
+            total += size(place);
+            plain.len() + packs_for(total) <= room
+        });
+        Self { plain, packed }
+    }
+}
+
+/// One pack's content, and each part's blob, offset and length.
+#[derive(Default)]
+pub(super) struct Pack {
+    pub(super) bytes: Bytes,
+    pub(super) parts: Vec<(usize, u64, u64)>,
+    pub(super) unreadable: Vec<(usize, io::Error)>,
+}
+
+/// Reads blobs into packs. Each step blocks.
+pub(super) struct Packer {
+    pub(super) waiting: VecDeque<(usize, Blob)>,
+    /// A blob that the last pack had no room for, and how much of it is left.
+    pub(super) reading: Option<(usize, BlobReader, u64)>,
+}
+
+impl Packer {
+    pub(super) fn next_pack(&mut self) -> Pack {
+        let (mut pack, mut bytes) = (Pack::default(), Vec::with_capacity(LARGEST_FILE));
+        while bytes.len() < LARGEST_FILE {
+            let Some((place, mut reader, left)) = self.reading.take() else {
+                let Some((place, blob)) = self.waiting.pop_front() else { break };
+                match blob.open() {
+                    Ok(reader) => self.reading = Some((place, reader, blob.size())),
+                    Err(error) => pack.unreadable.push((place, error)),
+                }
+                continue;
+            };
+            let offset = bytes.len();
+            let length = left.min((LARGEST_FILE - offset) as u64);
+            bytes.resize(offset + length as usize, 0);
+            if let Err(error) = reader.read_exact(&mut bytes[offset..]) {
+                bytes.truncate(offset);
+                pack.unreadable.push((place, error));
+                continue;
+            }
+            pack.parts.push((place, offset as u64, length));
+            self.reading = (length < left).then_some((place, reader, left - length));
+        }
+        Pack { bytes: bytes.into(), ..pack }
+    }
+}

@@ -1,0 +1,93 @@
+use std::path::PathBuf;
+
+use leftoff_core::{Deadline, SinkError, Task, async_trait, retry};
+use serde::Deserialize;
+use serde::de::{DeserializeOwned, IgnoredAny};
+use serde_json::{Value, json};
+
+use crate::api::{self, Api};
+use crate::{Commit, Issuer, Listing, SignedUrl, Target, Wanted, http};
+
+/// An issuer that speaks the protocol of `docs/stores.md`.
+#[derive(Debug)]
+pub struct HttpIssuer {
+    api: Api,
+    token_file: Option<PathBuf>,
+}
+
+impl HttpIssuer {
+    /// The issuer at `url`. The token is read anew for each request, so it can be rotated.
+    pub fn new(url: &str, token_file: Option<PathBuf>) -> Result<Self, SinkError> {
+        Ok(Self { api: Api::new(url)?, token_file })
+    }
+
+    async fn token(&self) -> Result<Option<String>, SinkError> {
+        let Some(path) = &self.token_file else { return Ok(None) };
+        let unusable = |cause: String| {
+            SinkError::permanent(format!("cannot use the token in {}: {cause}", path.display()))
+        };
+        let text = tokio::fs::read_to_string(path).await.map_err(|e| unusable(e.to_string()))?;
+        let token = text.trim_start_matches('\u{feff}').trim();
+        if token.is_empty() || !token.bytes().all(|byte| byte.is_ascii_graphic()) {
+            return Err(unusable("it must be one word of ASCII".into()));
+        }
+        Ok(Some(token.into()))
+    }
+
+    async fn call<T: DeserializeOwned>(
+        &self,
+        route: &str,
+        task: &Task,
+        mut body: Value,
+        deadline: Deadline,
+    ) -> Result<T, SinkError> {
+        body["task"] = task.key().into();
+        let attempt = || async {
+            let token = self.token().await?;
+            let request = self.api.request(&[route], Some(&body));
+            let request = token.iter().fold(request, |request, token| request.bearer_auth(token));
+            let response = http::send(request, 0).await?;
+            api::parse(api::accept(response, token.as_deref().as_slice()).await?).await
+        };
+        retry(deadline, attempt).await
+    }
+}
+
+#[async_trait]
+impl Issuer for HttpIssuer {
+    async fn list(&self, task: &Task, all: bool, by: Deadline) -> Result<Listing, SinkError> {
+        self.call("list", task, json!({ "all": all }), by).await
+    }
+
+    async fn uploads(
+        &self,
+        task: &Task,
+        upload: &str,
+        objects: &[Wanted],
+        by: Deadline,
+    ) -> Result<Vec<Option<Target>>, SinkError> {
+        #[derive(Deserialize)]
+        struct Answer {
+            targets: Vec<Option<Target>>,
+        }
+        let question = json!({ "upload": upload, "objects": objects });
+        Ok(self.call::<Answer>("uploads", task, question, by).await?.targets)
+    }
+
+    async fn downloads(
+        &self,
+        task: &Task,
+        names: &[String],
+        by: Deadline,
+    ) -> Result<Vec<SignedUrl>, SinkError> {
+        #[derive(Deserialize)]
+        struct Answer {
+            urls: Vec<SignedUrl>,
+        }
+        Ok(self.call::<Answer>("downloads", task, json!({ "names": names }), by).await?.urls)
+    }
+
+    async fn commit(&self, task: &Task, commit: &Commit, by: Deadline) -> Result<(), SinkError> {
+        self.call::<IgnoredAny>("commit", task, json!(commit), by).await.map(drop)
+    }
+}
