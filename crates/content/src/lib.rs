@@ -28,8 +28,12 @@ pub use index::{Chunk, Index};
 pub use reader::fetch;
 pub use writer::Writer;
 
-/// The chunks in memory at once, in either direction. This bounds memory and requests alike.
+/// The most chunks on their way at once, in either direction.
 const IN_FLIGHT: usize = 16;
+
+/// The most content on its way at once. Each thread's allocator keeps some of what is freed, so
+/// the process needs several times this.
+const IN_FLIGHT_BYTES: usize = 5 * LARGEST_CHUNK;
 
 /// Where chunks are kept. Each call applies the retry policy and ends by its deadline.
 #[async_trait]

@@ -7,10 +7,10 @@ use leftoff_core::{Blob, BlobInfo, ErrorKind, Manifest, SinkError, Spool, Transf
 use tokio::sync::{Semaphore, SemaphorePermit};
 
 use crate::index::Span;
-use crate::{ChunkStore, IN_FLIGHT, Index, decompress};
+use crate::{ChunkStore, IN_FLIGHT, IN_FLIGHT_BYTES, Index, LARGEST_CHUNK, decompress};
 
 /// How far one blob reads ahead. It leaves room for the others when one of its chunks is stuck.
-const READ_AHEAD: usize = IN_FLIGHT - 4;
+const READ_AHEAD: usize = IN_FLIGHT_BYTES / LARGEST_CHUNK - 1;
 
 type Fetched = Result<Blob, SinkError>;
 
@@ -23,7 +23,7 @@ pub async fn fetch(
     names: &[String],
     transfer: &Transfer,
 ) -> Vec<Fetched> {
-    let reader = &Reader { store, index, transfer, room: Semaphore::new(IN_FLIGHT) };
+    let reader = &Reader { store, index, transfer, room: Semaphore::new(IN_FLIGHT_BYTES) };
     let mut results = Vec::new();
     let mut packs = BTreeMap::<usize, Vec<_>>::new();
     let mut jobs = Vec::new();
@@ -54,8 +54,8 @@ struct Reader<'a> {
 impl Reader<'_> {
     /// A chunk's content, and its share of memory.
     async fn chunk(&self, place: usize) -> Result<(Bytes, Option<SemaphorePermit<'_>>), SinkError> {
-        let room = self.room.acquire().await.ok();
         let chunk = &self.index.chunks[place];
+        let room = self.room.acquire_many(chunk.size as u32).await.ok();
         self.transfer.deadline.check()?;
         let encoded = self.store.get(chunk, self.transfer.deadline).await.map_err(|error| {
             let missing = || damaged(format!("the chunk {} is missing", chunk.name()));

@@ -8,11 +8,11 @@ use futures::{StreamExt, stream};
 use leftoff_core::{
     Blob, Deadline, Hash, Manifest, NamedBlob, PutOutcome, SinkError, Transfer, blocking,
 };
-use tokio::sync::OnceCell;
+use tokio::sync::{OnceCell, Semaphore};
 
 use crate::index::{IndexBuilder, Span};
 use crate::pieces::{Piece, Pieces, is_small};
-use crate::{Chunk, ChunkStore, IN_FLIGHT, Index, compress};
+use crate::{Chunk, ChunkStore, IN_FLIGHT, IN_FLIGHT_BYTES, Index, compress};
 
 /// A chunk is thin when a snapshot needs less of it than this.
 const THIN: usize = 128 << 10;
@@ -138,7 +138,13 @@ impl Writer {
             pieces.abandon_if(|blob| failed[blob].load(Relaxed));
             blocking(move || pieces.next().map(|piece| (piece, pieces)))
         });
-        let sent = pieces.map(|mut piece: Piece| async {
+        let room = &Arc::new(Semaphore::new(IN_FLIGHT_BYTES));
+        let admitted = pieces.then(|piece: Piece| async move {
+            (room.clone().acquire_many_owned(piece.bytes.len() as u32).await, piece)
+        });
+        let sender = &sender;
+        let sent = admitted.boxed().map(|(share, mut piece)| async move {
+            let _share = share;
             let bytes = std::mem::take(&mut piece.bytes);
             let chunk = if bytes.is_empty() { None } else { Some(sender.send(bytes).await) };
             (piece, chunk)

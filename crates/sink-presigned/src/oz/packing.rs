@@ -77,14 +77,28 @@ pub(super) struct Pack {
 
 /// Reads blobs into packs. Each step blocks.
 pub(super) struct Packer {
-    pub(super) waiting: VecDeque<(usize, Blob)>,
+    waiting: VecDeque<(usize, Blob)>,
     /// A blob that the last pack had no room for, and how much of it is left.
-    pub(super) reading: Option<(usize, BlobReader, u64)>,
+    reading: Option<(usize, BlobReader, u64)>,
+    /// Used again once sent, as an allocator would keep a freed one for each thread.
+    buffers: Vec<Bytes>,
 }
 
 impl Packer {
+    pub(super) fn new(waiting: VecDeque<(usize, Blob)>) -> Self {
+        Self { waiting, reading: None, buffers: Vec::new() }
+    }
+
+    fn buffer(&mut self) -> Vec<u8> {
+        let sent = self.buffers.iter().position(Bytes::is_unique);
+        let mut buffer = sent.map_or_else(Vec::new, |at| self.buffers.swap_remove(at).into());
+        buffer.clear();
+        buffer.reserve_exact(LARGEST_FILE);
+        buffer
+    }
+
     pub(super) fn next_pack(&mut self) -> Pack {
-        let (mut pack, mut bytes) = (Pack::default(), Vec::with_capacity(LARGEST_FILE));
+        let (mut pack, mut bytes) = (Pack::default(), self.buffer());
         while bytes.len() < LARGEST_FILE {
             let Some((place, mut reader, left)) = self.reading.take() else {
                 let Some((place, blob)) = self.waiting.pop_front() else { break };
@@ -105,6 +119,8 @@ impl Packer {
             pack.parts.push((place, offset as u64, length));
             self.reading = (length < left).then_some((place, reader, left - length));
         }
-        Pack { bytes: bytes.into(), ..pack }
+        pack.bytes = bytes.into();
+        self.buffers.push(pack.bytes.clone());
+        pack
     }
 }

@@ -158,7 +158,7 @@ impl Upload for OpenUpload {
         let share = if plain.is_empty() { 1.0 } else { 0.9 };
         let deadline = Deadline::after(transfer.deadline.remaining().mul_f32(share));
         let early = Transfer { deadline, ..transfer.clone() };
-        let mut slices = self.send_packs(Packer { waiting, reading: None }, packs, &early).await;
+        let mut slices = self.send_packs(Packer::new(waiting), packs, &early).await;
         for place in packed {
             let is_whole = |slices: &[Slice]| {
                 slices.iter().map(|slice| slice.length).sum::<u64>() == blobs[place].blob.size()
