@@ -10,7 +10,7 @@ fn a_record_is_this_runs_alone_whatever_happens_to_git() {
     let source = world.clone("source");
     source.sh("echo before | tee -a b.txt untracked");
     let before = files_under(&source.ws, false);
-    source.sh("leftoff run --run r -- sh -c 'echo 1 | tee -a a.txt b.txt new x.log; rm src/lib.rs; git add -A; git commit -qm 1; git gc -q --prune=now; rm -rf .git'");
+    source.sh("leftoff run --run r -- sh -c 'echo 1 | tee -a a.txt b.txt new x.log; rm -r src; git add -A; git commit -qm 1; git gc -q --prune=now; rm -rf .git'");
     let record = source.json("leftoff show r --json");
     assert_eq!(record["changed_files"], json!(["a.txt", "b.txt", "new", "src/lib.rs"]));
     assert_eq!(record["diff"].as_str().unwrap().trim_end(), source.sh("leftoff diff r"));

@@ -210,7 +210,7 @@ fn checkpoints_of_a_large_file_store_only_what_is_new() {
     let world = World::new();
     let source = world.clone("source");
     source.sh(r#"head -c 12000000 /dev/urandom > big; leftoff begin r
-        for n in 1 2 3 4; do echo $n | dd of=big bs=1 seek=7000000 conv=notrunc 2>&-; leftoff snapshot; leftoff diff r; done; leftoff end r"#);
+        for n in 1 2 3 4; do echo $n | dd of=big bs=1 seek=7000000 conv=notrunc status=none; leftoff snapshot; leftoff diff r; done; leftoff end r"#);
     for folder in ["$LEFTOFF_STORE", "~/.local"] {
         assert!(
             source.sh(&format!("du -sm {folder} | cut -f1")).parse::<u64>().unwrap() < 30,
