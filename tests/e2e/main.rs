@@ -9,6 +9,7 @@ mod hooks;
 mod library;
 mod random;
 mod records;
+mod report;
 mod roundtrip;
 mod run;
 mod untrusted;

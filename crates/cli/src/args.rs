@@ -130,6 +130,8 @@ pub(crate) enum Command {
         #[arg(long)]
         dry_run: bool,
     },
+    /// Write the runs as one HTML page that needs no network
+    Report(Report),
     /// Add leftoff's hooks to a harness's settings
     Install(Install),
     /// Take them out again
@@ -314,6 +316,19 @@ pub(crate) struct Hook {
     pub(crate) end: Option<RunId>,
     #[arg(long, hide = true, default_value = "completed", value_parser = status())]
     pub(crate) status: Status,
+}
+
+#[derive(Args)]
+pub(crate) struct Report {
+    /// Where to write the page; only you will be able to read it
+    #[arg(long, value_name = "FILE")]
+    pub(crate) out: PathBuf,
+    /// Open it in the browser
+    #[arg(long)]
+    pub(crate) open: bool,
+    /// At most this many runs, newest first
+    #[arg(short = 'n', long, value_name = "COUNT", default_value = "200")]
+    pub(crate) limit: std::num::NonZeroUsize,
 }
 
 #[derive(Args)]

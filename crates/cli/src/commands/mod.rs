@@ -6,6 +6,7 @@ mod doctor;
 mod harness;
 mod history;
 pub(crate) mod hook;
+mod report;
 mod restore;
 mod run;
 mod snapshot;
@@ -41,6 +42,7 @@ pub(crate) fn run(command: Command, global: &Global, output: Output) -> Result<u
         }
         Command::Diff { run, paths } => block_on(history::diff(&settings()?, &run, &paths, output)),
         Command::Undo { run, dry_run } => history::undo(&settings()?, &run, dry_run, output),
+        Command::Report(args) => block_on(report::report(&settings()?, args, output)),
         Command::Install(args) => harness::install(&settings()?, &args, true, output),
         Command::Uninstall(args) => harness::install(&settings()?, &args, false, output),
         Command::Doctor => block_on(doctor::doctor(&settings()?, output)),

@@ -1,0 +1,117 @@
+//! Writing the runs as an HTML page.
+
+use std::fs::File;
+use std::io::{self, BufWriter, Seek};
+use std::path::{Path, PathBuf};
+
+use futures::{StreamExt, stream};
+use leftoff_core::text::AsText;
+use leftoff_driver::{History, Listed};
+use leftoff_report::{Heading, Run};
+use serde_json::json;
+use tempfile::NamedTempFile;
+use tracing::warn;
+
+use crate::args::Report;
+use crate::failure::{COMPLETE, Failure, PARTIAL, Result};
+use crate::output::{Output, count};
+use crate::settings::Settings;
+
+/// How many runs are fetched at once, and so held in memory.
+const AT_ONCE: usize = 4;
+
+pub(super) async fn report(settings: &Settings, args: Report, output: Output) -> Result<u8> {
+    let unwritable = |error| Failure::new(format!("cannot write {}: {error}", args.out.display()));
+    let draft = Draft::of(&args.out).map_err(unwritable)?;
+    let driver = settings.driver()?;
+    let (history, limit) = (driver.history(), args.limit.get());
+    let mut listed = history.list(limit.saturating_add(1)).await?;
+    let older = (listed.len() > limit)
+        .then(|| format!("Runs before the newest {limit} are left out. Raise --limit for more."));
+    listed.truncate(limit);
+    let heading = Heading {
+        name: driver.workspace().root().file_name().unwrap_or_default().display().to_string(),
+        home: settings.state.home.clone(),
+        made_at: jiff::Timestamp::now(),
+        notes: older.iter().cloned().collect(),
+    };
+
+    let (sender, mut receiver) = tokio::sync::mpsc::channel(1);
+    let writer = tokio::task::spawn_blocking(move || {
+        let runs = std::iter::from_fn(|| receiver.blocking_recv());
+        leftoff_report::write(BufWriter::new(&draft.file), &heading, runs).map(|()| draft)
+    });
+    let mut code = COMPLETE;
+    let mut runs = stream::iter(&listed).map(|listed| read(&history, listed)).buffered(AT_ONCE);
+    while let Some((run, problem)) = runs.next().await {
+        if let Some(problem) = problem {
+            warn!("{problem}");
+            code = PARTIAL;
+        }
+        if sender.send(run).await.is_err() {
+            break;
+        }
+    }
+    drop(sender);
+    let path = writer.await?.and_then(Draft::publish).map_err(unwritable)?;
+
+    let value = json!({ "path": path.to_text(), "runs": listed.len(), "limited": older.is_some() });
+    let wrote = format!("Wrote {} to {}", count(listed.len(), "run"), args.out.display());
+    output.print(&value, || [wrote].into_iter().chain(older).collect())?;
+    if args.open
+        && let Err(error) = open::that(&path)
+    {
+        warn!("the page is written, but could not be opened: {error}");
+        code = PARTIAL;
+    }
+    Ok(code)
+}
+
+type Readable = std::result::Result<Run, String>;
+
+/// A run, and what of it could not be read.
+async fn read(history: &History, listed: &Listed) -> (Readable, Option<String>) {
+    let id = &listed.summary.id;
+    let view = match history.view(listed).await {
+        Ok(view) => view,
+        Err(error) => {
+            let problem = format!("Run {id} could not be read: {error}");
+            return (Err(problem.clone()), Some(problem));
+        }
+    };
+    let lacks_diff = view.record.diff.is_none() && listed.summary.files_changed.is_some();
+    let cause = view.record.error.as_ref().filter(|_| lacks_diff).or(view.terminal.as_ref().err());
+    let problem = cause.map(|cause| format!("run {id} is shown in part: {cause}"));
+    let terminal = view.terminal.and_then(|terminal| {
+        terminal.ok_or_else(|| "none was recorded. Only “leftoff run” records one.".into())
+    });
+    (Ok(Run { record: view.record, terminal, manifest: view.manifest }), problem)
+}
+
+/// A file that has no name until it is whole, so that a command that is stopped leaves nothing.
+struct Draft {
+    file: File,
+    folder: PathBuf,
+    path: PathBuf,
+}
+
+impl Draft {
+    fn of(path: &Path) -> io::Result<Self> {
+        if path.metadata().is_ok_and(|found| !found.is_file()) {
+            return Err(io::Error::other("it is not a regular file"));
+        }
+        let path = path.canonicalize().or_else(|_| std::path::absolute(path))?;
+        let folder = path.parent().unwrap_or(&path).to_owned();
+        Ok(Self { file: tempfile::tempfile_in(&folder)?, folder, path })
+    }
+
+    /// Puts it in place in one step, readable by its owner alone.
+    fn publish(mut self) -> io::Result<PathBuf> {
+        let mut named = NamedTempFile::with_prefix_in(".leftoff-report-", self.folder)?;
+        self.file.rewind()?;
+        io::copy(&mut self.file, named.as_file_mut())?;
+        named.as_file().sync_data()?;
+        named.persist(&self.path)?;
+        self.path.canonicalize()
+    }
+}

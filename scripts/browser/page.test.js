@@ -1,0 +1,187 @@
+// Drives the pages that pages.sh wrote to the folder PAGES.
+import assert from "node:assert/strict";
+import { after, test } from "node:test";
+import { address, launch } from "./browser.js";
+
+const MARKUP = `"'></noscript></template></script><img src=x onerror=alert(1)><script>alert(2)</script>&lt;{{7}}`;
+const PHONE = { viewport: { width: 360, height: 740 }, isMobile: true, hasTouch: true };
+
+const browser = await launch();
+after(() => browser.close());
+
+/** A test of one page, during which it must make no request, and raise no error or dialog. */
+function check(title, name, options, body) {
+  test(title, async () => {
+    const page = await browser.newPage({ offline: true, ...options });
+    const [url, surprises] = [address(`${process.env.PAGES}/${name}.html`), []];
+    page.on("request", (request) => request.url().startsWith(url) || surprises.push(request.url()));
+    page.on("console", (message) => surprises.push(message.text()));
+    page.on("pageerror", (error) => surprises.push(error.message));
+    page.on("dialog", (dialog) => surprises.push(dialog.message()) && dialog.dismiss());
+    await page.goto(url);
+    await body(page, surprises);
+    assert.deepEqual(surprises, []);
+    await page.close();
+  });
+}
+
+const texts = (page, selector) => page.locator(`${selector}:visible`).allTextContents();
+const count = (page, selector) => page.locator(selector).count();
+const reading = (page, title) => page.locator("h2", { hasText: title }).waitFor();
+const style = (locator, name, pseudo) =>
+  locator.first().evaluate((element, [name, pseudo]) => getComputedStyle(element, pseudo)[name], [name, pseudo]);
+const press = async (page, ...keys) => {
+  for (const key of keys) await page.keyboard.press(key);
+};
+const openDiff = async (page) => {
+  await page.click(".diff > summary");
+  await page.waitForSelector(".code");
+};
+
+check("the card has a count, four badges and the diff in details", "demo", {}, async (page) => {
+  assert.deepEqual(await texts(page, ".changes h3"), ["Changed 5 files"]);
+  assert.deepEqual(await texts(page, ".badges button"), ["bucket.rs", "lib.rs", "limit.rs", "throttle.rs", "+1 more"]);
+  assert.equal(await count(page, ".file"), 0);
+  await page.click(".badge:text('limit.rs')");
+  const file = page.locator(".file:has(:focus)");
+  assert.equal(await file.locator("del").textContent(), "        bucket.attempts += 1;\n");
+  assert.match(await style(file.locator("del"), "content", "::before"), /"7"/);
+  assert.match(await style(file.locator("ins").last(), "content", "::after"), /"11.*\+"/);
+  assert.notEqual(await style(file.locator(".keyword"), "color"), await style(file.locator("ins"), "color"));
+  assert.match((await texts(page, ".snapshot li"))[0], /repository on main at \w{8}, with a patch/);
+});
+
+check("search and the status filter narrow the list together", "demo", {}, async (page) => {
+  await page.fill("#search", "CART.ts copilot");
+  assert.deepEqual(await texts(page, "#runs strong"), ["Fix the total of an empty cart"]);
+  await page.check("[value=failed]");
+  assert.deepEqual(await texts(page, "#found"), ["No run matches"]);
+  await page.fill("#search", "");
+  assert.deepEqual(await texts(page, "#runs strong"), ["Move sessions to Postgres"]);
+  assert.deepEqual(await texts(page, "#statuses label"), ["All 6", "Completed 4", "Failed 1", "Cancelled 1"]);
+});
+
+check("each run has an address", "demo", {}, async (page) => {
+  await page.click("text=Move sessions");
+  await reading(page, "Move sessions");
+  await page.reload();
+  await reading(page, "Move sessions");
+  await page.goBack();
+  await reading(page, "Rate-limit");
+});
+
+check("the keyboard reaches everything", "demo", {}, async (page) => {
+  await press(page, "j", "ArrowDown", "k");
+  await reading(page, "Fix the total");
+  await press(page, "d");
+  await page.waitForSelector("text=Binary files");
+  await press(page, "d", "/");
+  await page.keyboard.type("jkdt");
+  assert.equal(await page.inputValue("#search"), "jkdt");
+  await press(page, "Escape");
+  await page.keyboard.type("image");
+  await press(page, "Enter");
+  await reading(page, "image tests");
+  assert.doesNotMatch((await texts(page, "samp")).join(), /test 1 /);
+  await press(page, "ArrowRight", "Tab", "Enter");
+  await page.waitForSelector("text=test 1 ...");
+  await press(page, "/", "Backspace", "Tab", "ArrowRight", "ArrowRight");
+  assert.deepEqual(await texts(page, "#runs strong"), ["Move sessions to Postgres"]);
+});
+
+/** The lowest WCAG contrast of any text in sight, but for the colours that a program chose. */
+function lowestContrast() {
+  const canvas = new OffscreenCanvas(1, 1).getContext("2d", { willReadFrequently: true });
+  const luminance = (...layers) => {
+    for (canvas.fillStyle of layers) canvas.fillRect(0, 0, 1, 1);
+    const linear = (value) => (value <= 0.04045 ? value / 12.92 : ((value + 0.055) / 1.055) ** 2.4);
+    const [red, green, blue] = [...canvas.getImageData(0, 0, 1, 1).data].map((byte) => linear(byte / 255));
+    return 0.2126 * red + 0.7152 * green + 0.0722 * blue + 0.05;
+  };
+  const behind = (element) => (element ? [...behind(element.parentElement), getComputedStyle(element).backgroundColor] : []);
+  const hasText = (element) => [...element.childNodes].some((node) => node.data?.trim());
+  const shown = [...document.querySelectorAll("body :not(samp *)")].filter((it) => it.checkVisibility() && hasText(it));
+  const ratios = shown.map((it) => luminance(getComputedStyle(it).color) / luminance(...behind(it)));
+  return Math.min(...ratios.map((ratio) => Math.max(ratio, 1 / ratio)));
+}
+
+for (const colorScheme of ["light", "dark"]) {
+  check(`the ${colorScheme} theme follows the system, reads well and switches`, "demo", { colorScheme }, async (page) => {
+    const isDark = async () => Number((await style(page.locator("body"), "backgroundColor")).match(/\d+/)) < 128;
+    await openDiff(page);
+    assert.equal(await isDark(), colorScheme === "dark");
+    const contrast = await page.evaluate(lowestContrast);
+    assert.ok(contrast >= 4.5 && contrast < 21, `${contrast}`);
+    await press(page, "t");
+    assert.equal(await isDark(), colorScheme !== "dark");
+  });
+}
+
+for (const name of ["demo", "markup"]) {
+  check(`${name} fits a phone, with the list and the run in turn`, name, PHONE, async (page) => {
+    const overflow = () =>
+      page.$$eval("body :not(samp, samp *)", (all) => all.filter((it) => it.getBoundingClientRect().right > 360.5).length);
+    assert.equal(await page.isVisible("main"), false);
+    assert.equal(await overflow(), 0);
+    await page.tap("#runs a");
+    await openDiff(page);
+    assert.equal(await page.isVisible("nav"), false);
+    assert.equal(await overflow(), 0);
+    await page.tap("#back");
+    await page.waitForSelector("nav");
+  });
+}
+
+check("markup in titles, names, diffs and output is text", "markup", {}, async (page) => {
+  await openDiff(page);
+  assert.equal(await page.title(), "<b>project · leftoff");
+  assert.deepEqual(await texts(page, "h2"), [String.raw`${MARKUP} \u{1b}[31m \u{202e}esrever`]);
+  assert.equal((await texts(page, "dd"))[0], MARKUP);
+  assert.equal((await texts(page, ".badge"))[0], String.raw`<img src=x onerror=alert(3)>"'\n\u{202e}txt.exe`);
+  const lines = [`${MARKUP}\n`, String.raw`\u{1b}]0;title\u{7}\u{202e}` + "\n"];
+  assert.deepEqual((await texts(page, "ins")).slice(1, 5), [...lines, ...lines]);
+  assert.ok((await texts(page, "samp"))[0].startsWith(MARKUP));
+  assert.equal(await count(page, "img, h1 *, main script"), 0);
+});
+
+check("the terminal has its colours and its cells", "markup", {}, async (page) => {
+  const piece = (text) => page.locator(`samp span:text-is("${text}")`);
+  assert.equal(await style(piece("orange"), "color"), "rgb(255, 135, 0)");
+  assert.equal(await style(piece("inverse"), "backgroundColor"), "rgb(1, 2, 3)");
+  assert.equal(await style(piece("inverse"), "color"), await style(page.locator(".terminal"), "backgroundColor"));
+  const [wide, line] = [await piece("本").boundingBox(), await page.locator("samp").boundingBox()];
+  assert.ok(Math.abs(wide.x + wide.width - line.x - (4 * line.width) / 80.5) < 0.5);
+});
+
+check("the policy stops code and requests that are not the page's own", "demo", {}, async (page, surprises) => {
+  const outcome = await page.evaluate(async () => {
+    document.body.append(Object.assign(document.createElement("script"), { text: "window.ran = true" }));
+    return [window.ran ?? false, await fetch("data:,").then(() => "fetched", () => "refused")];
+  });
+  assert.deepEqual(outcome, [false, "refused"]);
+  assert.ok(surprises.splice(0).every((message) => message.includes("Content Security Policy")));
+});
+
+check("without scripts, every run can still be read", "demo", { javaScriptEnabled: false }, async (page) => {
+  assert.equal((await texts(page, "h2")).length, 6);
+  await page.click(".diff > summary");
+  await page.click(".file:has-text('limit.rs') > summary");
+  assert.deepEqual(await texts(page, "del"), ["        bucket.attempts += 1;\n"]);
+});
+
+check("5,000 files stay out of the document until they are asked for", "wide", {}, async (page) => {
+  assert.deepEqual(await texts(page, ".more"), ["+4,996 more"]);
+  assert.ok((await count(page, "*")) < 200);
+  await openDiff(page);
+  assert.equal(await count(page, ".file"), 100);
+  assert.ok((await count(page, "*")) < 5000);
+  await page.click(".diff .next");
+  assert.equal(await count(page, ".file"), 200);
+  await page.fill(".diff input", "5000.py");
+  await page.click(".file > summary");
+  await page.waitForSelector("ins:has-text('module 5000')");
+  await page.click(".more");
+  assert.deepEqual(await texts(page, ":focus code"), ["module-0005.py"]);
+  await page.click(".diff > summary");
+  await page.waitForSelector(".file", { state: "detached" });
+});
