@@ -1,7 +1,8 @@
 #!/usr/bin/env bash
 # Starts MinIO and Azurite on loopback with dummy keys, installing them first if need be.
 #
-#   scripts/peers.sh           runs every ignored test whose name contains "peer"
+#   scripts/peers.sh           runs every ignored test whose name contains "peer"; this
+#                              also installs Chromium and its driver
 #   scripts/peers.sh -- CMD    runs CMD instead; docs/stores.md lists its variables
 set -euo pipefail
 
@@ -15,6 +16,7 @@ fail() {
 
 if [[ $# -eq 0 ]]; then
     set -- cargo test --manifest-path "$root/Cargo.toml" --workspace --all-features --tests -- --ignored peer
+    needs_browser=true
 elif [[ $1 == -- && $# -gt 1 ]]; then
     shift
 else
@@ -23,6 +25,14 @@ fi
 for tool in curl node npm; do
     command -v "$tool" >/dev/null || fail "$tool is needed; install it and try again"
 done
+
+if [[ -n ${needs_browser:-} ]]; then
+    if ! command -v "${CHROMIUM:-chromium}" >/dev/null; then
+        { apt-get update -qq && apt-get install -qq --no-install-recommends chromium; } >&2 ||
+            fail "Chromium is needed; install it, or name it in CHROMIUM"
+    fi
+    npm install --prefix "$root/scripts/browser" --ignore-scripts --no-audit --no-fund >&2
+fi
 
 minio=$tools/minio/bin/minio
 azurite=$tools/azurite/node_modules/.bin/azurite-blob
