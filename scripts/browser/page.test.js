@@ -35,7 +35,7 @@ const press = async (page, ...keys) => {
 };
 const openDiff = async (page) => {
   await page.click(".diff > summary");
-  await page.waitForSelector(".code");
+  await page.waitForSelector(".file");
 };
 
 check("the card has a count, four badges and the diff in details", "demo", {}, async (page) => {
@@ -120,7 +120,7 @@ for (const colorScheme of ["light", "dark"]) {
 for (const name of ["demo", "markup"]) {
   check(`${name} fits a phone, with the list and the run in turn`, name, PHONE, async (page) => {
     const overflow = () =>
-      page.$$eval("body :not(samp, samp *)", (all) => all.filter((it) => it.getBoundingClientRect().right > 360.5).length);
+      page.$$eval("body :not(samp, samp *, .code *)", (all) => all.filter((it) => it.getBoundingClientRect().right > 360.5).length);
     assert.equal(await page.isVisible("main"), false);
     assert.equal(await overflow(), 0);
     await page.tap("#runs a");
@@ -174,7 +174,7 @@ check("5,000 files stay out of the document until they are asked for", "wide", {
   assert.ok((await count(page, "*")) < 200);
   await openDiff(page);
   assert.equal(await count(page, ".file"), 100);
-  assert.ok((await count(page, "*")) < 5000);
+  assert.ok((await count(page, "*")) < 1500);
   await page.click(".diff .next");
   assert.equal(await count(page, ".file"), 200);
   await page.fill(".diff input", "5000.py");

@@ -2,7 +2,7 @@
 
 /** Entries that a long list shows at first, and adds each time. */
 const PAGE = 100;
-/** Opening the diff opens its first files too, up to this many lines. */
+/** Unless its files fill a page, opening the diff opens the first of them, up to this many lines. */
 const LINES_OPENED = 600;
 
 /** @type {(selector: string, within?: ParentNode) => HTMLElement[]} */
@@ -78,8 +78,9 @@ function setOpen(details, isOpen) {
   if (!body.classList.contains("ready")) {
     if (body.classList.contains("later")) body.innerHTML = unparsed[Number(body.textContent)];
     prepare(body).classList.add("ready");
+    const files = all(".file", body);
     let lines = 0;
-    for (const file of all(".file", body)) {
+    for (const file of files.length < PAGE ? files : []) {
       const more = Number(bodies.get(file)?.dataset.rows);
       if (lines + more > LINES_OPENED) break;
       lines += more + 5;

@@ -29,8 +29,9 @@ impl Carried {
     pub(crate) fn new(manifest: &Manifest) -> Self {
         let entry = |path: &Path, remark: String, blob: Option<&String>, is_problem| {
             let inside = manifest.workspace.as_ref().and_then(|root| path.strip_prefix(root).ok());
+            let path = inside.filter(|rest| *rest != Path::new("")).unwrap_or(path);
             Entry {
-                path: shown_path(inside.filter(|rest| *rest != Path::new("")).unwrap_or(path)),
+                path: shown_path(path, manifest.home.as_deref()),
                 remark: shown(remark),
                 size: blob.and_then(|name| manifest.blobs.get(name)).map(|info| info.size),
                 is_problem,

@@ -19,6 +19,8 @@ pub(crate) const LINE_COLOURED: usize = 500;
 
 /// Pieces of text with a look of their own in a run's terminal.
 pub(crate) const TERMINAL_PIECES: usize = 100_000;
+/// Bytes of text in a run's terminal.
+pub(crate) const TERMINAL_BYTES: usize = 4 << 20;
 /// Characters in a terminal's line, which may be many wrapped rows.
 pub(crate) const TERMINAL_LINE: usize = 20_000;
 

@@ -77,12 +77,10 @@ impl<'a> RunView<'a> {
     fn facts(&self) -> Vec<(&'static str, String)> {
         let Self { summary, record, .. } = self;
         let overlapping: Vec<_> = record.overlapping.iter().map(|id| id.as_str()).collect();
-        let in_home = self.home.and_then(|home| summary.cwd.strip_prefix(home).ok());
-        let folder = in_home.map_or(summary.cwd.clone(), |rest| Path::new("~").join(rest));
         let facts = [
             ("Run", Some(shown(summary.id.as_str()))),
             ("Task", summary.task.as_ref().map(|task| shown(task.as_str()))),
-            ("Folder", Some(shown_path(&folder))),
+            ("Folder", Some(shown_path(&summary.cwd, self.home))),
             ("Command", self.command()),
             ("Undoes", summary.undoes.as_ref().map(|id| shown(id.as_str()))),
             ("Overlapped", Some(shown(overlapping.join(", ")))),

@@ -34,12 +34,13 @@ pub(crate) struct Piece {
 
 impl Terminal {
     pub(crate) fn new(snapshot: &Snapshot) -> Self {
-        let mut total = 0;
+        let (mut count, mut bytes) = (0, 0);
         let newest_first = snapshot.lines.iter().rev().take(Snapshot::MAX_LINES).map(pieces);
         let mut earlier: Vec<_> = newest_first
             .take_while(|line| {
-                total += line.len();
-                total <= limits::TERMINAL_PIECES
+                count += line.len();
+                bytes += line.iter().map(|piece| piece.text.len()).sum::<usize>();
+                count <= limits::TERMINAL_PIECES && bytes <= limits::TERMINAL_BYTES
             })
             .collect();
         earlier.reverse();

@@ -40,7 +40,10 @@ pub(crate) fn shown(bytes: impl AsRef<[u8]>) -> String {
     }
 }
 
-pub(crate) fn shown_path(path: &Path) -> String {
+/// With `~` for the home folder.
+pub(crate) fn shown_path(path: &Path, home: Option<&Path>) -> String {
+    let in_home = home.and_then(|home| path.strip_prefix(home).ok());
+    let path = in_home.map_or(path.to_owned(), |rest| Path::new("~").join(rest));
     shown(path.as_os_str().as_encoded_bytes())
 }
 

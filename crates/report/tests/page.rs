@@ -164,6 +164,10 @@ fn what_is_cut_is_said() {
     let page = body([Run { terminal: printed, ..run(record(&vec![("a", ""); 10_002])) }]);
     has(&page, &["Changed 10,002 files", "2 more files not listed", "3 lines at the start"]);
     assert!(page.contains("line 3.") && !page.contains("line 2."));
+
+    let printed = terminal(std::iter::repeat_n("a".repeat(20_007), 300));
+    let page = body([Run { terminal: printed, ..run(record(&[])) }]);
+    has(&page, &["7 more characters not shown", "91 lines at the start"]);
 }
 
 #[test]
