@@ -15,7 +15,7 @@ fn a_record_is_this_runs_alone_whatever_happens_to_git() {
     assert_eq!(record["changed_files"], json!(["a.txt", "b.txt", "new", "src/lib.rs"]));
     assert_eq!(record["diff"].as_str().unwrap().trim_end(), source.sh("leftoff diff r"));
     assert_eq!(
-        source.sh("cd src; leftoff diff r -C .. -- b.txt | grep '^[+-]'"),
+        source.sh("cd ~; leftoff diff r -C ../project -- b.txt | grep '^[+-]'"),
         "--- a/b.txt\n+++ b/b.txt\n+1"
     );
 
