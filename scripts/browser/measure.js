@@ -1,29 +1,31 @@
-// Prints how long pages take in Chromium, as the median of five. usage: node measure.js PAGE...
+// Prints the processor time that pages take on Chromium's main thread, as the median of five.
+// usage: node measure.js PAGE...
 import { statSync } from "node:fs";
 import { address, launch } from "./browser.js";
 
+/** @type {(times: number[]) => string} */
+const median = (times) => `${(1000 * times.sort((a, b) => a - b)[2]).toFixed(0)} ms`;
+
 const browser = await launch();
 for (const file of process.argv.slice(2)) {
-  const rounds = [];
+  const [loads, diffs] = /** @type {number[][]} */ ([[], []]);
   for (let round = 0; round < 5; round++) {
     const page = await browser.newPage();
+    const devtools = await page.context().newCDPSession(page);
+    await devtools.send("Performance.enable", { timeDomain: "threadTicks" });
+    const spent = async () => {
+      await page.evaluate(() => new Promise((painted) => requestAnimationFrame(() => setTimeout(painted))));
+      const { metrics } = await devtools.send("Performance.getMetrics");
+      return metrics.find(({ name }) => name === "TaskDuration")?.value ?? NaN;
+    };
     await page.goto(address(file));
-    rounds.push(
-      await page.evaluate(async () => {
-        const painted = () => new Promise((done) => requestAnimationFrame(() => setTimeout(done)));
-        await painted();
-        const load = performance.now();
-        /** @type {HTMLElement} */ (document.querySelector(".diff > summary")).click();
-        while (!document.querySelector(".file")) await painted();
-        await painted();
-        return { load, diff: performance.now() - load };
-      }),
-    );
+    loads.push(await spent());
+    await page.keyboard.press("d");
+    await page.waitForFunction(() => document.querySelector(".file"));
+    diffs.push((await spent()) - loads[round]);
     await page.close();
   }
-  /** @type {(times: number[]) => string} */
-  const median = (times) => `${times.sort((a, b) => a - b)[2].toFixed(0)} ms`;
-  const [load, diff] = [median(rounds.map((round) => round.load)), median(rounds.map((round) => round.diff))];
-  console.log(`${file}: ${(statSync(file).size / 1e6).toFixed(1)} MB, shown in ${load}, diff opened in ${diff}`);
+  const size = `${(statSync(file).size / 1e6).toFixed(2)} MB`;
+  console.log(`${file}: ${size}, ${median(loads)} to show, ${median(diffs)} to open the diff`);
 }
 await browser.close();

@@ -129,6 +129,6 @@ for name; do
   cd "$scratch/$folder"
   export LEFTOFF_TASK=$name
   LC_ALL=C.UTF-8 "$name"
-  TIMEFORMAT="$name.html took %R s to write"
+  TIMEFORMAT="$name.html took %R s to write, and %U s of processor time"
   time leftoff report --out "$pages/$name.html" --limit 300
 done
