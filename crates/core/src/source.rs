@@ -162,6 +162,8 @@ pub struct CaptureContext {
     pub credentials: Credentials,
     /// A private folder that lasts between captures of this workspace. It may vanish, or not exist.
     pub cache: PathBuf,
+    /// Whether a watcher's word will do. It does not for the last snapshot of a run.
+    pub may_ask_watcher: bool,
     /// Room for content.
     pub scratch: Scratch,
     /// Set when time has run out.

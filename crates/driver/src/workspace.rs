@@ -8,6 +8,7 @@ use leftoff_core::{Deadline, Places, Task, create_private_folder, replace_file};
 use leftoff_git::{HashKind, is_work_tree};
 
 use leftoff_runs::Runs;
+use leftoff_worktree::Watcher;
 
 use crate::error::at;
 use crate::{Error, Result, State};
@@ -105,6 +106,13 @@ impl Workspace {
     pub(crate) fn runs(&self, excluded: Vec<PathBuf>) -> Runs {
         Runs::new(self.private("runs"), self.root.clone(), excluded, self.state.scratch())
             .with_cache(self.private("cache"))
+            .asking_watcher(true)
+    }
+
+    /// Tells other commands in this workspace what has changed, until it is dropped. `None` if
+    /// another process does that already, or the system cannot.
+    pub fn start_watcher(&self) -> Option<Watcher> {
+        Watcher::start(&self.private("cache"))
     }
 
     /// When its folder and its `.git` were made, which tells it from a later clone at the same path.

@@ -1,18 +1,18 @@
 use std::fs;
-use std::io::{self, Read, Write};
+use std::io::{Read, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use bstr::{BStr, ByteSlice};
 use gix::validate::path::component;
-use leftoff_core::Cancel;
+use leftoff_core::{Cancel, Scratch};
 
 use crate::error::corrupt;
 use crate::ignore::global_file;
 use crate::{Error, Git, HashKind, Id, IgnoreRules, Index, Mode, Objects, Result};
 
-/// Blobs up to this size are read in memory; git streams the larger ones.
+/// Blobs up to this size are read in memory, and larger ones streamed.
 const LARGEST_IN_MEMORY: u64 = 8 << 20;
 
 /// A repository with a work tree. Any thread may use it, and cloning is cheap.
@@ -209,14 +209,12 @@ impl Repo {
     }
 
     /// Writes a blob of any size.
-    pub fn write_blob(&self, id: Id, out: &mut dyn Write) -> Result<()> {
+    pub fn write_blob(&self, id: Id, out: &mut dyn Write, scratch: &Scratch) -> Result<()> {
         match self.objects.header(id) {
             Some((_, size)) if size <= LARGEST_IN_MEMORY => {
                 Ok(out.write_all(&self.objects.read(id)?)?)
             }
-            Some(_) => {
-                self.git("cat-file").args(["blob", &id.to_string()]).stream(io::empty(), out)
-            }
+            Some(_) => self.objects.stream(id, out, &scratch.folder()?, &self.cancel),
             None => Err(Error::Missing(id)),
         }
     }

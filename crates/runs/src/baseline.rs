@@ -319,7 +319,7 @@ fn is_attributes(path: &BStr) -> bool {
 
 impl Runs {
     pub(crate) fn memory(&self, root: &Path) -> Memory {
-        Memory::load(&self.cache, root)
+        Memory::load(&self.cache, root).asking_watcher(self.asks_watcher)
     }
 
     /// The relative paths that a scan left out for this reason.

@@ -22,6 +22,7 @@ pub struct Runs {
     pub(crate) excluded: Vec<PathBuf>,
     pub(crate) cache: PathBuf,
     pub(crate) scratch: Scratch,
+    pub(crate) asks_watcher: bool,
     begun: Arc<Mutex<HashMap<RunId, Begun>>>,
 }
 
@@ -46,7 +47,15 @@ impl Runs {
         excluded.push(folder.clone());
         excluded.retain(|path| !workspace.starts_with(path));
         let cache = folder.join("cache");
-        Self { folder, workspace, excluded, cache, scratch, begun: Arc::default() }
+        Self {
+            folder,
+            workspace,
+            excluded,
+            cache,
+            scratch,
+            asks_watcher: false,
+            begun: Arc::default(),
+        }
     }
 
     /// Shares the scanner's memory in `cache` with snapshots, instead of keeping one in the folder.
@@ -55,6 +64,12 @@ impl Runs {
         self.excluded
             .extend(Some(cache.clone()).filter(|cache| !self.workspace.starts_with(cache)));
         Self { cache, ..self }
+    }
+
+    /// Whether scans may take the word of a watcher that serves that cache.
+    #[must_use]
+    pub fn asking_watcher(self, asks_watcher: bool) -> Self {
+        Self { asks_watcher, ..self }
     }
 
     /// The run with this id, or else the only one whose id starts with it.

@@ -2,7 +2,8 @@
 //!
 //! A [`Tree`] is scanned against a git index, which may be empty. Starting from the index makes a
 //! first scan as cheap as any other: one `lstat` for each file, and a hash only of what differs.
-//! A [`Memory`] saves later scans from listing unchanged folders and hashing the same files again.
+//! A [`Memory`] saves later scans from listing unchanged folders and hashing the same files again,
+//! and a [`Watcher`] from looking at unchanged files at all.
 //!
 //! To write, [`reconcile`] turns operations into edits and conflicts without changing anything,
 //! and [`apply`] makes the edits.
@@ -14,6 +15,7 @@ mod read;
 mod restore;
 mod scan;
 mod stamp;
+mod watch;
 
 pub use entry::capture_file;
 pub use memory::Memory;
@@ -24,6 +26,7 @@ pub use restore::{
 };
 pub use scan::{Differences, Scan, Tree};
 pub use stamp::Stamp;
+pub use watch::{WORTH_WATCHING, Watcher};
 
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;

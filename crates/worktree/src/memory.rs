@@ -25,6 +25,9 @@ type Key = [u8; 16];
 #[derive(Default)]
 pub struct Memory {
     file: Option<PathBuf>,
+    asks_watcher: bool,
+    /// A scan passed over most of the tree, so what it did not ask for may still be of use.
+    pub(crate) keeps_all: AtomicBool,
     stored: Vec<u8>,
     /// Where each value is in `stored`, and whether it was asked for.
     known: HashMap<Key, (usize, usize, AtomicBool)>,
@@ -51,7 +54,17 @@ impl Memory {
             .into_iter()
             .map(|(key, value)| (key, (start(value), value.len(), AtomicBool::new(false))))
             .collect();
-        Self { file: Some(file), stored, known, learned: Mutex::default() }
+        Self { file: Some(file), stored, known, ..Self::default() }
+    }
+
+    /// Whether scans may ask a [`Watcher`](crate::Watcher) that serves the same cache.
+    #[must_use]
+    pub fn asking_watcher(self, asks_watcher: bool) -> Self {
+        Self { asks_watcher, ..self }
+    }
+
+    pub(crate) fn watchers_cache(&self) -> Option<&Path> {
+        self.file.as_ref().filter(|_| self.asks_watcher)?.parent()
     }
 
     pub(crate) fn key(parts: &[&[u8]]) -> Key {
@@ -83,7 +96,9 @@ impl Memory {
         let (used, mut spare): (Vec<_>, Vec<_>) =
             self.known.iter().partition(|(_, (_, _, used))| used.load(Relaxed));
         spare.sort_unstable_by_key(|(_, (start, _, _))| *start);
-        spare.truncate(SPARE);
+        if !self.keeps_all.load(Relaxed) {
+            spare.truncate(SPARE);
+        }
         let kept = (used.into_iter().chain(spare))
             .map(|(key, (start, length, _))| (key, Raw(&self.stored[*start..][..*length])));
         let entries: Vec<_> =

@@ -14,6 +14,8 @@ use rustix::io::Errno;
 pub struct Stamp {
     /// In bytes.
     pub size: u64,
+    /// A write through one of its other names may come from anywhere.
+    pub(crate) has_other_names: bool,
     mode: u32,
     inode: u64,
     modified: (i64, u32),
@@ -26,6 +28,7 @@ impl From<rustix::fs::Stat> for Stamp {
     fn from(stat: rustix::fs::Stat) -> Self {
         Self {
             size: stat.st_size as u64,
+            has_other_names: stat.st_nlink > 1,
             mode: stat.st_mode as u32,
             inode: stat.st_ino as u64,
             modified: (stat.st_mtime as i64, stat.st_mtime_nsec as u32),
@@ -100,11 +103,7 @@ impl Stamp {
     /// Whether any write after `moment` is sure to change this stamp. File times come from a clock
     /// that ticks, so a write in the same tick as the last one may not.
     pub(crate) fn is_settled_at(&self, moment: SystemTime) -> bool {
-        let (seconds, nanoseconds) = self.changed;
-        let tick = Duration::from_millis(if nanoseconds == 0 { 2000 } else { 25 });
-        let settles =
-            Duration::new(seconds.max(0).cast_unsigned(), nanoseconds).saturating_add(tick);
-        moment.duration_since(UNIX_EPOCH).is_ok_and(|moment| settles < moment)
+        is_settled(self.changed, moment)
     }
 
     /// Whether git found this very file to match the entry, in an earlier tick than it wrote the index.
@@ -145,4 +144,11 @@ impl Stamp {
         ];
         std::array::from_fn(|at| words[at / 8].to_le_bytes()[at % 8])
     }
+}
+
+/// Whether the tick of a file time had passed at `moment`.
+pub(crate) fn is_settled((seconds, nanoseconds): (i64, u32), moment: SystemTime) -> bool {
+    let tick = Duration::from_millis(if nanoseconds == 0 { 2000 } else { 25 });
+    let settles = Duration::new(seconds.max(0).cast_unsigned(), nanoseconds).saturating_add(tick);
+    moment.duration_since(UNIX_EPOCH).is_ok_and(|moment| settles < moment)
 }

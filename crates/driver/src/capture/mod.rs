@@ -50,7 +50,7 @@ pub(crate) enum Occasion {
     Usual,
     /// A turn has ended, so an open run's record is worth storing even if no file has changed.
     Turn,
-    /// Nothing will follow it.
+    /// Perhaps nothing will follow it, so it takes no watcher's word.
     Last,
 }
 
@@ -94,7 +94,8 @@ impl Pipeline {
         options.progress.enter("Scanning", 0);
 
         let cancel = CancelOnDrop::default();
-        let capturer = self.capturer(&cancel)?;
+        let mut capturer = self.capturer(&cancel)?;
+        capturer.context.may_ask_watcher = occasion != Occasion::Last;
         let (credentials, files) = (
             capturer.context.credentials.clone(),
             TaskFiles::new(&self.workspace, Some(&self.task)),

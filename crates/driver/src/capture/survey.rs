@@ -53,6 +53,7 @@ impl Capturer {
             excluded: workspace.own_files(),
             credentials: Credentials::default(),
             cache: workspace.private("cache"),
+            may_ask_watcher: false,
             scratch: workspace.state().scratch(),
             cancel,
         };

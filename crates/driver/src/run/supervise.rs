@@ -45,10 +45,13 @@ impl Supervisor {
         let mut saving = Box::pin(Fuse::terminated());
         let (mut wanted, mut next) = (None, Deadline::after(self.interval));
         let (mut kill_at, mut end_by, mut signalled_at) = (None, None, None);
+        let mut watcher = None;
         let exit = loop {
             if saving.is_terminated()
                 && let Some(occasion) = wanted.take()
             {
+                // Not before, so that a short run pays nothing for it.
+                watcher = watcher.or_else(|| self.driver.workspace.start_watcher());
                 saving.set(self.checkpoint(occasion).fuse());
             }
             tokio::select! {
@@ -59,7 +62,7 @@ impl Supervisor {
                         if signal == Signal::Terminate && end_by.is_none() {
                             (kill_at, end_by) = (Some(Deadline::after(self.grace.mul_f64(AGENTS_SHARE))), Some(Deadline::after(self.grace)));
                             // One that began earlier may be long, and lacks the latest edits.
-                            saving.set(self.checkpoint(Occasion::Turn).fuse());
+                            saving.set(self.checkpoint(Occasion::Last).fuse());
                         }
                     }
                 },
@@ -153,7 +156,12 @@ impl Supervisor {
         end_by: Deadline,
     ) -> (Option<u64>, Option<Result<Handoff>>) {
         let end = self.record(move |driver, id, cancel| {
-            driver.end(id, status, Some(exit.code.into()), cancel)
+            Ok(driver.runs.clone().asking_watcher(false).end(
+                id,
+                status,
+                Some(exit.code.into()),
+                cancel,
+            )?)
         });
         // Shared, so that the record is closed even if the snapshot fails before it asks for it.
         let end = end.map(|record| record?.summary.files_changed).shared();

@@ -21,8 +21,10 @@ impl Driver {
         grace: Duration,
     ) -> Result<Option<Handoff>> {
         let (mut signals, interval) = (Signals::catch()?, self.checkpoint_interval(interval));
+        let mut watcher = None;
         let checkpoints = async {
             loop {
+                watcher = watcher.take().or_else(|| self.workspace.start_watcher());
                 let next = Deadline::after(interval);
                 if let Some(pipeline) = &self.pipeline {
                     pipeline.checkpoint().await;

@@ -44,7 +44,12 @@ impl Surveyed {
         let repo = Repo::open(root, &context.cancel)?;
         let (index, (setup, memory)) = rayon::join(
             || repo.index(),
-            || (Setup::read(&repo), Memory::load(&context.cache, root)),
+            || {
+                (
+                    Setup::read(&repo),
+                    Memory::load(&context.cache, root).asking_watcher(context.may_ask_watcher),
+                )
+            },
         );
         let (index, setup, ignores) = (index?, setup?, repo.ignore_rules());
         let tree = Tree {

@@ -18,6 +18,7 @@ const LONGEST_CHANGE: usize = 8 * LARGE as usize;
 
 pub(super) struct Made {
     pub(super) repo: Repo,
+    pub(super) scratch: Scratch,
     pub(super) digest: Digest,
     pub(super) recipe: Recipe,
 }
@@ -37,7 +38,6 @@ pub(super) enum Recipe {
         blob: Id,
         path: BString,
         attributes_from: Option<Id>,
-        scratch: Scratch,
     },
 }
 
@@ -73,7 +73,7 @@ impl Made {
 impl Content for Made {
     fn write_to(&self, out: &mut dyn Write) -> io::Result<()> {
         match &self.recipe {
-            Recipe::Blob(id) => Ok(self.repo.write_blob(*id, out)?),
+            Recipe::Blob(id) => Ok(self.repo.write_blob(*id, out, &self.scratch)?),
             Recipe::Crlf(id) => self.write_bytes(&with_crlf(&self.read_small(*id)?), out),
             Recipe::Patch { patch, offset, length, old } => {
                 let change = patch.read_part(*offset, LONGEST_CHANGE.min(*length))?;
@@ -85,7 +85,7 @@ impl Content for Made {
                 )
             }
             Recipe::Copy(object) => self.write_blob(object, out),
-            Recipe::Filter { blob, path, attributes_from, scratch } => {
+            Recipe::Filter { blob, path, attributes_from } => {
                 let mut git = self
                     .repo
                     .git("cat-file")
@@ -95,7 +95,7 @@ impl Content for Made {
                 if let Some(commit) = attributes_from {
                     git = git.env("GIT_ATTR_SOURCE", commit.to_string());
                 }
-                let mut spool = scratch.spool();
+                let mut spool = self.scratch.spool();
                 git.stream(io::empty(), &mut spool)?;
                 self.write_blob(&spool.finish()?, out)
             }

@@ -120,7 +120,12 @@ impl Planner<'_> {
     fn made(&self, version: Version, recipe: Recipe) -> Wanted {
         Some((
             version,
-            Arc::new(Made { repo: self.target.repo.clone(), digest: version.digest, recipe }),
+            Arc::new(Made {
+                repo: self.target.repo.clone(),
+                scratch: self.context.scratch.clone(),
+                digest: version.digest,
+                recipe,
+            }),
         ))
     }
 
@@ -194,12 +199,7 @@ impl Planner<'_> {
                 .is_some_and(|found| found.digest == version.digest)
         {
             let attributes_from = wanted.state.setup.refs.head.commit;
-            return Some(Recipe::Filter {
-                blob,
-                path: path.to_owned(),
-                attributes_from,
-                scratch: self.context.scratch.clone(),
-            });
+            return Some(Recipe::Filter { blob, path: path.to_owned(), attributes_from });
         }
         self.missing.push((
             absolute,

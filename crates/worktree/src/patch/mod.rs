@@ -1,13 +1,15 @@
 //! Git's patch format, written the same whatever the user's diff settings.
 
+mod apply;
 mod binary;
 mod hunks;
 
 use std::io::{self, Write};
 
 use bstr::{BStr, ByteSlice};
-use diffy::patch_set::{ParseOptions, PatchKind, PatchSet};
 use leftoff_git::{Id, TreeEntry};
+
+pub use apply::apply_change;
 
 /// A file on one side of a change.
 #[derive(Clone, Copy, Debug)]
@@ -88,24 +90,6 @@ pub fn write_change(
         _ => {
             out.extend([b"Binary files ", a, b" and ", b, b" differ\n"].concat());
             Ok(None)
-        }
-    }
-}
-
-/// The content that results from one change written by [`write_change`]. `old` gives the content
-/// that it applies to, if there is any. The caller checks the result against its id.
-pub fn apply_change(
-    change: &[u8],
-    old: impl FnOnce() -> io::Result<Vec<u8>>,
-) -> io::Result<Vec<u8>> {
-    let parsed = PatchSet::parse_bytes(change, ParseOptions::gitdiff()).next();
-    let parsed =
-        parsed.ok_or_else(|| io::Error::other("the patch is empty"))?.map_err(io::Error::other)?;
-    match parsed.patch() {
-        PatchKind::Binary(literal) => literal.apply(&[]).map_err(io::Error::other),
-        PatchKind::Text(hunks) => {
-            let old = if parsed.operation().is_create() { Vec::new() } else { old()? };
-            diffy::apply_bytes(&old, hunks).map_err(io::Error::other)
         }
     }
 }

@@ -12,6 +12,7 @@ use std::path::{Path, PathBuf};
 
 use leftoff_core::{Cancel, Content, FileKind, Version};
 use rayon::prelude::*;
+use rustix::fs::{CWD, RenameFlags};
 
 use super::Edit;
 use crate::Stamp;
@@ -52,9 +53,8 @@ pub fn discard_staged(folders: &[PathBuf]) {
 /// Makes the edits, conflicts included. Folders that deletions leave empty are removed, except
 /// `root` and those outside it.
 pub fn apply(edits: &[Edit], root: &Path, cancel: &Cancel) -> io::Result<()> {
-    let staged = |at: usize| {
-        edits[at].existing_folder.join(format!("{STAGED_PREFIX}{}-{at}", std::process::id()))
-    };
+    let prefix = format!("{STAGED_PREFIX}{}", std::process::id());
+    let staged = |at: usize| edits[at].existing_folder.join(format!("{prefix}-{at}"));
     let of_kind = |kind| {
         let wanted = edits
             .iter()
@@ -128,10 +128,7 @@ fn stage(staged: &Path, version: &Version, content: &dyn Content) -> io::Result<
     };
     let mut file = OpenOptions::new().write(true).create_new(true).mode(mode).open(staged)?;
     content.write_to(&mut file)?;
-    if version.loose_mode || file.metadata()?.permissions().mode() & 0o777 == mode {
-        return Ok(());
-    }
-    file.set_permissions(Permissions::from_mode(mode))
+    if version.loose_mode { Ok(()) } else { file.set_permissions(Permissions::from_mode(mode)) }
 }
 
 fn is_folder(stamp: Option<Stamp>) -> bool {
@@ -166,6 +163,12 @@ fn make_folder(folder: &Path) -> io::Result<()> {
 fn put_in_place(staged: &Path, edit: &Edit) -> io::Result<()> {
     if is_folder(edit.found) {
         remove_empty_folders(&edit.path)?;
+    }
+    // Renaming over a file makes ext4 start writing it out, which costs more than all else here.
+    // Where the file system cannot swap two names, a plain rename is just as atomic.
+    let swap = || rustix::fs::renameat_with(CWD, staged, CWD, &edit.path, RenameFlags::EXCHANGE);
+    if edit.exists() && !is_folder(edit.found) && swap().is_ok() {
+        return fs::remove_file(staged);
     }
     fs::rename(staged, &edit.path)
 }

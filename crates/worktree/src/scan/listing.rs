@@ -2,7 +2,7 @@ use std::collections::HashSet;
 use std::io;
 use std::os::fd::BorrowedFd;
 
-use rustix::fs::{AtFlags, Dir, FileType};
+use rustix::fs::{AtFlags, Dir, FileType, Mode, OFlags};
 use serde::{Deserialize, Serialize};
 
 /// A folder's names, with the tracked ones only counted.
@@ -16,7 +16,8 @@ pub(super) struct Listing {
 impl Listing {
     pub(super) fn read(folder: BorrowedFd<'_>, tracked: &HashSet<&[u8]>) -> io::Result<Self> {
         let mut listing = Self { total: 0, untracked: Vec::new() };
-        for entry in Dir::read_from(folder)? {
+        let flags = OFlags::RDONLY | OFlags::DIRECTORY | OFlags::CLOEXEC;
+        for entry in Dir::new(rustix::fs::openat(folder, ".", flags, Mode::empty())?)? {
             let entry = entry?;
             let name = entry.file_name().to_bytes();
             if matches!(name, b"." | b"..") {

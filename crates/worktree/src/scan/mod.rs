@@ -7,14 +7,18 @@ mod walk;
 
 use std::io;
 use std::path::{Path, PathBuf};
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::SystemTime;
 
 use bstr::BString;
-use leftoff_core::{Cancel, Omission};
+use leftoff_core::{Cancel, Hash, Omission};
 use leftoff_git::{IgnoreRules, Index};
 
 pub use differences::Differences;
 
-use crate::{Memory, Stamp};
+use crate::stamp::is_settled;
+use crate::watch::{Advice, Client};
+use crate::{Memory, Stamp, WORTH_WATCHING, relative};
 
 /// A work tree or plain folder, and what to compare it with.
 #[derive(Clone, Copy)]
@@ -34,7 +38,7 @@ pub struct Tree<'a> {
 }
 
 /// What `lstat` alone tells. Paths are relative to the root, and each list is sorted.
-#[derive(Debug, Default)]
+#[derive(Debug, Default, PartialEq, Eq)]
 pub struct Scan {
     /// Files and links that are untracked and not ignored, or not provably as the index has them.
     pub files: Vec<(BString, Stamp)>,
@@ -48,15 +52,28 @@ pub struct Scan {
     pub ignored: Vec<BString>,
     /// What could not be looked at. Nothing at or under these counts as absent.
     pub omissions: Vec<Omission>,
+    /// Whether a watcher spared it from looking at everything.
+    pub was_advised: bool,
+    /// Unchanged files with hard links, which a watcher cannot vouch for.
+    linked: Vec<BString>,
 }
 
 impl Scan {
+    /// Every path that was not simply as the index has it.
+    fn findings<'a>(&'a self, root: &'a Path) -> impl Iterator<Item = &'a [u8]> {
+        let stamped = self.files.iter().chain(&self.folders).map(|(path, _)| path);
+        let named = [&self.absent, &self.repos, &self.ignored, &self.linked].into_iter().flatten();
+        let omitted = self.omissions.iter().filter_map(|omission| relative(root, &omission.path));
+        stamped.chain(named).map(|path| &path[..]).chain(omitted.map(|path| &**path))
+    }
+
     fn merge(mut self, mut other: Self) -> Self {
         self.files.append(&mut other.files);
         self.absent.append(&mut other.absent);
         self.folders.append(&mut other.folders);
         self.repos.append(&mut other.repos);
         self.ignored.append(&mut other.ignored);
+        self.linked.append(&mut other.linked);
         self.omissions.append(&mut other.omissions);
         self
     }
@@ -68,8 +85,16 @@ impl Tree<'_> {
     /// No flag in the index stops a path from being looked at. An ignored folder is entered only
     /// for its tracked files.
     pub fn scan(&self) -> io::Result<Scan> {
-        let mut scan = walk::walk(self)?;
+        let watcher = self.watcher();
+        let advice = watcher.as_ref().map_or(Advice::Scan, |watcher| watcher.advice(self.index));
+        let suspects = if let Advice::Only(suspects) = &advice { Some(suspects) } else { None };
+        let mut scan = Scan { was_advised: suspects.is_some(), ..walk::walk(self, suspects)? };
         self.cancel.check()?;
+        if let (Some(watcher), Advice::ScanAndReport(number)) = (watcher, advice) {
+            watcher.report(number, scan.findings(self.root));
+        }
+        scan.linked.clear();
+        self.memory.keeps_all.fetch_or(scan.was_advised, Relaxed);
         scan.files.sort_unstable_by(|a, b| a.0.cmp(&b.0));
         scan.files.dedup_by(|a, b| a.0 == b.0);
         scan.folders.sort_unstable_by(|a, b| a.0.cmp(&b.0));
@@ -79,5 +104,22 @@ impl Tree<'_> {
         scan.ignored.sort_unstable();
         scan.omissions.sort_unstable();
         Ok(scan)
+    }
+
+    fn watcher(&self) -> Option<Client> {
+        let cache = self.memory.watchers_cache().filter(|_| self.index.len() >= WORTH_WATCHING)?;
+        // Git replaces the index with each change, so its time names it, once that tick has passed.
+        let written =
+            Some(self.index.written_at()).filter(|&time| is_settled(time, SystemTime::now()))?;
+        let excluded: Vec<_> = self
+            .excluded
+            .iter()
+            .filter_map(|path| Some(relative(self.root, path)?.to_vec()))
+            .collect();
+        Client::new(
+            cache,
+            self.root,
+            Memory::key(&[&Hash::of_json(&(written, self.index.len(), excluded)).0]),
+        )
     }
 }

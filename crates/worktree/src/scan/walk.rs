@@ -17,19 +17,26 @@ use super::ignores::Ignores;
 use super::listing::Listing;
 use super::{Scan, Tree};
 use crate::restore::is_staged_name;
+use crate::watch::Suspects;
 use crate::{Memory, Stamp, relative, under};
 
 /// Fewer files than this are not worth another thread.
 const FILES_PER_JOB: usize = 256;
 /// The stack and the open folders grow with the depth.
 const DEEPEST: usize = 200;
-const OPEN_FOLDER: OFlags = OFlags::RDONLY.union(OFlags::DIRECTORY).union(OFlags::CLOEXEC);
+const OPEN_FOLDER: OFlags = NOT_TO_READ.union(OFlags::DIRECTORY).union(OFlags::CLOEXEC);
+/// Most folders are never listed, and Linux opens one faster if it knows that.
+#[cfg(target_os = "linux")]
+const NOT_TO_READ: OFlags = OFlags::PATH;
+#[cfg(not(target_os = "linux"))]
+const NOT_TO_READ: OFlags = OFlags::RDONLY;
 
 struct Walk<'a> {
     tree: &'a Tree<'a>,
     excluded: Vec<&'a BStr>,
     began: SystemTime,
     index_written: (i64, u32),
+    suspects: Option<&'a Suspects>,
 }
 
 /// A folder to visit, and the index entries under it.
@@ -37,6 +44,8 @@ struct Subfolder {
     path: BString,
     stamp: Stamp,
     tracked: Range<usize>,
+    /// A watcher vouches for its tracked paths, other than the suspects.
+    is_vouched: bool,
 }
 
 /// What was found among one folder's children.
@@ -61,20 +70,38 @@ impl Found {
 
 /// One name in a folder, as the index has it: a file's stages, or all that is under a folder.
 struct Tracked<'a> {
+    path: &'a [u8],
     name: &'a [u8],
     entries: Range<usize>,
     is_folder: bool,
 }
 
-pub(super) fn walk(tree: &Tree<'_>) -> io::Result<Scan> {
+impl Tracked<'_> {
+    fn is_among(&self, suspects: &Suspects) -> bool {
+        suspects.include(self.path)
+            || (self.is_folder && suspects.are_under(&[self.path, b"/"].concat()))
+    }
+}
+
+pub(super) fn walk(tree: &Tree<'_>, suspects: Option<&Suspects>) -> io::Result<Scan> {
     let excluded = tree.excluded.iter().filter_map(|path| relative(tree.root, path)).collect();
-    let walk =
-        Walk { tree, excluded, began: SystemTime::now(), index_written: tree.index.written_at() };
+    let walk = Walk {
+        tree,
+        excluded,
+        began: SystemTime::now(),
+        index_written: tree.index.written_at(),
+        suspects,
+    };
     let root = rustix::fs::open(tree.root, OPEN_FOLDER, rustix::fs::Mode::empty())?;
     let stamp = rustix::fs::fstat(&root)?.into();
     walk.visit(
         &root,
-        &Subfolder { path: BString::default(), stamp, tracked: 0..tree.index.len() },
+        &Subfolder {
+            path: BString::default(),
+            stamp,
+            tracked: 0..tree.index.len(),
+            is_vouched: suspects.is_some(),
+        },
         None,
     )
 }
@@ -93,7 +120,10 @@ impl Walk<'_> {
 
         let tracked = self.tracked_children(&prefix, folder.tracked.clone());
         let mut found = in_parallel(&tracked, |found, child| {
-            self.look_at_tracked(fd, &prefix, child, &ignores, found)
+            match self.suspects.filter(|_| folder.is_vouched) {
+                Some(suspects) if !child.is_among(suspects) => found.present += 1,
+                _ => self.look_at_tracked(fd, folder, child, &ignores, found),
+            }
         });
         let listing = self.listing(fd, folder, &tracked, found.present)?;
 
@@ -178,8 +208,10 @@ impl Walk<'_> {
                     .find(|&next| index.path(next) != path)
                     .unwrap_or(entries.end),
             };
+            let name = &rest[..slash.unwrap_or(rest.len())];
             children.push(Tracked {
-                name: &rest[..slash.unwrap_or(rest.len())],
+                path: &path[..path.len() - rest.len() + name.len()],
+                name,
                 entries: at..end,
                 is_folder: slash.is_some(),
             });
@@ -190,36 +222,34 @@ impl Walk<'_> {
 
     fn look_at_tracked(
         &self,
-        folder: BorrowedFd<'_>,
-        prefix: &[u8],
+        fd: BorrowedFd<'_>,
+        folder: &Subfolder,
         child: &Tracked<'_>,
         ignores: &Ignores<'_>,
         found: &mut Found,
     ) {
         let indexed = self.tree.index.entry(child.entries.start);
-        let path =
-            indexed.path.get(..prefix.len() + child.name.len()).unwrap_or_default().as_bstr();
-        let stamp = match Stamp::from_result(rustix::fs::statat(
-            folder,
-            child.name,
-            AtFlags::SYMLINK_NOFOLLOW,
-        )) {
-            Ok(Some(stamp)) => stamp,
-            Ok(None) => return self.mark_absent(child.entries.clone(), &mut found.scan),
-            Err(error) => {
-                return found
-                    .scan
-                    .omissions
-                    .push(Omission::unreadable(under(self.tree.root, path), error));
-            }
-        };
+        let path = child.path.as_bstr();
+        let stamp =
+            match Stamp::from_result(rustix::fs::statat(fd, child.name, AtFlags::SYMLINK_NOFOLLOW))
+            {
+                Ok(Some(stamp)) => stamp,
+                Ok(None) => return self.mark_absent(child.entries.clone(), &mut found.scan),
+                Err(error) => {
+                    return found
+                        .scan
+                        .omissions
+                        .push(Omission::unreadable(under(self.tree.root, path), error));
+                }
+            };
         found.present += 1;
-        if self.excluded.contains(&path)
-            || (!child.is_folder
-                && stamp.is_as_indexed(&indexed, self.index_written)
-                && stamp.has_usual_mode())
-        {
+        if self.excluded.contains(&path) {
             return;
+        } else if !child.is_folder
+            && stamp.is_as_indexed(&indexed, self.index_written)
+            && stamp.has_usual_mode()
+        {
+            return found.scan.linked.extend(stamp.has_other_names.then(|| path.to_owned()));
         }
         let is_folder = stamp.kind() == Some(FileKind::Folder);
         if is_folder && child.is_folder {
@@ -227,6 +257,8 @@ impl Walk<'_> {
                 path: path.into(),
                 stamp,
                 tracked: child.entries.clone(),
+                is_vouched: folder.is_vouched
+                    && self.suspects.is_some_and(|suspects| !suspects.include(path)),
             });
         }
         if is_folder || child.is_folder {
@@ -297,7 +329,7 @@ impl Walk<'_> {
     fn add(&self, path: BString, stamp: Stamp, found: &mut Found) {
         match stamp.kind() {
             Some(FileKind::Folder) => {
-                found.subfolders.push(Subfolder { path, stamp, tracked: 0..0 })
+                found.subfolders.push(Subfolder { path, stamp, tracked: 0..0, is_vouched: false })
             }
             Some(_) => found.scan.files.push((path, stamp)),
             None => found

@@ -1,0 +1,171 @@
+//! One watched tree.
+
+use std::collections::{HashMap, HashSet};
+use std::io;
+use std::mem::MaybeUninit;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::path::Path;
+use std::time::{Duration, Instant};
+
+use rustix::fs::inotify::{self, CreateFlags, ReadFlags, WatchFlags};
+use rustix::io::Errno;
+
+use crate::under;
+
+/// How long a full scan vouches for what no watcher can hear.
+const TRUSTED_FOR: Duration = Duration::from_secs(300);
+/// With more suspects than this, a full scan is as quick.
+const MOST_SUSPECTS: usize = 50_000;
+/// A snapshot and each open run may scan against another index.
+const MOST_BASELINES: usize = 8;
+
+/// File systems on which every write goes through this kernel: ext4, XFS, Btrfs, tmpfs, overlayfs,
+/// F2FS, ZFS and bcachefs.
+const LOCAL: [u32; 8] = [
+    0xef53,
+    0x5846_5342,
+    0x9123_683e,
+    0x0102_1994,
+    0x794c_7630,
+    0xf2f5_2010,
+    0x2fc1_2fc1,
+    0xca45_1a4e,
+];
+
+const EVENTS: WatchFlags = WatchFlags::MODIFY
+    .union(WatchFlags::ATTRIB)
+    .union(WatchFlags::CLOSE_WRITE)
+    .union(WatchFlags::CREATE)
+    .union(WatchFlags::DELETE)
+    .union(WatchFlags::MOVE)
+    .union(WatchFlags::ONLYDIR)
+    .union(WatchFlags::DONT_FOLLOW);
+
+pub(super) struct Root {
+    pub(super) id: (u64, u64),
+    inotify: OwnedFd,
+    by_watch: HashMap<i32, Vec<u8>>,
+    /// Every folder that was asked for, with a watch or not.
+    wanted: HashSet<Vec<u8>>,
+    /// One of them has come, gone or changed, or events were lost, so the watches no longer serve
+    /// a new scan.
+    pub(super) is_outdated: bool,
+    /// Oldest first.
+    scans: Vec<Scan>,
+}
+
+struct Scan {
+    number: u64,
+    baseline: [u8; 16],
+    began: Instant,
+    has_ended: bool,
+    suspects: HashSet<Vec<u8>>,
+}
+
+impl Root {
+    pub(super) fn new(id: (u64, u64)) -> io::Result<Self> {
+        let inotify = inotify::init(CreateFlags::CLOEXEC | CreateFlags::NONBLOCK)?;
+        Ok(Self {
+            id,
+            inotify,
+            by_watch: HashMap::new(),
+            wanted: HashSet::new(),
+            is_outdated: false,
+            scans: Vec::new(),
+        })
+    }
+
+    pub(super) fn events(&self) -> BorrowedFd<'_> {
+        self.inotify.as_fd()
+    }
+
+    /// Fails on a network mount, or when the system has no more watches to give.
+    pub(super) fn begin<'a>(
+        &mut self,
+        path: &Path,
+        number: u64,
+        baseline: [u8; 16],
+        folders: impl Iterator<Item = &'a [u8]>,
+    ) -> io::Result<()> {
+        for folder in folders {
+            if !self.wanted.insert(folder.to_vec()) {
+                continue;
+            }
+            let absolute = under(path, folder);
+            match inotify::add_watch(&self.inotify, &absolute, EVENTS) {
+                // The scan will find it so, and its parent's watch hears when that ends.
+                Err(Errno::NOENT | Errno::NOTDIR | Errno::ACCESS | Errno::LOOP)
+                    if !folder.is_empty() => {}
+                watch => {
+                    // One folder at two paths, through a link or a bind mount, would be heard at only one.
+                    let is_distinct = self.by_watch.insert(watch?, folder.to_vec()).is_none();
+                    if !is_distinct
+                        || !LOCAL.contains(&(rustix::fs::statfs(&absolute)?.f_type as u32))
+                    {
+                        return Err(io::ErrorKind::Unsupported.into());
+                    }
+                }
+            }
+        }
+        self.scans.retain(|scan| scan.baseline != baseline);
+        self.scans.drain(..self.scans.len().saturating_sub(MOST_BASELINES - 1));
+        self.scans.push(Scan {
+            number,
+            baseline,
+            began: Instant::now(),
+            has_ended: false,
+            suspects: HashSet::new(),
+        });
+        Ok(())
+    }
+
+    pub(super) fn end<'a>(&mut self, number: u64, findings: impl Iterator<Item = &'a [u8]>) {
+        if let Some(scan) = self.scans.iter_mut().find(|scan| scan.number == number) {
+            scan.suspects.extend(findings.map(<[u8]>::to_vec));
+            scan.has_ended = true;
+        }
+    }
+
+    /// Call [`listen`](Self::listen) first.
+    pub(super) fn suspects(&self, baseline: [u8; 16]) -> Option<impl Iterator<Item = &[u8]>> {
+        let scan = self.scans.iter().find(|scan| {
+            scan.baseline == baseline && scan.has_ended && scan.began.elapsed() < TRUSTED_FOR
+        })?;
+        Some(scan.suspects.iter().map(Vec::as_slice))
+    }
+
+    /// Takes in all queued events. The kernel queues one before the write that caused it returns.
+    pub(super) fn listen(&mut self) {
+        let mut buffer = [MaybeUninit::uninit(); 1 << 16];
+        let mut events = inotify::Reader::new(&self.inotify, &mut buffer);
+        // A writer that never pauses must not keep a question waiting. The queue holds far fewer.
+        for _ in 0..1_000_000 {
+            let event = match events.next() {
+                Ok(event)
+                    if !event
+                        .events()
+                        .intersects(ReadFlags::QUEUE_OVERFLOW | ReadFlags::UNMOUNT) =>
+                {
+                    event
+                }
+                Err(Errno::AGAIN) => {
+                    return self.scans.retain(|scan| scan.suspects.len() <= MOST_SUSPECTS);
+                }
+                _ => break,
+            };
+            let (Some(folder), Some(name)) = (self.by_watch.get(&event.wd()), event.file_name())
+            else {
+                self.is_outdated |= event.events().contains(ReadFlags::IGNORED);
+                continue;
+            };
+            let path =
+                [&folder[..], if folder.is_empty() { b"" } else { b"/" }, name.to_bytes()].concat();
+            self.is_outdated |= self.wanted.contains(&path);
+            for scan in self.scans.iter_mut().filter(|scan| !scan.suspects.contains(&path)) {
+                scan.suspects.insert(path.clone());
+            }
+        }
+        self.is_outdated = true;
+        self.scans.clear();
+    }
+}

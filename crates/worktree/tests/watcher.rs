@@ -1,0 +1,123 @@
+//! A scan that asks the watcher gives what a full scan does.
+#![cfg(target_os = "linux")]
+
+use std::fs;
+use std::path::PathBuf;
+use std::process::Command;
+
+use leftoff_core::Cancel;
+use leftoff_git::Repo;
+use leftoff_worktree::{Memory, Scan, Tree, WORTH_WATCHING, Watcher};
+
+struct Watched {
+    folder: tempfile::TempDir,
+    root: PathBuf,
+}
+
+impl Watched {
+    fn new() -> Self {
+        let folder = tempfile::tempdir().unwrap();
+        let root = folder.path().canonicalize().unwrap().join("tree");
+        fs::create_dir_all(root.join("bulk")).unwrap();
+        (0..WORTH_WATCHING)
+            .for_each(|number| fs::write(root.join(format!("bulk/{number}")), "x").unwrap());
+        let watched = Self { folder, root };
+        watched.sh("mkdir -p {a,b}/{a,b}; for f in {a,b}/{f,g,{a,b}/{f,g}} f g; do echo $f > $f; done; git init -q; ln bulk/7 ../linked; sleep 0.05; git add -A; sleep 0.05");
+        watched
+    }
+
+    fn sh(&self, script: &str) {
+        let mut bash = Command::new("bash");
+        bash.args(["-c", script])
+            .current_dir(&self.root)
+            .env("HOME", self.folder.path())
+            .env("GIT_CONFIG_NOSYSTEM", "1")
+            .output()
+            .unwrap();
+    }
+
+    fn start(&self) -> Option<Watcher> {
+        Watcher::start(&self.folder.path().join("cache"))
+    }
+
+    fn scan(&self, asks: bool) -> Scan {
+        let cancel = Cancel::default();
+        let repo = Repo::open(&self.root, &cancel).unwrap();
+        let memory =
+            Memory::load(&self.folder.path().join("cache"), &self.root).asking_watcher(asks);
+        let (index, ignores) = (repo.index().unwrap(), repo.ignore_rules());
+        let scan = Tree {
+            root: &self.root,
+            index: &index,
+            ignores: &ignores,
+            excluded: &[],
+            memory: &memory,
+            cancel: &cancel,
+        }
+        .scan()
+        .unwrap();
+        memory.save();
+        scan
+    }
+
+    /// Says whether the watcher had an answer.
+    #[track_caller]
+    fn agrees(&self, after: &str) -> bool {
+        self.sh(after);
+        let (mut asked, full) = (self.scan(true), self.scan(false));
+        let was_advised = std::mem::take(&mut asked.was_advised);
+        assert_eq!(asked, full, "after `{after}`");
+        was_advised
+    }
+}
+
+#[test]
+fn random_changes_are_all_heard() {
+    let (watched, mut random) = (Watched::new(), fastrand::Rng::with_seed(1));
+    let _watcher = watched.start().unwrap();
+    let mut advised = 0;
+    for _ in 0..120 {
+        let mut path = || {
+            (0..random.usize(1..4))
+                .map(|_| random.choice(["a", "b", "a", "b", "f", "g", "new"]).unwrap())
+                .collect::<Vec<_>>()
+                .join("/")
+        };
+        let (one, other) = (path(), path());
+        let steps = [
+            format!("echo more >> {one}"),
+            format!("echo more >> {one}; touch {other}"),
+            format!("mkdir -p {one}"),
+            format!("rm -r {one}"),
+            format!("mv {one} {other}"),
+            format!("mv {one} ../away; mkdir -p {one}; cp -a ../away/. {one}; rm -rf ../away"),
+            format!("chmod {} {one}", random.choice(["700", "755"]).unwrap()),
+            format!("rm -r {one}; ln -s ../{other} {one}"),
+            format!("echo {one} > .gitignore"),
+            format!("echo {one} > .git/info/exclude"),
+            "git checkout-index -f a/a/f b/g".into(),
+            "git add -A; sleep 0.03".into(),
+        ];
+        advised += usize::from(watched.agrees(&random.choice(steps).unwrap()));
+    }
+    assert!(advised > 60, "the watcher answered only {advised} times");
+}
+
+#[test]
+fn in_any_doubt_it_has_no_answer() {
+    let watched = Watched::new();
+    assert!(!watched.agrees("echo 1 >> a/f"));
+    let watcher = watched.start().unwrap();
+    assert!(watched.start().is_none());
+    assert!(!watched.agrees("") && watched.agrees("echo 1 >> ../linked"));
+    assert!(
+        !watched.agrees("git rm -q --cached b/f; sleep 0.05") && watched.agrees("git init -q b/a")
+    );
+    assert!(!watched.agrees("cd ..; mv tree old; cp -a old tree; rm -r old"));
+    assert!(
+        !watched
+            .agrees("seq -f n%g 51000 | xargs touch; seq -f n%g 51000 | xargs rm; echo 1 >> a/g")
+    );
+    drop(watcher);
+    assert!(!watched.agrees("echo 2 >> a/a/f"));
+}
