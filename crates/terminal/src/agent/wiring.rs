@@ -121,7 +121,13 @@ fn keys_of(terminal: &File) -> Option<File> {
     // A script's `&` job stays in the foreground group, and is marked only by ignoring SIGINT.
     let is_background = Disposition::of(Signal::INT).is_ignored();
     let is_controlling = sys::foreground_group(terminal).is_some();
-    (is_controlling && !is_background).then(|| File::open("/dev/tty").ok())?
+    // macOS can poll a terminal only under its own name.
+    let name = if cfg!(target_os = "macos") {
+        rustix::termios::ttyname(terminal, Vec::new()).ok()?.into_string().ok()?
+    } else {
+        "/dev/tty".into()
+    };
+    (is_controlling && !is_background).then(|| File::open(name).ok())?
 }
 
 fn own(stream: impl AsFd) -> io::Result<File> {
