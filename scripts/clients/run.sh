@@ -1,12 +1,13 @@
 #!/bin/bash
 # Hands off the work of real agent clients. Each runs offline against a scripted model, and its
 # edits, a file made by its shell and a file outside the repository must arrive in a second clone.
+# Both clones must have the turn's record.
 #
 # usage: LEFTOFF=target/debug/leftoff scripts/clients/run.sh [HARNESS[:MODEL]...]
 #   CLIENTS  the npm prefix of the clients, which are installed there if it has none
 #   HOOKS    project (default) or user, for `leftoff install`; run, for `leftoff run --harness`
 #   KEEP     set it to keep the homes, clones and logs
-# Needs Linux, git, node, npm, ip, and the right to make a network namespace.
+# Needs Linux, git, jq, node, npm, ip, and the right to make a network namespace.
 set -euo pipefail
 
 here=$(dirname "$(realpath "$0")")
@@ -42,6 +43,15 @@ has_the_work() {
     <(cd "$world/$1" && cat clone/{new,existing,shell}.txt home/notes/outside.txt)
 }
 
+# Whether machine $1 knows of one run, with the right title, status and files.
+has_the_record() {
+  local id
+  id=$(on "$1" "$leftoff" log --json | jq -er 'select(length == 1)[0].id') &&
+    on "$1" "$leftoff" show "$id" --json | jq -c '{title, harness, status, changed_files}' |
+    tee -a "$world/records" | jq -e --arg harness "$harness" '. == {title: "go", $harness,
+      status: "completed", changed_files: ["existing.txt", "new.txt", "shell.txt"]}'
+}
+
 hand_off() {
   local harness=${1%%:*} wrapper=() machine
   git init -q "$world/origin"
@@ -56,7 +66,7 @@ hand_off() {
   case $hooks in
     project) on first "$leftoff" install "$harness" ;;
     user) on first "$leftoff" install "$harness" --user ;;
-    run) wrapper=("$leftoff" run --harness "$harness" --) ;;
+    run) wrapper=("$leftoff" run --harness "$harness" --title go --) ;;
   esac
   on first "${namespace[@]}" sh -c 'ip link set lo up && exec "$@"' sh \
     node "$here/drive.mjs" "$clients" "$1" "${wrapper[@]}"
@@ -65,9 +75,11 @@ hand_off() {
 
   # The snapshot is taken by a detached process, which may outlast the client.
   for _ in {1..20}; do
-    on second "$leftoff" restore --outside && has_the_work second && return
+    on second "$leftoff" restore --outside && has_the_work second &&
+      has_the_record first && has_the_record second && return
     sleep 0.5
   done
+  tail -n 2 "$world/records"
   return 1
 }
 

@@ -1,5 +1,7 @@
 //! A harness's session, as its hooks report it.
 
+use std::io::Read;
+
 use serde_json::{Value, json};
 
 use crate::run::wait_for_stored;
@@ -67,6 +69,42 @@ fn a_turn_that_never_ends_is_closed_by_the_next_or_by_the_sessions_end() {
     ));
     assert_eq!(runs(&source), ["Second cancelled 0", "First cancelled 1"]);
     assert!(!world.store().exists() && source.declarations().is_empty());
+}
+
+#[test]
+fn a_turn_outlives_what_called_its_hook_but_not_its_harness() {
+    let world = World::new();
+    let (start, ask) = (event("SessionStart", json!({})), prompt("Turn"));
+    for (name, first, second) in [("usual", &start, &ask), ("early", &ask, &start)] {
+        let source = world.clone(name).without("LEFTOFF_TASK");
+        let source = source.with("FIRST", first).with("SECOND", second);
+        // A script's process has the script's name, so neither of these passes for a shell.
+        source.sh(r#"cd; printf '#!/bin/bash\nbash -c "$1"; exit\n' > caller
+            printf '#!/bin/bash\n~/caller "$FIRST"; ~/caller "$SECOND"; echo; read\n' > harness
+            chmod +x caller harness"#);
+        let mut harness = source.command("exec ~/harness").spawn().unwrap();
+        harness.stdout.take().unwrap().read_exact(&mut [0]).unwrap();
+        assert!(runs(&source)[0].starts_with("Turn running"), "{name}");
+        harness.kill().and_then(|()| harness.wait()).unwrap();
+        assert!(runs(&source)[0].starts_with("Turn interrupted"), "{name}");
+    }
+}
+
+#[test]
+fn quick_turns_keep_their_own_edits_and_all_reach_a_store_that_stays_put() {
+    let world = World::new();
+    let (source, target) = world.pair();
+    let turns = (1..=5).map(|n| {
+        let (ask, stop) = (prompt(&format!("T{n}")), event("Stop", json!({})));
+        format!(
+            "{ask}; echo {n} > turn{n}; {stop}; echo {n} > user{n}; cd {}/src\n",
+            source.ws.display()
+        )
+    });
+    source.with("LEFTOFF_STORE", "../../store").sh(&turns.collect::<String>());
+    let wanted: Vec<_> = (1..=5).rev().map(|n| format!("T{n} completed 1")).collect();
+    assert_eq!(runs(&source), wanted);
+    eventually(|| runs(&target) == wanted);
 }
 
 #[test]

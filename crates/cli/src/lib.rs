@@ -8,6 +8,7 @@
 //! }
 //! ```
 
+mod ancestors;
 mod args;
 mod commands;
 mod failure;

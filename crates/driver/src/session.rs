@@ -2,7 +2,7 @@
 
 use std::fs::{self, File};
 use std::io;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
 use leftoff_core::{Deadline, Hash, Task, create_private_folder, replace_file, text};
@@ -14,12 +14,18 @@ use crate::{Pipeline, Result, State, Workspace};
 
 /// A hook that is installed twice reports each prompt twice, within this time.
 const ECHO: Duration = Duration::from_secs(2);
+/// A harness that reports its first prompt before its start reports both within this time.
+const EARLY: Duration = Duration::from_secs(10);
 
 /// What a session was bound to when it started. Where its harness goes later changes nothing.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Session {
     #[serde(with = "text")]
     root: PathBuf,
+    #[serde(default, with = "text")]
+    folder: PathBuf,
+    #[serde(default)]
+    ancestors: Vec<u32>,
     /// Its task.
     pub task: Option<Task>,
     turn: Option<Turn>,
@@ -32,6 +38,12 @@ struct Turn {
     run: RunId,
     prompt: Hash,
     began: SystemTime,
+}
+
+impl Turn {
+    fn began_within(&self, time: Duration) -> bool {
+        self.began.elapsed().is_ok_and(|since| since < time)
+    }
 }
 
 fn file_of(state: &State, harness: &str, id: &str) -> PathBuf {
@@ -49,6 +61,8 @@ impl Session {
     pub fn bind(workspace: &Workspace, harness: &str, id: &str, task: Option<Task>) -> Self {
         Self {
             root: workspace.root().to_owned(),
+            folder: std::env::current_dir().unwrap_or_default(),
+            ancestors: Vec::new(),
             task,
             turn: None,
             file: file_of(workspace.state(), harness, id),
@@ -76,6 +90,21 @@ impl Session {
         Workspace::named(self.root.clone(), state)
     }
 
+    /// The working folder of the process that bound it.
+    pub fn folder(&self) -> &Path {
+        &self.folder
+    }
+
+    /// Keeps the ids of the processes above this hook, and gives those above the last one.
+    pub fn note_ancestors(&mut self, ids: Vec<u32>) -> Vec<u32> {
+        std::mem::replace(&mut self.ancestors, ids)
+    }
+
+    /// The run of a turn that began just now, before the session's start was reported.
+    pub fn early_turn(&self) -> Option<&RunId> {
+        self.turn.as_ref().filter(|turn| turn.began_within(EARLY)).map(|turn| &turn.run)
+    }
+
     /// The run of the turn that is open.
     pub fn turn(&self) -> Option<&RunId> {
         self.turn.as_ref().map(|turn| &turn.run)
@@ -83,10 +112,9 @@ impl Session {
 
     /// Whether the open turn is this very prompt's, reported again.
     pub fn is_echo(&self, prompt: Option<&str>) -> bool {
-        self.turn.as_ref().is_some_and(|turn| {
-            turn.prompt == Hash::of_json(&prompt)
-                && turn.began.elapsed().is_ok_and(|since| since < ECHO)
-        })
+        self.turn
+            .as_ref()
+            .is_some_and(|turn| turn.prompt == Hash::of_json(&prompt) && turn.began_within(ECHO))
     }
 
     /// Opens a turn, and gives its run's id.

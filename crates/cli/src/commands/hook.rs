@@ -50,6 +50,8 @@ fn handle(words: &[OsString]) -> Result<()> {
     let only_edits = report.events.iter().all(|event| matches!(event, HookEvent::FilesEdited(_)));
     let (mut session, lock) = session_of(&report, &args.harness, only_edits, &global, &state)?;
     let workspace = session.workspace(state)?;
+    // A store or a declarations file with a relative path must not follow the agent around.
+    let _ = std::env::set_current_dir(session.folder());
     workspace.note_hook(&args.harness);
 
     let task = global
@@ -142,5 +144,5 @@ fn join(run: &RunId, report: &HookReport, workspace: &Workspace, turns: &Turns) 
         .events
         .iter()
         .any(|event| matches!(event, HookEvent::TurnEnded | HookEvent::SessionEnded));
-    if has_ended && !ask_for_save_point(workspace, run) { turns.detach(None) } else { Ok(()) }
+    if has_ended && !ask_for_save_point(workspace, run) { turns.hand_off() } else { Ok(()) }
 }

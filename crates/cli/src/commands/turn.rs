@@ -1,24 +1,28 @@
 //! What a hook does when a turn starts or ends.
 
-use std::fs::{self, File};
+use std::fs::File;
 use std::io::{self, Read, Write};
 use std::process::{Command, Stdio};
-use std::time::Duration;
+use std::sync::mpsc;
+use std::thread;
+use std::time::{Duration, Instant};
 
 use leftoff_core::{Cancel, HookEvent};
 use leftoff_driver::runs::{About, RunId, Status};
-use leftoff_driver::{Driver, Session};
+use leftoff_driver::{Driver, Error, Session};
 
 use super::block_on;
+use crate::ancestors::Ancestors;
 use crate::args::{Global, Hook};
 use crate::failure::Result;
 use crate::settings::Settings;
 
-/// Harnesses kill a hook after 10 seconds. A capture that is cancelled before then still leaves a record.
+/// Harnesses kill a hook after 10 seconds, and some kill its descendants with it.
 const PATIENCE: Duration = Duration::from_secs(8);
-/// What stands between a harness and its hook.
-const GO_BETWEENS: [&str; 9] =
-    ["sh", "bash", "dash", "zsh", "fish", "ash", "env", "timeout", "xargs"];
+/// At a session's end, some allow only 3 seconds.
+const LAST_PATIENCE: Duration = Duration::from_millis(2500);
+/// A turn that has only just begun is among this many of the newest runs.
+const RECENT_RUNS: usize = 16;
 
 pub(super) struct Turns {
     /// With the session's workspace and task.
@@ -27,9 +31,39 @@ pub(super) struct Turns {
     pub(super) hands_off: bool,
 }
 
+enum Work {
+    /// Opens a record.
+    Begin { run: RunId, title: Option<String> },
+    /// Tells a record, if it is still open, whose process it belongs to.
+    Adopt(RunId),
+    /// Closes the record of a turn that the user broke off, which has no end of its own.
+    BreakOff(RunId),
+    /// Closes a record, if one is open, and takes a snapshot.
+    Finish { ended: Option<(RunId, Status)>, patience: Duration },
+}
+
 fn driver(global: &Global, hands_off: bool) -> Result<Driver> {
     let settings = Settings::load(global)?;
     if hands_off { settings.driver() } else { Ok(Driver::local(settings.workspace()?)) }
+}
+
+/// Applies one event to the session, and says what that leaves to do.
+fn advance(session: &mut Session, event: &HookEvent) -> Vec<Work> {
+    let mut finish = |status, patience| {
+        vec![Work::Finish { ended: session.close_turn().map(|run| (run, status)), patience }]
+    };
+    match event {
+        HookEvent::TurnEnded => finish(Status::Completed, PATIENCE),
+        HookEvent::SessionEnded => finish(Status::Cancelled, LAST_PATIENCE),
+        HookEvent::TurnStarted { prompt } if !session.is_echo(prompt.as_deref()) => {
+            let broken_off = session.close_turn().map(Work::BreakOff);
+            let run = session.open_turn(prompt.as_deref());
+            broken_off.into_iter().chain([Work::Begin { run, title: prompt.clone() }]).collect()
+        }
+        // Where the first prompt comes before the start, only now is the harness known for sure.
+        HookEvent::SessionStarted => Vec::from_iter(session.early_turn().cloned().map(Work::Adopt)),
+        _ => Vec::new(),
+    }
 }
 
 impl Turns {
@@ -40,60 +74,53 @@ impl Turns {
         lock: Option<File>,
         events: &[HookEvent],
     ) -> Result<()> {
-        let (mut ended, mut begun, mut hands_off) = (None, None, false);
-        for event in events {
-            match event {
-                HookEvent::TurnStarted { prompt } if !session.is_echo(prompt.as_deref()) => {
-                    // A turn that the user broke off has no end of its own.
-                    ended = session.close_turn().map(|run| (run, Status::Cancelled));
-                    begun = Some((session.open_turn(prompt.as_deref()), prompt.clone()));
-                }
-                HookEvent::TurnEnded | HookEvent::SessionEnded => {
-                    let status = if *event == HookEvent::TurnEnded {
-                        Status::Completed
-                    } else {
-                        Status::Cancelled
-                    };
-                    (ended, hands_off) = (session.close_turn().map(|run| (run, status)), true);
-                }
-                _ => {}
-            }
-        }
+        let (start, ancestors) = (Instant::now(), Ancestors::of_this_process());
+        let owner = ancestors.harness(&session.note_ancestors(ancestors.ids()));
+        let work: Vec<_> = events.iter().flat_map(|event| advance(session, event)).collect();
         session.save()?;
         drop(lock);
 
-        // First, so that the work is saved even if this hook is killed.
-        if hands_off {
-            self.detach(ended.as_ref())?;
-        }
-        if ended.is_none() && begun.is_none() {
-            return Ok(());
-        }
-        let (driver, cancel) = (driver(&self.global, self.hands_off)?, Cancel::default());
-        // The record is closed here too, before the next turn or the user can edit anything.
-        let closed = ended.map(|(run, status)| driver.end(&run, status, None, &cancel));
-        if let Some((run, title)) = begun {
-            let flag = cancel.clone();
-            std::thread::spawn(move || {
-                std::thread::sleep(PATIENCE);
-                flag.cancel();
-            });
-            driver.begin(
-                &run,
-                About {
-                    title,
-                    harness: Some(self.harness.clone()),
-                    owner: harness_process(),
-                    ..About::default()
-                },
-                &cancel,
-            )?;
-        }
-        Ok(closed.transpose().map(drop)?)
+        // A capture that is cancelled still leaves a record.
+        let cancel = Cancel::default();
+        let flag = cancel.clone();
+        thread::spawn(move || {
+            thread::sleep(PATIENCE);
+            flag.cancel();
+        });
+        let carry_out = |work| match work {
+            Work::Begin { run, title } => {
+                let harness = Some(self.harness.clone());
+                let about = About { title, harness, owner, ..About::default() };
+                Ok(driver(&self.global, self.hands_off)?.begin(&run, about, &cancel)?)
+            }
+            Work::Adopt(run) => {
+                let driver = driver(&self.global, false)?;
+                let runs = driver.runs().list(RECENT_RUNS).map_err(Error::from)?;
+                if runs.iter().any(|open| open.id == run && open.status == Status::Running) {
+                    driver.begin(&run, About { owner, ..About::default() }, &cancel)?;
+                }
+                Ok(())
+            }
+            Work::BreakOff(run) => {
+                let driver = driver(&self.global, self.hands_off)?;
+                Ok(driver.end(&run, Status::Cancelled, None, &cancel).map(drop)?)
+            }
+            Work::Finish { ended, patience } => {
+                self.detach(ended, patience.saturating_sub(start.elapsed()))
+            }
+        };
+        // One failure does not stop the rest.
+        work.into_iter().map(carry_out).collect::<Vec<_>>().into_iter().collect()
     }
 
-    /// Starts [`finish_detached`] in a process that outlives the harness.
-    pub(super) fn detach(&self, ended: Option<&(RunId, Status)>) -> Result<()> {
+    /// Takes a snapshot in a process that outlives the harness.
+    pub(super) fn hand_off(&self) -> Result<()> {
+        self.detach(None, LAST_PATIENCE)
+    }
+
+    /// Starts [`finish_detached`], and waits for it to close the record, so that the record has
+    /// none of the next turn's edits or the user's. If time runs out, it goes on alone.
+    fn detach(&self, ended: Option<(RunId, Status)>, patience: Duration) -> Result<()> {
         if !self.hands_off && ended.is_none() {
             return Ok(());
         }
@@ -112,33 +139,25 @@ impl Turns {
         command.args(send.iter().flat_map(|path| ["--send".as_ref(), path.as_os_str()]));
         let child =
             command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::null()).spawn()?;
-        // It says when it has left the process group, which the harness may kill once we exit.
-        child.stdout.into_iter().try_for_each(|mut out| out.read(&mut [0]).map(drop))?;
+        let (closed, wait) = mpsc::channel();
+        thread::spawn(move || closed.send(child.stdout.map(|mut out| out.read(&mut [0]))));
+        let _ = wait.recv_timeout(patience);
         Ok(())
     }
 }
 
 pub(super) fn finish_detached(global: &Global, args: &Hook) -> Result<()> {
+    // The harness may kill the hook's process group once the hook has exited.
     let _ = rustix::process::setsid();
-    let _ = io::stdout().write_all(b"\n");
     let driver = driver(global, !args.no_snapshot)?;
-    let closed =
-        args.end.as_ref().map(|run| driver.end(run, args.status, None, &Cancel::default()));
+    let closed = args.end.as_ref().map(|run| {
+        // The task may have been set only during the turn.
+        driver.send_later(run);
+        driver.end(run, args.status, None, &Cancel::default())
+    });
+    let _ = io::stdout().write_all(b"\n");
     if let Some(pipeline) = driver.pipeline() {
         block_on(async { Ok(pipeline.checkpoint_coalesced().await?) })?;
     }
     Ok(closed.transpose().map(drop)?)
-}
-
-/// The harness's process, so that a turn shows as interrupted if that dies. Only Linux tells.
-fn harness_process() -> Option<u32> {
-    let mut pid = std::os::unix::process::parent_id();
-    loop {
-        let stat = fs::read_to_string(format!("/proc/{pid}/stat")).ok()?;
-        let (name, rest) = stat.split_once('(')?.1.rsplit_once(')')?;
-        if !GO_BETWEENS.contains(&name) {
-            return Some(pid);
-        }
-        pid = rest.split_whitespace().nth(1)?.parse().ok()?;
-    }
 }
