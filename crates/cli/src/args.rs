@@ -20,6 +20,11 @@ Examples:
 
 Exit codes: 0 complete, 1 error or refusal, 2 usage, 3 done in part.";
 
+/// The end of a command's help.
+macro_rules! examples {
+    ($($line:literal),+) => { concat!("Examples:", $("\n  leftoff ", $line),+) };
+}
+
 /// Captures a coding agent's workspace, stores it and reproduces it exactly elsewhere
 #[derive(Parser)]
 #[command(name = "leftoff", version, after_help = EXAMPLES, max_term_width = 100)]
@@ -56,10 +61,13 @@ pub(crate) struct Global {
 #[derive(Subcommand)]
 pub(crate) enum Command {
     /// Capture the workspace and store it
+    #[command(after_help = examples!("snapshot --task fix-login", "snapshot --task fix-login --store s3://bucket/leftoff"))]
     Snapshot(Timeouts),
     /// Reproduce the task's snapshot here
+    #[command(after_help = examples!("restore --task fix-login --dry-run", "restore --task fix-login --worktree ../review"))]
     Restore(Restore),
     /// Write a snapshot's files to DIR/handoff
+    #[command(after_help = examples!("download --task fix-login --to /tmp/fix-login"))]
     Download {
         /// Where to make the handoff folder
         #[arg(long, value_name = "DIR")]
@@ -69,8 +77,10 @@ pub(crate) enum Command {
         snapshot: Option<SnapshotId>,
     },
     /// Make files travel that are ignored or outside the workspace
+    #[command(after_help = examples!("declare build/report.html ~/notes/plan.md", "declare --scan"))]
     Declare(Declare),
     /// Show this workspace's task, or pin one
+    #[command(after_help = examples!("task fix-login", "task --clear"))]
     Task {
         /// The task to pin
         name: Option<Task>,
@@ -79,10 +89,16 @@ pub(crate) enum Command {
         clear: bool,
     },
     /// Run an agent, with checkpoints, a record and a final snapshot
+    #[command(after_help = concat!(
+        examples!("run --task fix-login --harness claude -- claude", "run --task nightly --restore --result-file /tmp/result.json -- ./agent"),
+        "\n\nExits with the agent's code, or with 125 if it was not started."
+    ))]
     Run(Run),
     /// Open a run's record, for a runner that starts the agent itself
+    #[command(after_help = examples!("begin job-7 --title \"Fix the login\" --pid 4242"))]
     Begin(Begin),
     /// Close a run's record
+    #[command(after_help = examples!("end job-7", "end job-7 --status failed --exit-code 1 --json"))]
     End {
         /// The run's id
         run: RunId,
@@ -94,6 +110,7 @@ pub(crate) enum Command {
         exit_code: Option<i32>,
     },
     /// Checkpoint the workspace, with no agent to wrap
+    #[command(after_help = examples!("watch --task fix-login --checkpoint-interval 10s"))]
     Watch {
         #[command(flatten)]
         pace: Pace,
@@ -101,12 +118,14 @@ pub(crate) enum Command {
         timeouts: Timeouts,
     },
     /// List local and stored runs, newest first
+    #[command(after_help = examples!("log -n 5"))]
     Log {
         /// At most this many
         #[arg(short = 'n', long, value_name = "COUNT")]
         limit: Option<usize>,
     },
     /// Show a run and the files that it changed
+    #[command(after_help = examples!("show job-7 --terminal"))]
     Show {
         /// The run's id, or the start of it
         run: String,
@@ -115,6 +134,7 @@ pub(crate) enum Command {
         terminal: bool,
     },
     /// Print what a run changed
+    #[command(after_help = examples!("diff job-7", "diff job-7 src/"))]
     Diff {
         /// The run's id, or the start of it
         run: String,
@@ -123,6 +143,7 @@ pub(crate) enum Command {
         paths: Vec<PathBuf>,
     },
     /// Take back one run's edits, and keep all others
+    #[command(after_help = examples!("undo job-7 --dry-run", "undo job-7"))]
     Undo {
         /// The run's id, or the start of it
         run: String,
@@ -131,20 +152,26 @@ pub(crate) enum Command {
         dry_run: bool,
     },
     /// Write the runs as one HTML page that needs no network
+    #[command(after_help = examples!("report --out /tmp/runs.html --open"))]
     Report(Report),
     /// Add leftoff's hooks to a harness's settings
+    #[command(after_help = examples!("install claude", "install codex --user"))]
     Install(Install),
     /// Take them out again
+    #[command(after_help = examples!("uninstall claude"))]
     Uninstall(Install),
     /// Read a harness's payload on stdin; prints nothing and always exits 0
+    #[command(after_help = examples!("hook claude < payload.json", "hook copilot agentStop < payload.json"))]
     Hook(Hook),
     /// List stored snapshots
+    #[command(after_help = examples!("list --task fix-login", "list --all"))]
     List {
         /// Every task, even if one is set
         #[arg(long)]
         all: bool,
     },
     /// Check every stored blob against its hash
+    #[command(after_help = examples!("verify --all"))]
     Verify {
         /// Every task, even if one is set
         #[arg(long)]
@@ -154,17 +181,22 @@ pub(crate) enum Command {
         snapshot: Option<SnapshotId>,
     },
     /// Remove old snapshots and run records
+    #[command(after_help = examples!("gc --older-than 7d --dry-run", "gc --drop-task fix-login"))]
     Gc(Gc),
     /// List the harnesses, sources and stores that this program has
+    #[command(after_help = examples!("plugins --json"))]
     Plugins,
     /// Check the hooks, the task and the store
+    #[command(after_help = examples!("doctor", "doctor --store s3://bucket/leftoff"))]
     Doctor,
     /// Print shell completions
+    #[command(after_help = examples!("completions bash > ~/.local/share/bash-completion/completions/leftoff"))]
     Completions {
         /// The shell
         shell: clap_complete::Shell,
     },
     /// Print the manual page, or write one for each command
+    #[command(after_help = examples!("man --out ~/.local/share/man/man1"))]
     Man {
         /// The folder to write them to
         #[arg(long, value_name = "DIR")]
@@ -209,6 +241,9 @@ pub(crate) struct Declare {
     /// Files or folders
     #[arg(value_name = "PATH", required_unless_present = "scan")]
     pub(crate) paths: Vec<PathBuf>,
+    /// Give the paths to this source, such as a plugin's [default: by what each path is]
+    #[arg(long, requires = "paths")]
+    pub(crate) kind: Option<String>,
     /// Declare every repository under the scan roots
     #[arg(long)]
     pub(crate) scan: bool,
@@ -228,7 +263,6 @@ pub(crate) struct Pace {
 }
 
 #[derive(Args)]
-#[command(after_help = "Exits with the agent's code, or with 125 if it was not started.")]
 pub(crate) struct Run {
     /// The run's id [default: a new one]
     #[arg(long, value_name = "ID")]

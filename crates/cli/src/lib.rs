@@ -20,7 +20,7 @@ mod settings;
 
 use std::process::ExitCode;
 
-use clap::Parser;
+use clap::{CommandFactory, Parser};
 // The linker drops a crate that nothing names, and its plugins with it.
 use {
     leftoff_hook_claude as _, leftoff_hook_codex as _, leftoff_hook_copilot as _,
@@ -30,6 +30,11 @@ use {
 };
 
 use args::{Cli, Command};
+
+/// The command line's grammar, for a program that checks or documents command lines.
+pub fn grammar() -> clap::Command {
+    Cli::command()
+}
 
 /// Runs the command in this process's arguments.
 pub fn main() -> ExitCode {

@@ -69,6 +69,12 @@ impl Registry {
         Ok(sources)
     }
 
+    /// The source for one kind of declaration.
+    pub fn source(kind: &str) -> Result<&'static dyn SnapshotSource, RegistryError> {
+        let sources = Self::sources()?.into_iter().map(|source| (source.kind(), source));
+        find("declaration kind", kind, sources)
+    }
+
     /// The sinks, by name.
     pub fn sinks() -> Result<Vec<&'static SinkPlugin>, RegistryError> {
         let sinks = inventory::iter::<SinkPlugin>().map(|plugin| (plugin.name, plugin));

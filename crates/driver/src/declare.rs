@@ -1,6 +1,6 @@
 use std::path::{Path, PathBuf};
 
-use leftoff_core::{Declaration, DeclarationsFile, HookEvent, HookReport, Task};
+use leftoff_core::{Declaration, DeclarationsFile, HookEvent, HookReport, Registry, Task};
 use tracing::warn;
 
 use crate::capture::Capturer;
@@ -39,6 +39,13 @@ impl Declarer {
             path if path.is_dir() => Declaration::new(Declaration::FOLDER, path),
             path => Declaration::new(Declaration::FILE, path),
         };
+        Ok(self.file.append(&paths.iter().map(declaration).collect::<Vec<_>>())?)
+    }
+
+    /// The same for the source of one `kind`, such as a plugin's.
+    pub fn declare_as(&self, kind: &str, paths: &[PathBuf]) -> Result<usize> {
+        let kind = Registry::source(kind)?.kind();
+        let declaration = |path: &PathBuf| Declaration::new(kind, absolute(path, Path::new(".")));
         Ok(self.file.append(&paths.iter().map(declaration).collect::<Vec<_>>())?)
     }
 

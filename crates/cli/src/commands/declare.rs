@@ -45,7 +45,10 @@ pub(super) fn declare(settings: &Settings, args: &Declare, output: Output) -> Re
         (true, false) => drop(settings.required_task()?),
     }
     let declarer = Declarer::new(&workspace, task.as_ref(), &options);
-    let mut added = declarer.declare(&paths)?;
+    let mut added = match &args.kind {
+        Some(kind) => declarer.declare_as(kind, &paths)?,
+        None => declarer.declare(&paths)?,
+    };
     if args.scan {
         added += declarer.scan(&options)?;
     }

@@ -1,0 +1,7 @@
+//! One plugin of each kind. Of leftoff's crates, they need only `leftoff-core`.
+
+mod hook;
+mod sink;
+mod source;
+
+pub use sink::PlainSink;
