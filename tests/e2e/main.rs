@@ -3,6 +3,7 @@
 mod branches;
 mod conflicts;
 mod declarations;
+mod docs;
 mod gathering;
 mod history;
 mod hooks;

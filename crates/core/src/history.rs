@@ -15,6 +15,8 @@ use crate::{ManifestError, Stored};
 /// Names a snapshot: `<line>-<number>-<nonce>`. The nonce keeps two copies of one machine, which
 /// share a line, from overwriting each other.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
+#[cfg_attr(feature = "schema", schemars(extend("pattern" = "^[A-Za-z0-9]+-[0-9]+-[A-Za-z0-9]+$")))]
 #[serde(try_from = "String", into = "String")]
 pub struct SnapshotId {
     line: String,
@@ -96,6 +98,7 @@ impl fmt::Display for SnapshotId {
 
 /// A set of snapshots: on each line, all up to some number.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(transparent)]
 pub struct Lineage(BTreeMap<String, u64>);
 

@@ -20,6 +20,8 @@ const OZ_VERSION: u32 = 1;
 
 /// What a snapshot holds, and what it does not.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
+#[cfg_attr(feature = "schema", schemars(title = "leftoff snapshot manifest", extend("required" = ["version"])))]
 #[serde(default)]
 pub struct Manifest {
     /// Oz's version, always 1.
@@ -43,12 +45,15 @@ pub struct Manifest {
     #[serde(skip_serializing_if = "is_false")]
     pub unchanged: bool,
     /// The capturing machine's clock, for people to read.
+    #[cfg_attr(feature = "schema", schemars(with = "Option<String>", extend("format" = "date-time")))]
     pub created_at: Option<jiff::Timestamp>,
     /// The workspace's root on the capturing machine.
     #[serde(with = "text")]
+    #[cfg_attr(feature = "schema", schemars(with = "Option<String>"))]
     pub workspace: Option<PathBuf>,
     /// The home folder on the capturing machine.
     #[serde(with = "text")]
+    #[cfg_attr(feature = "schema", schemars(with = "Option<String>"))]
     pub home: Option<PathBuf>,
     /// A hash of the work, equal on any machine that holds the same.
     pub fingerprint: Option<WorkHash>,
@@ -161,6 +166,12 @@ impl Manifest {
         }
     }
 
+    /// The JSON Schema of what [`parse`](Self::parse) reads.
+    #[cfg(feature = "schema")]
+    pub fn schema() -> Value {
+        schemars::schema_for!(Self).to_value()
+    }
+
     /// The manifest as it is stored.
     pub fn to_json(&self) -> Vec<u8> {
         // Every key is a string, so this cannot fail.
@@ -228,6 +239,7 @@ impl Manifest {
 
 /// Tells whether a workspace still holds the work of a snapshot.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct WorkHash {
     /// Of what is in the workspace.
     pub inside: Hash,
@@ -237,6 +249,7 @@ pub struct WorkHash {
 
 /// A blob's length and hash.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct BlobInfo {
     /// In bytes.
     pub size: u64,
@@ -246,6 +259,7 @@ pub struct BlobInfo {
 
 /// What became of one entry.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(rename_all = "snake_case")]
 pub enum Status {
     /// A repository that needs no patch.
@@ -271,11 +285,13 @@ impl fmt::Display for Status {
 
 /// The fields that repository and file entries share.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Outcome {
     /// What became of the entry.
     pub status: Status,
     /// Whether its blob is stored.
     #[serde(default, deserialize_with = "null_as_false")]
+    #[cfg_attr(feature = "schema", schemars(with = "Option<bool>"))]
     pub uploaded: bool,
     /// Why not.
     #[serde(default)]
@@ -312,9 +328,11 @@ impl Outcome {
 
 /// A repository in a snapshot.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct RepoEntry {
     /// The work tree's root on the capturing machine.
     #[serde(with = "text")]
+    #[cfg_attr(feature = "schema", schemars(with = "String"))]
     pub path: PathBuf,
     /// That folder's name.
     #[serde(default)]
@@ -335,9 +353,11 @@ pub struct RepoEntry {
 
 /// A file or link in a snapshot.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct FileEntry {
     /// The path on the capturing machine.
     #[serde(with = "text")]
+    #[cfg_attr(feature = "schema", schemars(with = "String"))]
     pub path: PathBuf,
     /// The blob with its content, or with a link's target.
     pub snapshot_file: Option<String>,
@@ -360,9 +380,11 @@ pub struct FileEntry {
 
 /// A path that a snapshot does not carry. A restore deletes nothing at or under it.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Omission {
     /// The path on the capturing machine.
     #[serde(with = "text")]
+    #[cfg_attr(feature = "schema", schemars(with = "String"))]
     pub path: PathBuf,
     /// Why.
     pub reason: Reason,
@@ -373,6 +395,7 @@ pub struct Omission {
 
 /// Why a path was left out.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(rename_all = "snake_case")]
 pub enum Reason {
     /// It could not be read.

@@ -7,6 +7,7 @@ const LONGEST_KEY: usize = 240;
 
 /// The name under which work is handed off. It is any short line of text.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(try_from = "String")]
 pub struct Task(String);
 
