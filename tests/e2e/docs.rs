@@ -36,10 +36,11 @@ fn commands(script: &str) -> Vec<Vec<String>> {
         ["|", "||", "&&", "&", ";"].contains(&word.as_str())
             || word.trim_start_matches(['1', '2']).starts_with(['<', '>'])
     };
-    let leads_in =
-        |word: &&String| word.contains('=') || ["exec", "if", "!"].contains(&word.as_str());
-    let mut found = Vec::new();
-    for line in script.replace("\\\n", " ").lines().filter(|line| line.contains("leftoff ")) {
+    let leads_in = |word: &&String| {
+        word.contains('=') || ["$", "!", "do", "exec", "if", "then"].contains(&word.as_str())
+    };
+    let (script, mut found) = (script.replace("\\\n", " ").replace("; ", " ; "), Vec::new());
+    for line in script.lines().filter(|line| line.contains("leftoff ")) {
         let words = shlex::split(line).unwrap_or_else(|| panic!("{line:?} has an open quote"));
         for command in words.split(ends_command) {
             let command: Vec<_> = command.iter().skip_while(leads_in).cloned().collect();
@@ -57,7 +58,7 @@ fn refusal(words: &[String]) -> Option<String> {
 #[test]
 fn a_wrong_command_in_a_script_is_noticed() {
     let script = "A=b leftoff log \\\n  --nonsense # why\ncat x | leftoff hook oz >/dev/null\n\
-        cd leftoff && leftoff nothing";
+        cd leftoff; leftoff nothing";
     let refused: Vec<_> = commands(script).iter().map(|words| refusal(words).is_some()).collect();
     assert_eq!(refused, [true, false, true]);
 }

@@ -64,7 +64,7 @@ impl Driver {
                 .map(|line| format!("{line:.LONGEST_TITLE$}"))
         };
         about.title = about.title.and_then(|title| first_line(&masker.mask(&title)));
-        about.command.iter_mut().for_each(|word| *word = masker.mask(word).into());
+        about.command.iter_mut().for_each(|word| *word = masker.mask(word));
         about.task = about.task.or(self.pipeline.as_ref().map(|pipeline| pipeline.task.clone()));
         self.runs.begin(id, about, cancel)?;
         self.send_later(id);

@@ -132,7 +132,8 @@ impl Upload for PlainUpload {
 
     async fn put(&mut self, blobs: &[NamedBlob], transfer: &Transfer) -> Vec<PutOutcome> {
         let mut outcomes = Vec::new();
-        for NamedBlob { name, blob, .. } in blobs.iter().cloned() {
+        for NamedBlob { name, blob, .. } in blobs {
+            let (name, blob) = (name.clone(), blob.clone());
             let (folder, size) = (self.draft.path().to_owned(), blob.size());
             let copied = on_disk(transfer.deadline, move || match blob.open() {
                 Ok(content) => write(&folder, &name, content),

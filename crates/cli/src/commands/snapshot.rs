@@ -48,8 +48,7 @@ pub(super) async fn snapshot(
 
 fn contents(manifest: &Manifest) -> String {
     let files = manifest.files.iter().filter(|file| file.outcome.uploaded).count();
-    let files =
-        (files > 0).then(|| format!(", {}", count(files, "whole file"))).unwrap_or_default();
+    let files = if files > 0 { format!(", {}", count(files, "whole file")) } else { String::new() };
     format!("{}{files}, {}", count(manifest.repos.len(), "repository"), size(manifest.size()))
 }
 
