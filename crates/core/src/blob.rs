@@ -8,7 +8,7 @@ use bytes::{Buf, Bytes};
 use rustix::fs::{Mode, OFlags};
 
 use crate::scratch::Spooled;
-use crate::{BlobInfo, Hash};
+use crate::{BlobInfo, Hash, Manifest};
 
 /// Content of a known length and hash that can be opened any number of times, so that an upload
 /// can be signed and retried. Cloning is cheap.
@@ -128,8 +128,12 @@ impl Blob {
         Ok(part.into())
     }
 
-    /// The whole content. This blocks, and is for blobs known to be small.
+    /// The whole content. This blocks, and refuses a blob that is larger than a manifest may be.
     pub fn read(&self) -> io::Result<Bytes> {
+        if self.size() > Manifest::LARGEST as u64 {
+            let limit = Manifest::LARGEST >> 20;
+            return Err(io::Error::other(format!("a document is over the limit of {limit} MiB")));
+        }
         if let Some(bytes) = self.as_bytes() {
             return Ok(bytes.clone());
         }

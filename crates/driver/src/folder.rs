@@ -6,7 +6,9 @@ use std::io::{self, Read};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 
-use leftoff_core::{Blob, Content, MANIFEST_NAME, Manifest, create_private_folder, open_regular};
+use leftoff_core::{
+    Blob, Content, MANIFEST_NAME, Manifest, ManifestError, create_private_folder, open_regular,
+};
 use leftoff_worktree::{discard_staged, staged_beside};
 use rayon::prelude::*;
 
@@ -75,9 +77,11 @@ pub(crate) fn read(folder: &Path) -> Result<(Manifest, Fetched)> {
     let folder =
         if !folder.join(MANIFEST_NAME).exists() && nested.is_dir() { &nested } else { folder };
     let (path, mut json) = (folder.join(MANIFEST_NAME), Vec::new());
-    open_regular(&path)
-        .and_then(|file| file.take(Manifest::LARGEST as u64 + 1).read_to_end(&mut json))
-        .map_err(at(path))?;
+    let (file, largest) = (open_regular(&path).map_err(at(&path))?, Manifest::LARGEST as u64);
+    if file.metadata()?.len() > largest {
+        return Err(ManifestError::TooLarge.into());
+    }
+    file.take(largest + 1).read_to_end(&mut json).map_err(at(path))?;
     let manifest = Manifest::parse(&json)?;
     let blobs = manifest.blob_names().into_par_iter().map(|name| {
         let blob = Blob::from_file(folder.join(&name)).map_err(|error| error.to_string());

@@ -11,6 +11,7 @@ use gix::index::extension::Tree as CachedTree;
 pub use gix::index::entry::Stat as IndexStat;
 
 use crate::error::corrupt;
+use crate::extent::Extent;
 use crate::objects::Child;
 use crate::{HashKind, Id, Mode, Objects, Result, TreeEntry};
 
@@ -74,7 +75,8 @@ impl Index {
         full.0.set_timestamp(self.0.timestamp());
         for (raw, entry) in self.0.entries().iter().zip(self.entries()) {
             if raw.mode.is_sparse() {
-                objects.walk(entry.entry.id, entry.path, &mut |path, file| {
+                let extent = &mut Extent::of(Some(entry.entry.id));
+                objects.walk(entry.entry.id, entry.path, extent, &mut |path, file| {
                     full.push(IndexEntry { path: path.as_ref(), entry: file, ..entry });
                 })?;
             } else {
@@ -163,10 +165,16 @@ impl Index {
 
     /// Whether any entry is under this folder.
     pub fn has_folder(&self, path: &BStr) -> bool {
-        let prefix = [path.as_bytes(), b"/"].concat();
+        self.entries_under(&[path.as_bytes(), b"/"].concat()).next().is_some()
+    }
+
+    /// The entries whose paths start with `prefix`.
+    pub fn entries_under<'a>(&'a self, prefix: &'a [u8]) -> impl Iterator<Item = IndexEntry<'a>> {
         let start =
             self.0.entries().partition_point(|entry| entry.path(&self.0) < prefix.as_bstr());
-        start < self.len() && self.path(start).starts_with(&prefix)
+        (start..self.len())
+            .map(|at| self.entry(at))
+            .take_while(|entry| entry.path.starts_with(prefix))
     }
 
     /// The end of the run of paths with `prefix` that begins at `range.start`.
@@ -179,8 +187,9 @@ impl Index {
     /// A commit's files, or none, held as their difference from this index. Git's cached tree ids
     /// make this cost what the difference does.
     pub fn view(&self, objects: &Objects, commit: Option<Id>) -> Result<TreeView<'_>> {
-        let mut view = TreeView { index: self, differing: BTreeMap::new() };
         let tree = commit.map(|commit| objects.tree_of(commit)).transpose()?;
+        let mut view =
+            TreeView { index: self, differing: BTreeMap::new(), extent: Extent::of(tree) };
         view.compare(objects, tree, b"".as_bstr(), 0..self.len(), self.0.tree())?;
         Ok(view)
     }
@@ -190,6 +199,7 @@ impl Index {
 pub struct TreeView<'a> {
     index: &'a Index,
     differing: BTreeMap<BString, Option<TreeEntry>>,
+    extent: Extent,
 }
 
 impl TreeView<'_> {
@@ -239,7 +249,7 @@ impl TreeView<'_> {
             }
             let end = index.end_of(&path, at..range.end);
             if at == end {
-                objects.walk(id, path.as_ref(), &mut |path, entry| {
+                objects.walk(id, path.as_ref(), &mut self.extent, &mut |path, entry| {
                     _ = self.differing.insert(path, Some(entry))
                 })?;
             } else {

@@ -7,6 +7,7 @@
 mod command;
 mod conversion;
 mod error;
+mod extent;
 mod id;
 mod ignore;
 mod index;

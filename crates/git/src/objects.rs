@@ -8,6 +8,7 @@ use gix::odb::pack::cache::lru::MemoryCappedHashmap;
 pub use gix::objs::Kind as ObjectKind;
 
 use crate::error::corrupt;
+use crate::extent::{Extent, check_folder};
 use crate::{Error, HashKind, Id, Mode, Result, TreeEntry};
 
 /// An object database that any thread may read. It never fetches.
@@ -136,18 +137,16 @@ impl Objects {
         &self,
         tree: Id,
         prefix: &BStr,
+        extent: &mut Extent,
         visit: &mut impl FnMut(BString, TreeEntry),
     ) -> Result<()> {
-        // Also what stops a crafted tree from overflowing the stack.
-        const LONGEST_PATH: usize = 4096;
-        if prefix.len() > LONGEST_PATH {
-            return Err(Error::Corrupt(format!("a path is longer than {LONGEST_PATH} bytes")));
-        }
+        check_folder(prefix)?;
         for Child { mut name, id, mode } in self.children(tree)? {
             name.insert_str(0, prefix);
+            extent.add(self, &name)?;
             match mode {
                 Some(mode) => visit(name, TreeEntry { mode, id }),
-                None => self.walk(id, name.as_ref(), visit)?,
+                None => self.walk(id, name.as_ref(), extent, visit)?,
             }
         }
         Ok(())
