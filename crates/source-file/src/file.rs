@@ -1,3 +1,4 @@
+use std::collections::HashSet;
 use std::io;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
@@ -39,9 +40,17 @@ impl SnapshotSource for FileSource {
         } else {
             Memory::load(&context.cache, Path::new(self.kind()))
         };
-        let files = paths.into_par_iter().map(|path| {
-            let seen = look(&path, &memory, context);
-            (path, seen)
+        let folders: HashSet<_> = paths.iter().flat_map(|path| path.ancestors().skip(1)).collect();
+        let files = paths.par_iter().map(|path| {
+            // The files in it travel by themselves.
+            let seen = if folders.contains(path.as_path())
+                && path.symlink_metadata().is_ok_and(|found| found.is_dir())
+            {
+                Seen::Read(Err(io::Error::new(io::ErrorKind::NotFound, "it is a folder now")))
+            } else {
+                look(path, &memory, context)
+            };
+            (path.clone(), seen)
         });
         let files = Files(files.collect());
         memory.save();

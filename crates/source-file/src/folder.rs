@@ -1,4 +1,7 @@
-use std::io;
+use std::io::{
+    self,
+    ErrorKind::{NotADirectory, NotFound},
+};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -50,7 +53,8 @@ impl SnapshotSource for FolderSource {
             .filter(|root| !context.excluded.iter().any(|own| root.starts_with(own)))
         {
             match contents.add(&root, context) {
-                Err(error) if error.kind() != io::ErrorKind::NotFound => {
+                // One that is gone, or is a file now, had nothing to leave out.
+                Err(error) if !matches!(error.kind(), NotFound | NotADirectory) => {
                     contents.omissions.push(Omission::unreadable(root, error))
                 }
                 _ => {}

@@ -119,7 +119,14 @@ impl Surveyed {
                 || self.changed.binary_search_by(|changed| changed.path.as_bstr().cmp(path)).is_ok()
                 || self.state.index.slot(path).is_some()
                 || self.index.has_folder(path)
+                || self.has_changes_under(path)
         })
+    }
+
+    fn has_changes_under(&self, folder: &BStr) -> bool {
+        let prefix = [folder.as_bytes(), b"/"].concat();
+        let next = self.changed.partition_point(|changed| changed.path < prefix);
+        self.changed.get(next).is_some_and(|changed| changed.path.starts_with(&prefix))
     }
 
     pub(super) fn listed(&self) -> impl Iterator<Item = PathBuf> {
