@@ -111,6 +111,19 @@ cases! {
     conflict_of_file_and_folder: "git switch -qc side; echo f > x; git add x; git commit -qm f; git switch -q main; mkdir x; echo d > x/d; git add x
         git commit -qm d; git merge side || true";
     conflict_from_a_stash: "echo s >> a.txt; git stash -q; echo m >> a.txt; git commit -qam m; git stash pop || true";
+    moved_submodule: ["git submodule -q add $ORIGIN vendor"] "git mv vendor lib; echo 1 >> lib/a.txt";
+    deinitialised_submodule: ["git submodule -q add $ORIGIN vendor"] "git submodule -q deinit vendor";
+    deleted_submodule_folder: ["git submodule -q add $ORIGIN vendor"] "rm -rf vendor";
+    submodule_becomes_file: ["git submodule -q add $ORIGIN deps/vendor"] "git rm -q deps/vendor; rm -rf deps; echo f > deps; git add -A; git commit -qm f";
+    submodule_becomes_link: ["git submodule -q add $ORIGIN vendor"] "git rm -q vendor; ln -s src vendor";
+    edited_files_become_folders: "echo 1 | tee new x.log; leftoff declare new x.log; rm new x.log; mkdir new x.log
+        echo 2 | tee new/f x.log/f; leftoff declare x.log/f";
+    edited_files_end_up_behind_a_link: "mkdir d; echo 1 | tee d/f d/x.log; leftoff declare d/*; mv d e; ln -s e d";
+    links_off: ["ln -s a.txt link"] "git config core.symlinks false; rm link; git checkout -q link";
+    rebase_stopped_to_edit: "for n in 1 2 3; do echo $n >> a.txt; git commit -qam $n; git branch b$n; done
+        GIT_SEQUENCE_EDITOR='sed -i 1s/pick/edit/' git rebase -qi --update-refs HEAD~3; echo x >> b.txt";
+    octopus_merge: "for b in x y; do git switch -qc $b main; echo > $b; git add $b; git commit -qm $b; done; git switch -q main
+        git merge --no-ff --no-commit x y; git branch -qD x y";
     squash_merge: "conflicting; git merge --squash side || true";
 }
 
@@ -235,4 +248,53 @@ fn lfs_peer_content_travels_only_if_the_remote_lacks_it() {
     hand_off(&source, &target);
     assert!(source.json("leftoff list --json")[0]["size"].as_u64().unwrap() < 100_000);
     assert_eq!(target.sh("git checkout -q HEAD~; cat new.bin"), "one");
+}
+
+#[test]
+fn submodules_within_submodules() {
+    for work in [
+        "git mv outer moved",
+        "git rm -q --cached outer; rm outer/.git outer/inner/.git; git add outer",
+        "git submodule -q deinit -f outer",
+    ] {
+        case(
+            "git init -q ../outer; git -C ../outer submodule -q add $ORIGIN inner; git -C ../outer commit -qm 1
+            git submodule -q add $PWD/../outer outer",
+            work,
+        );
+    }
+}
+
+#[test]
+fn a_submodule_that_the_source_never_checked_out_stays() {
+    let world = World::new();
+    world.publish("git submodule -q add $ORIGIN vendor");
+    let (source, target) = (world.machine("source"), world.clone("target"));
+    source.snapshot("git clone -q $ORIGIN .; echo 1 >> a.txt");
+    target.sh("leftoff restore");
+    assert!(target.has("vendor/.git") && target.has("vendor/a.txt"));
+}
+
+#[test]
+fn what_one_machine_set_up_the_other_can_take_down() {
+    for (there, back) in [
+        ("chmod 700 src; mkdir -m 700 empty new; echo 1 > new/f", "chmod 755 src empty new"),
+        ("git worktree add -q -b side tree", "git worktree move tree moved"),
+        (
+            "git worktree add -q -b side tree; echo 1 >> tree/a.txt",
+            "git -C tree commit -qam 1; git worktree remove tree; git switch -q side",
+        ),
+        (
+            "git submodule -q add $ORIGIN vendor; git commit -qm add",
+            "git submodule -q deinit -f vendor",
+        ),
+        ("git init -q tool; echo 1 > tool/f", "rm -rf tool; echo f > tool"),
+    ] {
+        let world = World::new();
+        let (laptop, sandbox) = world.pair();
+        laptop.sh(there);
+        check(&laptop, &sandbox);
+        sandbox.sh(back);
+        check(&sandbox, &laptop);
+    }
 }

@@ -205,7 +205,13 @@ pub trait Step: Send {
     /// One line for each thing that it would do; none if there is nothing to do.
     fn describe(&self) -> Vec<String>;
 
-    /// Runs once all files are in place.
+    /// What it takes out of the work tree, such as a `.git`. Such a step runs before the others,
+    /// and before a file that needs that place is written.
+    fn vacates(&self) -> Option<PathBuf> {
+        None
+    }
+
+    /// Runs once the files are in place.
     fn apply(&mut self) -> Result<(), SourceError>;
 
     /// Once all steps are applied: what this part of [`Fingerprint::setup`](crate::Fingerprint::setup)

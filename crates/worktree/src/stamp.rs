@@ -91,6 +91,11 @@ impl Stamp {
             || self.permissions() == full & !*UMASK
     }
 
+    /// The permissions that a new folder gets here.
+    pub(crate) fn new_folder_mode() -> u32 {
+        0o777 & !*UMASK
+    }
+
     /// This folder as a version, with an exact mode only if that is unusual.
     pub fn folder_version(&self) -> Version {
         let loose_mode = self.has_usual_mode();

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use std::time::SystemTime;
 
 use leftoff_core::{Cancel, WorkHash, replace_file, text};
-use leftoff_worktree::{discard_staged, staging_folders};
+use leftoff_worktree::{Edit, discard_staged, staging_folders};
 use serde::{Deserialize, Serialize};
 use tracing::warn;
 
@@ -62,8 +62,17 @@ impl Job {
         replace_file(&path, &serde_json::to_vec(&journal).map_err(io::Error::from)?, true)
             .map_err(at(&path))?;
 
-        leftoff_worktree::apply(&planned.edits, self.workspace.root(), cancel)?;
-        planned.steps.iter_mut().try_for_each(|step| step.apply())?;
+        let vacated: Vec<_> = planned.steps.iter().filter_map(|step| step.vacates()).collect();
+        let waits = |edit: &mut Edit| {
+            edit.is_leaf() && vacated.iter().any(|path| path.starts_with(&edit.path))
+        };
+        let waiting: Vec<_> = planned.edits.extract_if(.., waits).collect();
+        for (edits, vacating) in [(&planned.edits, true), (&waiting, false)] {
+            leftoff_worktree::apply(edits, self.workspace.root(), cancel)?;
+            let mut steps =
+                planned.steps.iter_mut().filter(|step| step.vacates().is_some() == vacating);
+            steps.try_for_each(|step| step.apply())?;
+        }
         self.remember(&mut planned)?;
         fs::remove_file(&path).map_err(at(path))?;
         Ok(planned.restored)

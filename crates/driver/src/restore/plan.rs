@@ -49,7 +49,8 @@ impl Planned {
             .map(|operation| operation.path.clone())
             .collect();
         off_limits.extend(job.off_limits.iter().cloned());
-        let reconciled = reconcile(operations, &off_limits, job.how.force, cancel)?;
+        let vacated: Vec<_> = steps.iter().filter_map(|step| step.vacates()).collect();
+        let reconciled = reconcile(operations, &off_limits, &vacated, job.how.force, cancel)?;
 
         let local_work =
             reconciled.edits.iter().filter(|edit| edit.replaces == Replaces::LocalWork);

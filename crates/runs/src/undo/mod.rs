@@ -226,7 +226,7 @@ impl Runs {
                 ..Operation::new(under(&self.workspace, &change.path), wanted)
             }
         });
-        let reconciled = reconcile(operations.collect(), &self.excluded, false, cancel)?;
+        let reconciled = reconcile(operations.collect(), &self.excluded, &[], false, cancel)?;
         let lost = reconciled.edits.iter().filter(|edit| edit.replaces == Replaces::LocalWork);
         let conflicts = lost.map(|edit| &edit.path).chain(&reconciled.kept).map(|path| Conflict {
             path: path.strip_prefix(&self.workspace).unwrap_or(path).to_owned(),
@@ -299,8 +299,9 @@ impl Runs {
 
     /// Does nothing if a file is in the way.
     fn edit_folder(&self, operation: Operation, cancel: &Cancel) {
-        let edits =
-            reconcile(vec![operation], &self.excluded, false, cancel).unwrap_or_default().edits;
+        let edits = reconcile(vec![operation], &self.excluded, &[], false, cancel)
+            .unwrap_or_default()
+            .edits;
         if edits.iter().all(|edit| edit.replaces != Replaces::LocalWork)
             && let Err(error) = apply(&edits, &self.workspace, cancel)
         {

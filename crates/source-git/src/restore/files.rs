@@ -99,6 +99,11 @@ impl Planner<'_> {
             {
                 None
             }
+            None if base.is_some_and(|base| base.kind == FileKind::Folder)
+                && self.has_files_under(path, index) =>
+            {
+                Some((Version { loose_mode: true, ..Version::folder(0o755) }, Arc::new(()) as _))
+            }
             None => self.checkout(path),
         };
         Ok(Some(Operation {
@@ -109,6 +114,19 @@ impl Planner<'_> {
             earlier,
             is_work: change.is_some(),
         }))
+    }
+
+    /// A folder with files in it is listed only while its mode is unusual.
+    fn has_files_under(&self, folder: &BStr, index: &IndexPlan) -> bool {
+        let (wanted, prefix) = (&self.sides.wanted, [folder.as_bytes(), b"/"].concat());
+        let files = &wanted.state.files;
+        let mut listed = files[files.partition_point(|change| change.path < prefix)..]
+            .iter()
+            .take_while(|change| change.path.starts_with(&prefix));
+        let index = index.next.as_ref().unwrap_or(&self.target.index);
+        let mut tracked = index.entries_under(&prefix);
+        listed.any(|change| change.version.is_some())
+            || tracked.any(|indexed| wanted.listed(indexed.path).is_none())
     }
 
     fn checkout(&mut self, path: &BStr) -> Wanted {

@@ -24,6 +24,7 @@ use leftoff_git::{Id, Mode, Repo, is_dot_git};
 use leftoff_worktree::{relative, under};
 
 use crate::state::{Change, Origin, RepoState};
+use removal::Removals;
 use step::RepoStep;
 use target::Target;
 
@@ -77,8 +78,12 @@ pub(crate) fn plan(context: &RestoreContext<'_>) -> Result<Plan> {
     }
     let roots: Vec<_> = wanted.iter().map(|(root, ..)| root.clone()).collect();
     let (mut planned, mut gitlinks) = (BTreeMap::new(), Vec::new());
+    // First, since a work tree that goes gives up its branch.
+    let mut removals = Removals::new(&roots, context);
+    removals.plan_those_of_the_base(&mut plan)?;
+    let touched = [&roots[..], &removals.roots()].concat();
     for (root, entry, recorded) in wanted {
-        match plan_repo(&root, entry, recorded, &roots, &planned, context, &mut plan) {
+        match plan_repo(&root, entry, recorded, &touched, &planned, context, &mut plan) {
             Ok((repo, removed)) => {
                 planned.insert(root, repo);
                 gitlinks.extend(removed);
@@ -92,11 +97,12 @@ pub(crate) fn plan(context: &RestoreContext<'_>) -> Result<Plan> {
             Err(error) => return Err(error),
         }
     }
-    removal::plan(gitlinks, &roots, context, &mut plan)?;
+    removals.plan_submodules(gitlinks, &mut plan)?;
+    removals.finish(&mut plan);
     Ok(plan)
 }
 
-/// Gives the repository, and the submodules that leave its index.
+/// Gives the repository, and the submodules that the source deleted or emptied.
 fn plan_repo<'a>(
     root: &Path,
     entry: &'a RepoEntry,
@@ -141,8 +147,23 @@ fn plan_repo<'a>(
             !next.stages(path).any(|indexed| indexed.entry.mode == Mode::Gitlink)
         })
     };
+    // One that the source never checked out says nothing, and a base knows better.
+    let was_checked_out = |path| {
+        let modules = repo.git_dir().join("modules");
+        let name = || {
+            let git_dir = Repo::open(&under(root, path), context.cancel)
+                .ok()?
+                .git_dir()
+                .canonicalize()
+                .ok()?;
+            Some(git_dir.strip_prefix(modules.canonicalize().ok()?).ok()?.to_owned())
+        };
+        sides.base.is_none()
+            && !roots.contains(&under(root, path))
+            && name().is_some_and(|name| sides.wanted.state.setup.modules.contains(&name))
+    };
     let removed = gitlinks
-        .filter(|indexed| is_gone(indexed.path))
+        .filter(|indexed| is_gone(indexed.path) || was_checked_out(indexed.path))
         .map(|indexed| (under(root, indexed.path), indexed.entry.id))
         .collect();
     let step = RepoStep::plan(&target, &sides, index, shallow, roots, context, plan)?;

@@ -1,12 +1,12 @@
 //! Submodules and nested repositories that the source deleted.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::path::{Path, PathBuf};
 
 use bstr::{BStr, ByteSlice};
 use leftoff_core::{Hash, Operation, Plan, RestoreContext, Step, create_private_folder};
-use leftoff_git::{Id, Repo, TreeEntry, is_work_tree};
+use leftoff_git::{Id, Mode, Repo, TreeEntry, is_work_tree};
 use leftoff_worktree::under;
 
 use super::target::move_into_place;
@@ -15,90 +15,142 @@ use crate::state::Setup;
 
 /// Takes a `.git` out of the workspace once its files are gone. It is kept, not deleted.
 struct Removal {
-    root: PathBuf,
-    workspace: PathBuf,
+    repo: Repo,
+    commit: Option<Id>,
+    /// The nearest of its folders that stays even if it is empty.
+    stays: PathBuf,
     kept_at: PathBuf,
 }
 
-/// `gitlinks` are the submodules that leave an index, each with the commit that it had there.
-pub(super) fn plan(
-    mut gitlinks: Vec<(PathBuf, Id)>,
-    wanted: &[PathBuf],
-    context: &RestoreContext<'_>,
-    plan: &mut Plan,
-) -> Result<()> {
-    let (snapshot, workspace) = (context.snapshot, &context.snapshot.here.workspace);
-    let recorded = snapshot
-        .manifest
-        .omissions
-        .iter()
-        .map(|omission| &omission.path)
-        .chain(snapshot.manifest.repos.iter().map(|repo| &repo.path));
-    let spared: Vec<_> = recorded
-        .filter_map(|path| Some(snapshot.place(path).ok()?.path))
-        .filter(|path| !wanted.contains(path))
-        .collect();
-    let in_base = context.base.into_iter().flat_map(|base| {
-        base.manifest
-            .repos
-            .iter()
-            .filter_map(move |entry| Some((base.place(&entry.path).ok()?.path, base, entry)))
-    });
-    let in_base: Vec<_> = in_base.collect();
-    // A plain Oz snapshot says nothing of what it does not list.
-    gitlinks.retain(|_| snapshot.manifest.format > 0);
-    let roots: BTreeSet<_> = gitlinks
-        .iter()
-        .map(|(root, _)| root)
-        .chain(in_base.iter().map(|(root, ..)| root))
-        .collect();
+pub(super) struct Removals<'a> {
+    context: &'a RestoreContext<'a>,
+    wanted: &'a [PathBuf],
+    /// What the source has, and could not capture.
+    spared: Vec<PathBuf>,
+    /// Each root that was considered, with its removal unless it stays.
+    decided: BTreeMap<PathBuf, Option<Removal>>,
+}
 
-    for root in roots
-        .into_iter()
-        .rev()
-        .filter(|&root| root.starts_with(workspace) && root != workspace && !wanted.contains(root))
-    {
-        if spared.iter().any(|path| root.starts_with(path))
-            || !is_work_tree(root)
-            || root.canonicalize()? != *root
-        {
-            continue;
+impl<'a> Removals<'a> {
+    pub(super) fn new(wanted: &'a [PathBuf], context: &'a RestoreContext<'a>) -> Self {
+        let (snapshot, manifest) = (context.snapshot, &context.snapshot.manifest);
+        let omitted = manifest.omissions.iter().map(|omission| &omission.path);
+        let spared = omitted
+            .chain(manifest.repos.iter().map(|repo| &repo.path))
+            .filter_map(|path| Some(snapshot.place(path).ok()?.path))
+            .filter(|path| !wanted.contains(path))
+            .collect();
+        Self { context, wanted, spared, decided: BTreeMap::new() }
+    }
+
+    pub(super) fn roots(&self) -> Vec<PathBuf> {
+        self.decided.values().flatten().map(|removal| removal.repo.root().to_owned()).collect()
+    }
+
+    pub(super) fn plan_those_of_the_base(&mut self, plan: &mut Plan) -> Result<()> {
+        let Some(base) = self.context.base else { return Ok(()) };
+        for entry in &base.manifest.repos {
+            if let Some(place) =
+                base.place(&entry.path).ok().filter(|place| self.may_go(&place.path))
+            {
+                let recorded = Recorded::read(base, entry).ok().flatten();
+                self.plan_one(place.path, None, recorded.as_ref(), plan)?;
+            }
         }
-        let base = in_base
-            .iter()
-            .find(|(path, ..)| path == root)
-            .and_then(|(_, base, entry)| Recorded::read(base, entry).ok()?);
-        let repo = Repo::open(root, context.cancel)?;
+        Ok(())
+    }
+
+    /// Each comes with the commit that its parent's index has. Those within a repository that goes, go too.
+    pub(super) fn plan_submodules(
+        &mut self,
+        mut gitlinks: Vec<(PathBuf, Id)>,
+        plan: &mut Plan,
+    ) -> Result<()> {
+        // A plain Oz snapshot says nothing of what it does not list.
+        gitlinks.retain(|_| self.context.snapshot.manifest.format > 0);
+        for removal in self.decided.values().flatten() {
+            gitlinks.extend(submodules(&removal.repo)?);
+        }
+        while let Some((root, commit)) = gitlinks.pop() {
+            if self.may_go(&root)
+                && let Some(repo) = self.plan_one(root, Some(commit), None, plan)?
+            {
+                gitlinks.extend(submodules(&repo)?);
+            }
+        }
+        Ok(())
+    }
+
+    /// Adds the steps, inner repositories first.
+    pub(super) fn finish(self, plan: &mut Plan) {
+        for mut removal in self.decided.into_values().flatten().rev() {
+            let wanted = plan.operations.iter().filter(|operation| operation.wanted.is_some());
+            let around = wanted
+                .map(|operation| &operation.path)
+                .filter(|path| removal.repo.root().starts_with(path));
+            removal.stays = around.chain([&removal.stays]).max().cloned().unwrap_or_default();
+            plan.steps.push(Box::new(removal));
+        }
+    }
+
+    fn may_go(&self, root: &PathBuf) -> bool {
+        let workspace = &self.context.snapshot.here.workspace;
+        root.starts_with(workspace)
+            && root != workspace
+            && !self.wanted.contains(root)
+            && !self.decided.contains_key(root)
+            && !self.spared.iter().any(|path| root.starts_with(path))
+            && is_work_tree(root)
+            && root.canonicalize().is_ok_and(|real| real == *root)
+    }
+
+    /// Gives the repository if it goes.
+    fn plan_one(
+        &mut self,
+        root: PathBuf,
+        gitlink: Option<Id>,
+        base: Option<&Recorded<'_>>,
+        plan: &mut Plan,
+    ) -> Result<Option<Repo>> {
+        let repo = Repo::open(&root, self.context.cancel)?;
         let refs = Setup::read(&repo)?.refs;
         let ours: Vec<_> = if repo.is_linked() {
             refs.head.commit.into_iter().collect()
         } else {
             refs.tips().collect()
         };
-        let had = gitlinks
-            .iter()
-            .filter(|(path, _)| path == root)
-            .map(|(_, id)| *id)
-            .chain(base.iter().flat_map(|base| base.state.setup.refs.tips()));
-        if !repo
-            .is_contained(&ours, &had.chain(refs.published.iter().copied()).collect::<Vec<_>>())?
-        {
+        let had = base.iter().flat_map(|base| base.state.setup.refs.tips()).chain(gitlink);
+        if !repo.is_contained(&ours, &had.chain(refs.published).collect::<Vec<_>>())? {
             plan.notes.push(format!(
                 "the source deleted {}, which stays here as it has commits of its own",
                 root.display()
             ));
-            continue;
+            self.decided.insert(root, None);
+            return Ok(None);
         }
-        plan.operations.extend(deletions(&repo, refs.head.commit, base.as_ref())?);
-        let kept_at = context
-            .attic
-            .join(format!("{:.12}.git", Hash::of(root.as_os_str().as_encoded_bytes())));
-        plan.steps.push(Box::new(Removal {
-            root: root.clone(),
-            workspace: workspace.clone(),
-            kept_at,
-        }));
+        plan.operations.extend(deletions(&repo, refs.head.commit, base)?);
+        let name = format!("{:.12}.git", Hash::of(root.as_os_str().as_encoded_bytes()));
+        let removal = Removal {
+            repo: repo.clone(),
+            commit: refs.head.commit,
+            stays: self.context.snapshot.here.workspace.clone(),
+            kept_at: self.context.attic.join(name),
+        };
+        self.decided.insert(root, Some(removal));
+        Ok(Some(repo))
     }
+}
+
+fn submodules(repo: &Repo) -> Result<Vec<(PathBuf, Id)>> {
+    let index = repo.index()?;
+    let gitlinks = index.entries().filter(|indexed| indexed.entry.mode == Mode::Gitlink);
+    Ok(gitlinks.map(|indexed| (under(repo.root(), indexed.path), indexed.entry.id)).collect())
+}
+
+/// Across file systems, a move makes a copy.
+fn move_away(from: &Path, to: &Path) -> std::io::Result<()> {
+    move_into_place(from, to)?;
+    let _ = fs::remove_file(from).or_else(|_| fs::remove_dir_all(from));
     Ok(())
 }
 
@@ -121,22 +173,28 @@ impl Step for Removal {
     fn describe(&self) -> Vec<String> {
         vec![format!(
             "{}: remove the repository, keeping its .git at {}",
-            self.root.display(),
+            self.repo.root().display(),
             self.kept_at.display()
         )]
     }
 
+    fn vacates(&self) -> Option<PathBuf> {
+        Some(self.repo.root().join(".git"))
+    }
+
     fn apply(&mut self) -> Result<()> {
-        let dot_git = self.root.join(".git");
+        let (repo, root) = (&self.repo, self.repo.root());
+        // So that its branch is free wherever this is killed.
+        if let Some(commit) = self.commit.filter(|_| repo.is_linked()) {
+            repo.git("update-ref").args(["--no-deref", "HEAD", &commit.to_string()]).run()?;
+        }
         create_private_folder(self.kept_at.parent().unwrap_or(Path::new("/")))?;
-        move_into_place(&dot_git, &self.kept_at)?;
-        // Across file systems, that made a copy.
-        let _ = fs::remove_file(&dot_git).or_else(|_| fs::remove_dir_all(&dot_git));
-        let _ = self
-            .root
-            .ancestors()
-            .take_while(|folder| *folder != self.workspace)
-            .try_for_each(fs::remove_dir);
+        move_away(&root.join(".git"), &self.kept_at)?;
+        if repo.is_linked() {
+            move_away(repo.git_dir(), &self.kept_at.with_extension("worktree"))?;
+        }
+        let mut emptied = root.ancestors().take_while(|folder| *folder != self.stays);
+        let _ = emptied.try_for_each(fs::remove_dir);
         Ok(())
     }
 

@@ -38,6 +38,25 @@ pub(crate) struct Setup {
     pub(crate) refs: RefState,
     pub(crate) operation: Operation,
     pub(crate) settings: Settings,
+    /// The submodules that were ever checked out here, by their folder under `modules/`.
+    #[serde(default, with = "text", skip_serializing_if = "Vec::is_empty")]
+    pub(crate) modules: Vec<PathBuf>,
+}
+
+fn modules(repo: &Repo) -> Vec<PathBuf> {
+    let top = repo.git_dir().join("modules");
+    let (mut found, mut pending) = (Vec::new(), vec![PathBuf::new()]);
+    while let Some(name) = pending.pop() {
+        if top.join(&name).join("HEAD").is_file() {
+            found.push(name);
+            continue;
+        }
+        let entries = std::fs::read_dir(top.join(&name)).into_iter().flatten().flatten();
+        let folders = entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()));
+        pending.extend(folders.map(|folder| name.join(folder.file_name())));
+    }
+    found.sort();
+    found
 }
 
 impl Setup {
@@ -47,6 +66,7 @@ impl Setup {
             refs: RefState::read(repo, &settings)?,
             operation: Operation::read(repo)?,
             settings,
+            modules: modules(repo),
         })
     }
 

@@ -55,9 +55,11 @@ pub(crate) fn is_allowed(key: &str, value: &str) -> bool {
     };
     !key.contains(char::is_control)
         && match (section, name) {
-            ("core", "autocrlf" | "eol" | "fileMode" | "sparseCheckout" | "sparseCheckoutCone") => {
-                is_word
-            }
+            (
+                "core",
+                "autocrlf" | "eol" | "fileMode" | "symlinks" | "sparseCheckout"
+                | "sparseCheckoutCone",
+            ) => is_word,
             ("branch", "remote") => value == "." || is_remote_name(value),
             ("branch", "merge") => is_ref_name(value.into()),
             ("submodule", "url") => is_safe_url(value),
@@ -83,8 +85,10 @@ impl Settings {
         {
             config.insert(key.into(), "true".into());
         }
-        if repo.setting("core.fileMode").is_some() && !repo.is_enabled("core.fileMode") {
-            config.insert("core.fileMode".into(), "false".into());
+        for key in ["core.fileMode", "core.symlinks"] {
+            if repo.setting(key).is_some() && !repo.is_enabled(key) {
+                config.insert(key.into(), "false".into());
+            }
         }
         for (section, names) in [("branch", ["remote", "merge"]), ("submodule", ["url", "active"])]
         {

@@ -5,6 +5,7 @@
 //! not guard against another local process that swaps a folder for a link meanwhile.
 
 mod reconcile;
+mod sealed;
 mod write;
 
 use std::path::PathBuf;
@@ -13,8 +14,9 @@ use std::sync::Arc;
 use leftoff_core::{Content, FileKind, Version};
 
 pub use reconcile::{Reconciled, Unsafe, reconcile};
+pub use sealed::apply;
 pub(crate) use write::is_staged_name;
-pub use write::{apply, discard_staged, staged_beside, staging_folders};
+pub use write::{discard_staged, staged_beside, staging_folders};
 
 use crate::Stamp;
 
@@ -47,11 +49,17 @@ pub enum Replaces {
 }
 
 impl Edit {
-    /// Whether it only keeps a folder that is there already.
+    /// Whether it writes a file or a link.
+    pub fn is_leaf(&self) -> bool {
+        self.wanted.as_ref().is_some_and(|(version, _)| version.kind != FileKind::Folder)
+    }
+
+    /// Whether it only keeps a folder that is there already, or clears up after a deletion.
     pub fn changes_nothing(&self) -> bool {
-        self.replaces == Replaces::Nothing
-            && self.found.is_some_and(|found| found.kind() == Some(FileKind::Folder))
-            && self.wanted.as_ref().is_some_and(|(version, _)| version.kind == FileKind::Folder)
+        (self.wanted.is_none() && !self.exists())
+            || self.replaces == Replaces::Nothing
+                && self.found.is_some_and(|found| found.kind() == Some(FileKind::Folder))
+                && self.wanted.as_ref().is_some_and(|(version, _)| version.kind == FileKind::Folder)
     }
 
     /// Whether something is at the path now.

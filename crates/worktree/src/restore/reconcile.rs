@@ -5,6 +5,7 @@ use std::fs;
 use std::io;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Component, Path, PathBuf};
+use std::sync::Arc;
 
 use leftoff_core::{Cancel, FileKind, Operation, Version};
 use leftoff_git::is_dot_git;
@@ -48,10 +49,11 @@ struct Reach {
 }
 
 /// Compares each operation with the disk. With `force`, the snapshot's uncommitted work also
-/// replaces local edits that it could have left alone.
+/// replaces local edits that it could have left alone. What is `vacated` is in no edit's way.
 pub fn reconcile(
     operations: Vec<Operation>,
     off_limits: &[PathBuf],
+    vacated: &[PathBuf],
     force: bool,
     cancel: &Cancel,
 ) -> Result<Reconciled, Unsafe> {
@@ -98,7 +100,7 @@ pub fn reconcile(
             Decision::Make(edit) => reconciled.edits.push(*edit),
         }
     }
-    let in_the_way = in_the_way(&reconciled.edits, &reaches, off_limits)?;
+    let in_the_way = in_the_way(&reconciled.edits, &reaches, off_limits, vacated)?;
     reconciled.kept.retain(|path| !in_the_way.contains_key(path));
     reconciled.edits.extend(in_the_way.into_values());
     reconciled.edits.sort_by(|a, b| a.path.cmp(&b.path));
@@ -177,16 +179,28 @@ fn decide(
     } else {
         None
     };
-    let make = |replaces| {
+    let edit = |wanted, replaces| {
         let edit = Edit {
             path: path.clone(),
-            wanted: operation.wanted.clone(),
+            wanted,
             replaces,
             found,
             existing_folder: reach.deepest.clone(),
         };
         Ok(Decision::Make(Box::new(edit)))
     };
+
+    let make = |replaces| edit(operation.wanted.clone(), replaces);
+
+    // A killed restore may have deleted the path, and not yet the folder that this emptied.
+    let is_empty = |folder| fs::read_dir(folder).is_ok_and(|mut names| names.next().is_none());
+    if wanted.is_none()
+        && found.is_none()
+        && base.or(*committed).is_some()
+        && is_empty(&reach.deepest)
+    {
+        return make(Replaces::Nothing);
+    }
 
     // A folder is no content of its own: what counts is the files in it.
     let is_folder =
@@ -196,6 +210,18 @@ fn decide(
             Some(version) if version.kind != FileKind::Folder => {}
             Some(version) if !version.loose_mode && version.mode != stamp.permissions() => {
                 return make(Replaces::Committed);
+            }
+            // The source has undone a chmod.
+            Some(version)
+                if version.loose_mode
+                    && !stamp.has_usual_mode()
+                    && [base]
+                        .into_iter()
+                        .chain(&operation.earlier)
+                        .any(|past| *past == Some(stamp.folder_version())) =>
+            {
+                let usual = Version::folder(Stamp::new_folder_mode());
+                return edit(Some((usual, Arc::new(()))), Replaces::Committed);
             }
             None if (is_folder(base) || operation.earlier.iter().any(is_folder))
                 && fs::read_dir(path)?.next().is_none() =>
@@ -264,6 +290,7 @@ fn in_the_way(
     edits: &[Edit],
     reaches: &HashMap<&Path, Reach>,
     off_limits: &[PathBuf],
+    vacated: &[PathBuf],
 ) -> Result<BTreeMap<PathBuf, Edit>, Unsafe> {
     let edited: HashMap<&Path, &Edit> =
         edits.iter().map(|edit| (edit.path.as_path(), edit)).collect();
@@ -281,15 +308,12 @@ fn in_the_way(
             },
         );
     };
-    let is_leaf = |edit: &Edit| {
-        edit.wanted.as_ref().is_some_and(|(version, _)| version.kind != FileKind::Folder)
-    };
     for edit in edits.iter().filter(|edit| edit.wanted.is_some()) {
         let through = |obstacle: &Path| Unsafe::ThroughLink(edit.path.clone(), obstacle.to_owned());
         let mut folders =
             edit.path.ancestors().skip(1).take_while(|folder| checked.insert(*folder));
         if let Some(leaf) =
-            folders.find(|folder| edited.get(folder).is_some_and(|edit| is_leaf(edit)))
+            folders.find(|folder| edited.get(folder).is_some_and(|edit| edit.is_leaf()))
         {
             return Err(through(leaf));
         }
@@ -307,7 +331,7 @@ fn in_the_way(
             _ => {}
         }
         let mut folders = Vec::from_iter(
-            (is_leaf(edit)
+            (edit.is_leaf()
                 && edit.found.is_some_and(|stamp| stamp.kind() == Some(FileKind::Folder)))
             .then(|| edit.path.clone()),
         );
@@ -315,6 +339,9 @@ fn in_the_way(
             let unreadable = |error| Unsafe::Unreadable(folder.clone(), error);
             for entry in fs::read_dir(&folder).map_err(unreadable)? {
                 let path = entry.map_err(unreadable)?.path();
+                if vacated.contains(&path) {
+                    continue;
+                }
                 check_path(&path, off_limits)?;
                 match Stamp::of(&path).map_err(unreadable)? {
                     Some(stamp) if stamp.kind() == Some(FileKind::Folder) => folders.push(path),

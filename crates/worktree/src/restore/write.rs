@@ -50,9 +50,8 @@ pub fn discard_staged(folders: &[PathBuf]) {
     }
 }
 
-/// Makes the edits, conflicts included. Folders that deletions leave empty are removed, except
-/// `root` and those outside it.
-pub fn apply(edits: &[Edit], root: &Path, cancel: &Cancel) -> io::Result<()> {
+/// The folders of the edits must be writable.
+pub(super) fn apply(edits: &[Edit], root: &Path, cancel: &Cancel) -> io::Result<()> {
     let prefix = format!("{STAGED_PREFIX}{}", std::process::id());
     let staged = |at: usize| edits[at].existing_folder.join(format!("{prefix}-{at}"));
     let of_kind = |kind| {
