@@ -7,10 +7,10 @@ use serde_json::{Value, json};
 
 use crate::world::{Machine, World, assert_same, files_under};
 
-const RESTORE: &str = "leftoff restore --from ../../source/handoff";
+pub(crate) const RESTORE: &str = "leftoff restore --from ../../source/handoff";
 
 /// Downloads the source's snapshot, and rewrites its manifest and repository state with true hashes.
-fn forge(source: &Machine, edit: impl FnOnce(&mut Value, &mut Value)) {
+pub(crate) fn forge(source: &Machine, edit: impl FnOnce(&mut Value, &mut Value)) {
     source.sh("leftoff snapshot; leftoff download --to ..");
     let paths = ["snapshot_state.json", "1_project.git.json"]
         .map(|name| source.root.join("handoff").join(name));

@@ -1,0 +1,72 @@
+//! What an earlier version wrote still opens, and what a later one wrote is refused.
+
+use serde_json::json;
+
+use crate::world::{Machine, World, assert_same};
+
+fn machine_with_fixtures(world: &World) -> Machine {
+    let machine = world
+        .machine("target")
+        .with("FIXTURES", concat!(env!("CARGO_MANIFEST_DIR"), "/fixtures/format-1"));
+    machine.sh(r#"cp -r "$FIXTURES/store" $LEFTOFF_STORE"#);
+    machine
+}
+
+#[track_caller]
+fn assert_shows_the_run(machine: &Machine) {
+    let run = machine.json("leftoff show one --json");
+    assert_eq!(run["title"], "Edit three files");
+    assert_eq!(run["changed_files"], json!(["a.txt", "gone.txt", "new.txt"]));
+    machine.exits(0, "leftoff diff one").says("\n+edited\n");
+    machine.exits(0, "leftoff show one --terminal").says("\x1b[32mdone");
+}
+
+#[test]
+fn a_store_in_format_1_restores() {
+    let world = World::new();
+    let machine = machine_with_fixtures(&world);
+    machine.sh("leftoff verify; leftoff restore; git fsck");
+    assert_eq!(
+        machine.sh("git status --short --branch --ignored"),
+        "## main\n M a.txt\nM  b.txt\n D gone.txt\n?? data.bin\n?? link\n?? new.txt\n!! notes.log"
+    );
+    assert_eq!(
+        machine.sh("git log --format=%s v1; git stash list"),
+        "first\nstash@{0}: On main: parked"
+    );
+    assert_eq!(
+        machine.sh("tail -qn1 link b.txt notes.log data.bin"),
+        "edited\nstaged\nprivate\n\0binary"
+    );
+    assert!(machine.state()["notes.log"].starts_with("100600"));
+    assert_shows_the_run(&machine);
+}
+
+#[test]
+fn a_run_record_in_format_1_can_be_undone() {
+    let world = World::new();
+    let machine = machine_with_fixtures(&world);
+    machine.sh(r#"leftoff restore; rm -r $LEFTOFF_STORE; cd ~/.local/state/leftoff/workspaces/*; rm -rf runs; cp -r "$FIXTURES/runs" ."#);
+    assert_shows_the_run(&machine);
+    machine.sh("leftoff undo one");
+    assert_eq!(machine.sh("git status --short"), "M  b.txt\n?? data.bin\n?? link");
+}
+
+#[test]
+fn a_newer_format_is_refused_and_left_alone() {
+    for field in ["layout", "format", "version"] {
+        let world = World::new();
+        let machine = machine_with_fixtures(&world);
+        machine.sh(&format!(
+            r#"sed -i 's/"{field}":1/"{field}":2/' $LEFTOFF_STORE/tasks/task/*/*.json"#
+        ));
+        let stored = || machine.within(world.store()).bytes();
+        let before = stored();
+        machine.exits(1, "leftoff restore").says("upgrade leftoff");
+        assert!(machine.bytes().is_empty());
+        machine.feed("leftoff gc --older-than 0s", b"").says("upgrade leftoff");
+        let mut after = stored();
+        after.retain(|path, _| before.contains_key(path));
+        assert_same(&before, &after);
+    }
+}
