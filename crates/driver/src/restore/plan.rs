@@ -110,7 +110,7 @@ fn joined(job: &Job, ancestors: &Ancestors, cancel: &Cancel) -> Result<Plan> {
         attic: &job
             .workspace
             .private("saved")
-            .join(format!("{}-removed", crate::state::name_by_time())),
+            .join(crate::state::name_by_time() + super::save::ATTIC),
         interrupted: job.interrupted().map(|journal| journal.began),
         scratch: &job.scratch,
         cancel,

@@ -2,9 +2,9 @@
 //! restoring from it brings everything back.
 
 use std::fs;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
-use leftoff_core::{Cancel, Declaration};
+use leftoff_core::{Cancel, Declaration, MANIFEST_NAME};
 use leftoff_worktree::Replaces;
 
 use super::{Job, Planned};
@@ -15,6 +15,19 @@ use crate::{Error, Options, Result, folder};
 
 /// Superseded content is in the store too, so only this many copies of it are kept.
 const SUPERSEDED_KEPT: usize = 10;
+
+/// Ends the name of a folder, among the saved ones, that holds removed repositories and no snapshot.
+pub(super) const ATTIC: &str = "-removed";
+
+/// A restore that was killed before it had saved the manifest had overwritten nothing.
+fn discard_unfinished(parent: &Path) {
+    for entry in fs::read_dir(parent).into_iter().flatten().flatten() {
+        let is_attic = entry.file_name().to_string_lossy().ends_with(ATTIC);
+        if !is_attic && matches!(entry.path().join(MANIFEST_NAME).try_exists(), Ok(false)) {
+            let _ = fs::remove_dir_all(entry.path());
+        }
+    }
+}
 
 impl Job {
     /// A forced restore saves the whole workspace, with its index and any operation in progress.
@@ -76,6 +89,7 @@ impl Job {
             .for_each(|id| manifest.ancestors.add(id));
 
         let parent = self.workspace.private(if is_forced { "saved" } else { "superseded" });
+        discard_unfinished(&parent);
         let saved = parent.join(name_by_time());
         let (_, failed) = folder::write(
             &saved,
