@@ -147,7 +147,7 @@ fn a_killed_restore_of_the_next_checkpoint_is_finished_by_the_next() {
 /// What the store holds that no snapshot needs, once the leases of the dead have run out.
 fn store_litter(machine: &Machine) -> String {
     machine.sh(
-        "find $LEFTOFF_STORE -type f -exec touch -d '2 hours ago' {} +; leftoff gc >/dev/null; leftoff verify >/dev/null
+        "find $LEFTOFF_STORE -type f -exec touch -d '1 day ago' {} +; leftoff gc >/dev/null; leftoff verify >/dev/null
         find $LEFTOFF_STORE -name '*#*' -o -path '*/writers/*'",
     )
 }
@@ -197,6 +197,18 @@ fn a_killed_undo_is_finished_by_the_next() {
         assert_same(&wanted, &machine.state());
         assert_no_litter(&machine);
     });
+}
+
+#[test]
+fn a_second_undo_gives_a_folder_the_mode_that_the_first_did_not_get_to() {
+    let world = World::new();
+    let machine = world.clone("machine").without("LEFTOFF_TASK");
+    machine.sh("mkdir -m 700 old; echo 1 > old/f");
+    let wanted = machine.state();
+    machine.sh(
+        "leftoff run --run one -- rm -r old; leftoff undo one; chmod 755 old; leftoff undo one",
+    );
+    assert_same(&wanted, &machine.state());
 }
 
 #[test]

@@ -113,8 +113,12 @@ impl Runs {
         let touched: HashSet<_> = paths.flat_map(|path| folders_of(path)).collect();
         let folders = (run.state.folders.iter())
             .filter(|folder| touched.contains(&folder.path[..]) || (folder.is_gone && was_alone));
-        let folders: Vec<_> =
-            folders.map(|folder| (folder, disk.is_folder(&folder.path).unwrap_or(true))).collect();
+        // A killed undo may have made a folder again, and not yet given it its mode.
+        let was_tried = self.run_folder(id).join(UNDONE_BY).exists();
+        let was_there = |folder: &Folder| {
+            !(folder.is_gone && was_tried) && disk.is_folder(&folder.path).unwrap_or(true)
+        };
+        let folders: Vec<_> = folders.map(|folder| (folder, was_there(folder))).collect();
         if !steps.is_empty() {
             self.save_current(&mut steps, &store, cancel)?;
             let edits = self.edits(&steps, &store, cancel)?;
