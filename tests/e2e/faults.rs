@@ -286,7 +286,7 @@ fn six_machines_race_on_one_task_while_gc_runs() {
         // They share content, so that each counts on chunks that a sweep may be after.
         let race = |machine: &Machine| {
             let work = |round| format!("seq {} 200000 > big; echo $HOME {round} > own", round % 2);
-            (0..rounds(3)).map(|round| machine.snapshot(&work(round))).last()
+            (0..rounds(3)).fold(String::new(), |_, round| machine.snapshot(&work(round)))
         };
         let racers: Vec<_> = machines.iter().map(|one| scope.spawn(move || race(one))).collect();
         let last = racers.into_iter().map(|racer| racer.join()).collect();
@@ -296,7 +296,7 @@ fn six_machines_race_on_one_task_while_gc_runs() {
     world.author.sh("leftoff verify");
     for (machine, id) in machines.iter().zip(last) {
         let target = blank(&world, "target", true);
-        target.sh(&format!("leftoff restore --snapshot {}", id.unwrap().unwrap()));
+        target.sh(&format!("leftoff restore --snapshot {}", id.unwrap()));
         assert_same(&machine.state(), &target.state());
     }
 }
