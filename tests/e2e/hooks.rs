@@ -108,6 +108,22 @@ fn quick_turns_keep_their_own_edits_and_all_reach_a_store_that_stays_put() {
 }
 
 #[test]
+#[cfg(target_os = "linux")]
+fn a_session_in_a_large_repository_leaves_a_watcher_that_ends_with_the_workspace() {
+    let world = World::new();
+    world.publish("mkdir bulk; cd bulk; seq 5000 | xargs touch; cd ..");
+    let (source, stop) = (world.clone("source"), event("Stop", json!({})));
+    let socket = || source.sh("find ~/.local -type s -printf %m");
+    source.sh(&prompt("First"));
+    eventually(|| socket() == "600");
+    source.sh(&format!("{stop}; {}; echo heard >> bulk/7; {stop}", prompt("Second")));
+    wait_for_stored(&source, "+heard");
+    assert_eq!(runs(&source), ["Second completed 1", "First completed 0"]);
+    source.sh("mv $PWD ../moved");
+    eventually(|| world.author.sh("find ../../source/home -type s").is_empty());
+}
+
+#[test]
 fn the_last_change_of_a_burst_always_lands() {
     let world = World::new();
     let source = world.clone("source");

@@ -346,6 +346,12 @@ pub(crate) struct Hook {
     /// Be the process that a hook leaves behind, to end a run and take a snapshot
     #[arg(long, hide = true)]
     pub(crate) detached: bool,
+    /// The session has ended, so take no watcher's word
+    #[arg(long, hide = true)]
+    pub(crate) last: bool,
+    /// Be the watcher that a session leaves behind
+    #[arg(long, hide = true)]
+    pub(crate) watcher: bool,
     #[arg(long, hide = true)]
     pub(crate) end: Option<RunId>,
     #[arg(long, hide = true, default_value = "completed", value_parser = status())]

@@ -5,10 +5,10 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
 use leftoff_core::{Deadline, Places, Task, create_private_folder, replace_file};
-use leftoff_git::{HashKind, is_work_tree};
+use leftoff_git::{HashKind, Repo, is_work_tree};
 
 use leftoff_runs::Runs;
-use leftoff_worktree::Watcher;
+use leftoff_worktree::{WORTH_WATCHING, Watcher};
 
 use crate::error::at;
 use crate::{Error, Result, State};
@@ -113,6 +113,16 @@ impl Workspace {
     /// another process does that already, or the system cannot.
     pub fn start_watcher(&self) -> Option<Watcher> {
         Watcher::start(&self.private("cache"))
+    }
+
+    /// Whether it is a repository large enough to gain from a watcher, and has none.
+    pub fn wants_watcher(&self) -> bool {
+        let is_free =
+            || File::open(self.private("cache")).is_ok_and(|cache| cache.try_lock().is_ok());
+        is_free()
+            && Repo::open(&self.root, &Default::default())
+                .and_then(|repo| repo.index())
+                .is_ok_and(|index| index.len() >= WORTH_WATCHING)
     }
 
     /// When its folder and its `.git` were made, which tells it from a later clone at the same path.

@@ -38,7 +38,9 @@ fn handle(words: &[OsString]) -> Result<()> {
     let Cli { global, command: Command::Hook(args) } = Cli::try_parse_from(words)? else {
         return Ok(());
     };
-    if args.detached {
+    if args.watcher {
+        return turn::watch_detached(&global);
+    } else if args.detached {
         return turn::finish_detached(&global, &args);
     }
     let report = Registry::hook(&args.harness)?

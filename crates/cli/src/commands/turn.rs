@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 
 use leftoff_core::{Cancel, HookEvent};
 use leftoff_driver::runs::{About, RunId, Status};
-use leftoff_driver::{Driver, Error, Session};
+use leftoff_driver::{Driver, Error, Session, Workspace};
 
 use super::block_on;
 use crate::ancestors::Ancestors;
@@ -21,6 +21,8 @@ use crate::settings::Settings;
 const PATIENCE: Duration = Duration::from_secs(8);
 /// At a session's end, some allow only 3 seconds.
 const LAST_PATIENCE: Duration = Duration::from_millis(2500);
+/// A watcher that nobody has asked for this long exits.
+const WATCHER_IDLE: Duration = Duration::from_secs(600);
 /// A turn that has only just begun is among this many of the newest runs.
 const RECENT_RUNS: usize = 16;
 
@@ -39,7 +41,7 @@ enum Work {
     /// Closes the record of a turn that the user broke off, which has no end of its own.
     BreakOff(RunId),
     /// Closes a record, if one is open, and takes a snapshot.
-    Finish { ended: Option<(RunId, Status)>, patience: Duration },
+    Finish { ended: Option<(RunId, Status)>, is_last: bool },
 }
 
 fn driver(global: &Global, hands_off: bool) -> Result<Driver> {
@@ -49,12 +51,12 @@ fn driver(global: &Global, hands_off: bool) -> Result<Driver> {
 
 /// Applies one event to the session, and says what that leaves to do.
 fn advance(session: &mut Session, event: &HookEvent) -> Vec<Work> {
-    let mut finish = |status, patience| {
-        vec![Work::Finish { ended: session.close_turn().map(|run| (run, status)), patience }]
+    let mut finish = |status, is_last| {
+        vec![Work::Finish { ended: session.close_turn().map(|run| (run, status)), is_last }]
     };
     match event {
-        HookEvent::TurnEnded => finish(Status::Completed, PATIENCE),
-        HookEvent::SessionEnded => finish(Status::Cancelled, LAST_PATIENCE),
+        HookEvent::TurnEnded => finish(Status::Completed, false),
+        HookEvent::SessionEnded => finish(Status::Cancelled, true),
         HookEvent::TurnStarted { prompt } if !session.is_echo(prompt.as_deref()) => {
             let broken_off = session.close_turn().map(Work::BreakOff);
             let run = session.open_turn(prompt.as_deref());
@@ -91,7 +93,9 @@ impl Turns {
             Work::Begin { run, title } => {
                 let harness = Some(self.harness.clone());
                 let about = About { title, harness, owner, ..About::default() };
-                Ok(driver(&self.global, self.hands_off)?.begin(&run, about, &cancel)?)
+                let driver = driver(&self.global, self.hands_off)?;
+                driver.begin(&run, about, &cancel)?;
+                self.leave_watcher(driver.workspace())
             }
             Work::Adopt(run) => {
                 let driver = driver(&self.global, false)?;
@@ -105,22 +109,41 @@ impl Turns {
                 let driver = driver(&self.global, self.hands_off)?;
                 Ok(driver.end(&run, Status::Cancelled, None, &cancel).map(drop)?)
             }
-            Work::Finish { ended, patience } => {
-                self.detach(ended, patience.saturating_sub(start.elapsed()))
+            Work::Finish { ended, is_last } => {
+                let patience = if is_last { LAST_PATIENCE } else { PATIENCE };
+                self.detach(ended, is_last, patience.saturating_sub(start.elapsed()))
             }
         };
         // One failure does not stop the rest.
         work.into_iter().map(carry_out).collect::<Vec<_>>().into_iter().collect()
     }
 
+    /// Starts [`watch_detached`], if that would speed up the next scans.
+    fn leave_watcher(&self, workspace: &Workspace) -> Result<()> {
+        if workspace.wants_watcher() {
+            let mut command = Command::new(std::env::current_exe()?);
+            command
+                .args(["hook", &self.harness, "--watcher", "-C"])
+                .arg(workspace.root())
+                .current_dir("/");
+            command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null()).spawn()?;
+        }
+        Ok(())
+    }
+
     /// Takes a snapshot in a process that outlives the harness.
     pub(super) fn hand_off(&self) -> Result<()> {
-        self.detach(None, LAST_PATIENCE)
+        self.detach(None, false, LAST_PATIENCE)
     }
 
     /// Starts [`finish_detached`], and waits for it to close the record, so that the record has
     /// none of the next turn's edits or the user's. If time runs out, it goes on alone.
-    fn detach(&self, ended: Option<(RunId, Status)>, patience: Duration) -> Result<()> {
+    fn detach(
+        &self,
+        ended: Option<(RunId, Status)>,
+        is_last: bool,
+        patience: Duration,
+    ) -> Result<()> {
         if !self.hands_off && ended.is_none() {
             return Ok(());
         }
@@ -128,6 +151,7 @@ impl Turns {
         let mut command = Command::new(std::env::current_exe()?);
         command
             .args(["hook", &self.harness, "--detached"])
+            .args(is_last.then_some("--last"))
             .args((!self.hands_off).then_some("--no-snapshot"));
         command.args(ended.iter().flat_map(|(run, status)| {
             [format!("--end={run}"), format!("--status={}", status.name())]
@@ -157,7 +181,19 @@ pub(super) fn finish_detached(global: &Global, args: &Hook) -> Result<()> {
     });
     let _ = io::stdout().write_all(b"\n");
     if let Some(pipeline) = driver.pipeline() {
-        block_on(async { Ok(pipeline.checkpoint_coalesced().await?) })?;
+        block_on(async { Ok(pipeline.checkpoint_coalesced(args.last).await?) })?;
     }
     Ok(closed.transpose().map(drop)?)
+}
+
+pub(super) fn watch_detached(global: &Global) -> Result<()> {
+    let _ = rustix::process::setsid();
+    let workspace = Settings::load(global)?.workspace()?;
+    let watcher = workspace.start_watcher();
+    while workspace.root().exists()
+        && watcher.as_ref().is_some_and(|watcher| watcher.idle_for() < WATCHER_IDLE)
+    {
+        thread::sleep(Duration::from_secs(1));
+    }
+    Ok(())
 }

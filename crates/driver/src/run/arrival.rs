@@ -2,7 +2,9 @@
 
 use std::fs;
 use std::path::PathBuf;
+use std::time::Duration;
 
+use leftoff_core::Deadline;
 use tracing::{info, warn};
 
 use crate::download::Choice;
@@ -11,6 +13,9 @@ use crate::{Driver, Error, Pipeline, RestoreOptions, Restored, Result};
 
 /// Other runs in this workspace may still be reading the older ones.
 const ATTACHMENTS_KEPT: usize = 3;
+
+/// A store that does not answer must not keep the agent waiting.
+const LISTING_PATIENCE: Duration = Duration::from_secs(5);
 
 impl Driver {
     pub(super) async fn restore_first(
@@ -29,7 +34,8 @@ impl Driver {
     pub(super) async fn attach_last_snapshot(&self) -> Option<PathBuf> {
         let pipeline = self.pipeline.as_ref()?;
         let download = async {
-            let Some(choice) = pipeline.news().await? else { return Ok(None) };
+            let news = Deadline::after(LISTING_PATIENCE).bound(async { Ok(pipeline.news().await) });
+            let Some(choice) = news.await?? else { return Ok(None) };
             let parent = self.workspace.private("attachments");
             let mut older: Vec<_> = fs::read_dir(&parent)
                 .into_iter()

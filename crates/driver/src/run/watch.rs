@@ -52,7 +52,7 @@ impl Pipeline {
         self.checkpoint_with(Occasion::Usual, async {}).await;
     }
 
-    pub(super) async fn checkpoint_with(
+    pub(crate) async fn checkpoint_with(
         &self,
         occasion: Occasion,
         record: impl Future<Output = ()>,

@@ -18,6 +18,7 @@ use super::Edit;
 use crate::Stamp;
 
 const STAGED_PREFIX: &str = ".leftoff-staged-";
+const EDITS_PER_THREAD: usize = 8;
 const LONGEST_LINK: usize = 4096;
 
 /// Whether this is content on its way into place, which no scan should take for work.
@@ -95,7 +96,11 @@ pub(super) fn apply(edits: &[Edit], root: &Path, cancel: &Cancel) -> io::Result<
         }
         Ok(())
     };
-    apply().inspect_err(|_| discard_staged(&staging_folders(edits)))?;
+    // Creating and removing files waits on the disk as much as it computes.
+    let threads = (edits.len() / EDITS_PER_THREAD).clamp(1, 4 * rayon::current_num_threads());
+    let pool =
+        rayon::ThreadPoolBuilder::new().num_threads(threads).build().map_err(io::Error::other)?;
+    pool.install(apply).inspect_err(|_| discard_staged(&staging_folders(edits)))?;
 
     let wanted_folders: HashSet<_> =
         folders.iter().map(|(_, edit, _)| edit.path.as_path()).collect();
