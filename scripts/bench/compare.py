@@ -132,7 +132,9 @@ class Bench:
         return times
 
     def watched_handoff(self) -> Times:
-        with subprocess.Popen([program(), "watch"], cwd=self.source.ws, env=self.source.env) as watch:
+        with subprocess.Popen(
+            [program(), "watch"], cwd=self.source.ws, env=self.source.env
+        ) as watch:
             try:
                 time.sleep(2)
                 return self.handoff(20, 30)

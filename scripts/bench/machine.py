@@ -49,7 +49,9 @@ class Machine:
         }
 
     def call(self, *argv: str | Path, stdin: bytes = b"") -> bytes:
-        done = subprocess.run(argv, cwd=self.ws, env=self.env, input=stdin, capture_output=True)
+        done = subprocess.run(
+            argv, cwd=self.ws, env=self.env, input=stdin, capture_output=True, check=False
+        )
         if done.returncode:
             sys.exit(f"{argv} exited {done.returncode}: {done.stderr.decode(errors='replace')}")
         return done.stdout

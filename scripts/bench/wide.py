@@ -94,7 +94,9 @@ def main() -> None:
     print(f"{'':18}" + "".join(f"{column:>20}" for column in heading))
     for name in sys.argv[1:] or SHAPES:
         with tempfile.TemporaryDirectory(prefix="leftoff-bench-") as folder:
-            source, target = (Machine(Path(folder).resolve(), side) for side in ("source", "target"))
+            source, target = (
+                Machine(Path(folder).resolve(), side) for side in ("source", "target")
+            )
             target.env["LEFTOFF_TASK"] = source.env["LEFTOFF_TASK"]
             SHAPES[name](source)
             run = ["run", "--no-snapshot", "--", "sh", "-c", "echo $$ >> edited"]
