@@ -96,8 +96,10 @@ pub(super) fn apply(edits: &[Edit], root: &Path, cancel: &Cancel) -> io::Result<
         }
         Ok(())
     };
-    // Creating and removing files waits on the disk as much as it computes.
-    let threads = (edits.len() / EDITS_PER_THREAD).clamp(1, 4 * rayon::current_num_threads());
+    // Freeing an old file's blocks waits on the disk, so that takes more threads than cores.
+    let (cores, replaced) =
+        (rayon::current_num_threads(), edits.iter().filter(|edit| edit.exists()).count());
+    let threads = (replaced / EDITS_PER_THREAD).clamp(cores, 4 * cores);
     let pool =
         rayon::ThreadPoolBuilder::new().num_threads(threads).build().map_err(io::Error::other)?;
     pool.install(apply).inspect_err(|_| discard_staged(&staging_folders(edits)))?;
