@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use crate::LARGEST_CHUNK;
 
 /// One stored object.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Chunk {
     /// Of the content, before compression.
     pub hash: Hash,
@@ -19,9 +19,17 @@ pub struct Chunk {
 }
 
 impl Chunk {
+    /// How a [`Chunk::damaged_name`] ends.
+    pub const DAMAGED: &str = ".damaged";
+
     /// `<hash>-<tag>`.
     pub fn name(&self) -> String {
         format!("{}-{}", self.hash, self.tag)
+    }
+
+    /// Where what was found under its name goes, once it is set aside.
+    pub fn damaged_name(&self) -> String {
+        self.name() + Self::DAMAGED
     }
 
     /// Whether [`Chunk::name`] could have given `name`.

@@ -8,7 +8,7 @@
 //! |---|---|---|
 //! | [`Chunker`], [`compress`], [`decompress`] | no | Cut and encode bytes. |
 //! | [`Index`], [`Envelope`] | no | Say where the bytes of each blob are. |
-//! | [`Writer`], [`fetch`] | yes | Move blobs to and from a [`ChunkStore`], in bounded memory. |
+//! | [`Writer`], [`fetch`], [`verify`] | yes | Move blobs to and from a [`ChunkStore`], in bounded memory. |
 
 mod chunker;
 mod codec;
@@ -16,6 +16,7 @@ mod envelope;
 mod index;
 mod pieces;
 mod reader;
+mod verify;
 mod writer;
 
 use bytes::Bytes;
@@ -26,6 +27,7 @@ pub use codec::{DamagedChunk, compress, decompress};
 pub use envelope::Envelope;
 pub use index::{Chunk, Index};
 pub use reader::fetch;
+pub use verify::verify;
 pub use writer::Writer;
 
 /// The most chunks on their way at once, in either direction.
@@ -44,4 +46,8 @@ pub trait ChunkStore: Send + Sync {
 
     /// What was put. It reads no more than [`LARGEST_CHUNK`], and need not check the content.
     async fn get(&self, chunk: &Chunk, deadline: Deadline) -> Result<Bytes, SinkError>;
+
+    /// Keeps what was `found` under [`Chunk::damaged_name`], and then makes sure that no writer
+    /// takes the chunk to be there.
+    async fn set_aside(&self, chunk: &Chunk, found: Bytes, by: Deadline) -> Result<(), SinkError>;
 }

@@ -87,11 +87,13 @@ impl Reader<'_> {
     async fn join(&self, info: BlobInfo, spans: &[Span]) -> Fetched {
         let read = |span: Span| async move { Ok((span, self.chunk(span.0).await?)) };
         let chunks = stream::iter(spans.to_vec()).map(read).buffered(READ_AHEAD);
-        let spool =
-            chunks.try_fold(self.transfer.scratch.spool(), |spool, (span, chunk)| async move {
+        let spool = chunks.try_fold(
+            self.transfer.scratch.spool_for(info.size),
+            |spool, (span, chunk)| async move {
                 let (transfer, (content, _room)) = (self.transfer.clone(), chunk);
                 blocking(move || append(spool, &content, span, &transfer)).await
-            });
+            },
+        );
         let spool = spool.await?;
         blocking(move || finish(spool, info)).await
     }

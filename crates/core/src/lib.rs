@@ -49,8 +49,8 @@ pub use scratch::{Scratch, Spool, create_private_folder, replace_file};
 #[cfg(feature = "conformance")]
 pub use sink::conformance;
 pub use sink::{
-    Capabilities, Deadline, ErrorKind, PutOutcome, SinkConfig, SinkError, SnapshotSink, Stored,
-    Swept, Transfer, Upload, blocking, retry,
+    Capabilities, Catalog, Damage, Deadline, ErrorKind, Pick, PutOutcome, SinkConfig, SinkError,
+    SnapshotSink, Stored, Swept, Transfer, Upload, blocking, retry,
 };
 pub use snapshot::{Place, Places, Snapshot};
 pub use source::{

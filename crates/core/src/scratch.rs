@@ -59,8 +59,14 @@ impl Scratch {
 
     /// A writer whose content becomes a [`Blob`].
     pub fn spool(&self) -> Spool {
-        let memory = Budgeted { bytes: Vec::new(), scratch: self.clone() };
-        Spool { hasher: blake3::Hasher::new(), memory, file: None }
+        self.spool_for(0)
+    }
+
+    /// The same for content of about this size. If that will not fit, it takes no memory first.
+    pub fn spool_for(&self, size: u64) -> Spool {
+        let memory = Budgeted { bytes: Vec::new(), charged: 0, scratch: self.clone() };
+        let expected = size.try_into().unwrap_or(usize::MAX);
+        Spool { hasher: blake3::Hasher::new(), memory, expected, file: None }
     }
 
     /// Removes what crashed processes left under the same parent.
@@ -97,21 +103,26 @@ impl Scratch {
 /// Bytes that count against the memory budget until they are dropped.
 struct Budgeted {
     bytes: Vec<u8>,
+    charged: usize,
     scratch: Scratch,
 }
 
 impl Budgeted {
-    fn try_extend(&mut self, more: &[u8]) -> bool {
-        let within = |used: usize| Some(used + more.len()).filter(|&total| total <= MEMORY_BUDGET);
+    fn try_extend(&mut self, more: &[u8], expected: usize) -> bool {
+        let needed = expected.max(self.bytes.len() + more.len());
+        let extra = needed - self.charged;
+        let within = |used: usize| used.checked_add(extra).filter(|&total| total <= MEMORY_BUDGET);
         let fits = self.scratch.0.in_memory.fetch_update(Relaxed, Relaxed, within).is_ok();
         if fits {
+            self.charged = needed;
+            self.bytes.reserve(needed - self.bytes.len());
             self.bytes.extend_from_slice(more);
         }
         fits
     }
 
     fn take(&mut self) -> Vec<u8> {
-        self.scratch.0.in_memory.fetch_sub(self.bytes.len(), Relaxed);
+        self.scratch.0.in_memory.fetch_sub(std::mem::take(&mut self.charged), Relaxed);
         std::mem::take(&mut self.bytes)
     }
 }
@@ -146,6 +157,7 @@ pub struct Spool {
     hasher: blake3::Hasher,
     file: Option<BufWriter<NamedTempFile>>,
     memory: Budgeted,
+    expected: usize,
 }
 
 impl Spool {
@@ -169,7 +181,7 @@ impl Write for Spool {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         if let Some(file) = &mut self.file {
             file.write_all(bytes)?;
-        } else if !self.memory.try_extend(bytes) {
+        } else if !self.memory.try_extend(bytes, self.expected) {
             let mut file = BufWriter::new(NamedTempFile::new_in(self.memory.scratch.root()?)?);
             file.write_all(&self.memory.take())?;
             file.write_all(bytes)?;
@@ -201,6 +213,17 @@ mod tests {
         assert!(blob.read().unwrap() == content);
         drop(blob);
         assert_eq!(fs::read_dir(parent.path()).unwrap().count(), 0);
+    }
+
+    #[test]
+    fn a_spool_known_to_be_large_takes_no_memory() {
+        let parent = tempfile::tempdir().unwrap();
+        let scratch = Scratch::new(parent.path().into());
+        for (size, in_memory) in [(MEMORY_BUDGET, true), (MEMORY_BUDGET + 1, false)].repeat(2) {
+            let mut spool = scratch.spool_for(size as u64);
+            spool.write_all(b"start").unwrap();
+            assert_eq!(spool.finish().unwrap().as_bytes().is_some(), in_memory);
+        }
     }
 
     #[test]

@@ -1,19 +1,20 @@
 //! Local and stored runs, together.
 
 use std::collections::{HashMap, HashSet};
-use std::sync::Arc;
+use std::fmt::Display;
 use std::time::Duration;
 
-use leftoff_core::{Deadline, Manifest, Stored, Transfer};
-use leftoff_runs::{Error as RunsError, FORMAT, Record, Status, Summary};
-use leftoff_terminal::Snapshot as Terminal;
+use leftoff_core::{Deadline, Manifest, Transfer};
+use leftoff_runs::{Error as RunsError, FORMAT, Record, Summary};
+use leftoff_terminal::{Block, Masker, Snapshot as Terminal};
 use tokio::sync::OnceCell;
 use tracing::warn;
 
 use crate::download::fetch;
 use crate::error::{blocking, list};
 use crate::records::StoredRun;
-use crate::{Driver, Result};
+use crate::stored_runs::Carried;
+use crate::{Driver, Pipeline, Result};
 
 /// History is for looking at, so a store that is down must not hold it up for long.
 const PATIENCE: Duration = Duration::from_secs(30);
@@ -22,7 +23,7 @@ const PATIENCE: Duration = Duration::from_secs(30);
 /// is a warning.
 pub struct History {
     driver: Driver,
-    stored: OnceCell<HashMap<String, (StoredRun, Arc<Stored>)>>,
+    stored: OnceCell<HashMap<String, Carried>>,
 }
 
 /// A run in a [`History`].
@@ -54,40 +55,16 @@ impl Driver {
 }
 
 impl History {
-    async fn stored(&self) -> &HashMap<String, (StoredRun, Arc<Stored>)> {
+    async fn stored(&self) -> &HashMap<String, Carried> {
         let read = async {
             let Some(pipeline) = &self.driver.pipeline else { return HashMap::new() };
-            let listed = pipeline.sink.list(&pipeline.task, Deadline::after(PATIENCE)).await;
-            let mut snapshots = listed
-                .inspect_err(|error| warn!("stored runs are left out: {error}"))
-                .unwrap_or_default();
-            snapshots.sort_by(|a, b| a.order().cmp(&b.order()));
-            let snapshots: Vec<_> = snapshots.into_iter().map(Arc::new).collect();
-            let runs = snapshots.iter().flat_map(|stored| {
-                StoredRun::all_in(&stored.manifest)
-                    .map(|run| (run.summary.id.to_string(), (run, stored.clone())))
-            });
-            let mut runs: HashMap<_, _> = runs.collect();
-            for (run, stored) in runs.values_mut().filter(|(run, _)| !run.has_ended()) {
-                // On another machine, the only sign of its death is that the work went on without it.
-                let went_on = || {
-                    stored.manifest.id.as_ref().is_some_and(|id| {
-                        snapshots.iter().any(|later| later.manifest.supersedes(id))
-                    })
-                };
-                if run
-                    .owner
-                    .as_ref()
-                    .and_then(|owner| owner.is_alive_here())
-                    .map_or_else(went_on, |is_alive| !is_alive)
-                {
-                    (run.summary.status, run.summary.ended_at) =
-                        (Status::Interrupted, stored.manifest.created_at);
-                }
-            }
-            runs
+            pipeline.stored_runs(Deadline::after(PATIENCE)).await
         };
         self.stored.get_or_init(|| read).await
+    }
+
+    async fn carried(&self, listed: &Listed) -> Option<(&Carried, &Pipeline)> {
+        self.stored().await.get(listed.summary.id.as_str()).zip(self.driver.pipeline.as_ref())
     }
 
     /// Up to `limit` runs, newest first.
@@ -99,7 +76,7 @@ impl History {
         let known: HashSet<_> = all.iter().map(|listed| listed.summary.id.to_string()).collect();
         let elsewhere = stored.iter().filter(|(id, _)| !known.contains(*id));
         all.extend(
-            elsewhere.map(|(_, (run, _))| Listed { summary: run.summary.clone(), local: false }),
+            elsewhere.map(|(_, it)| Listed { summary: it.run.summary.clone(), local: false }),
         );
         all.sort_by_key(|listed| std::cmp::Reverse(listed.summary.started_at));
         all.truncate(limit);
@@ -118,12 +95,12 @@ impl History {
         }
         let stored = self.stored().await;
         let mut matching: Vec<_> = match stored.get(start) {
-            Some(exact) => vec![&exact.0.summary],
+            Some(exact) => vec![&exact.run.summary],
             None if !matches!(local, Err(RunsError::NoSuchRun(_))) => return Ok(local?),
             None => stored
                 .iter()
                 .filter(|(id, _)| id.starts_with(start))
-                .map(|(_, (run, _))| &run.summary)
+                .map(|(_, carried)| &carried.run.summary)
                 .collect(),
         };
         matching.sort_by_key(|summary| &summary.id);
@@ -168,28 +145,50 @@ impl History {
 
     /// What a run printed, if that was recorded, or why it cannot be read.
     pub async fn terminal(&self, listed: &Listed) -> Result<Option<Terminal>, String> {
-        let json = match listed.local {
-            true => {
-                self.driver.runs.side_blob(&listed.summary.id).map_err(|error| error.to_string())?
-            }
-            false => self.fetch(listed, |run| run.terminal_file.as_ref()).await?,
+        let parse = |json: Option<Vec<u8>>| {
+            let terminal = json.map(|json| serde_json::from_slice(&json));
+            terminal.transpose().map_err(|error| error.to_string())
         };
-        json.map(|json| serde_json::from_slice(&json))
-            .transpose()
-            .map_err(|error| error.to_string())
+        if listed.local {
+            let json = self.driver.runs.side_blob(&listed.summary.id);
+            return parse(json.map_err(|error| error.to_string())?);
+        }
+        // A block is sent at every save point, so until a run has ended it may be the newer one.
+        let is_open =
+            self.carried(listed).await.is_some_and(|(it, _)| it.run.summary.exit_code.is_none());
+        if is_open && let Some(terminal) = self.block(listed).await {
+            return Ok(Some(terminal));
+        }
+        match self.fetch(listed, |run| run.terminal_file.as_ref()).await.and_then(parse) {
+            Err(cause) if !is_open => self.block(listed).await.map(Some).ok_or(cause),
+            exact => exact,
+        }
+    }
+
+    /// The terminal as the store's own viewer has it.
+    async fn block(&self, listed: &Listed) -> Option<Terminal> {
+        let (carried, Pipeline { sink, task, .. }) = self.carried(listed).await?;
+        let reference = carried.run.terminal_block.as_ref()?;
+        let json = sink.fetch_terminal(task, reference, Deadline::after(PATIENCE)).await;
+        let ignore = |error: &dyn Display| warn!("the terminal's block could not be read: {error}");
+        let json = json.map_err(|error| ignore(&error)).ok()??;
+        Some(
+            Block::from_json(&json, &Masker::from_env())
+                .map_err(|error| ignore(&error))
+                .ok()?
+                .output,
+        )
     }
 
     /// The record, the terminal and the snapshot.
     pub async fn view(&self, listed: &Listed) -> Result<RunView> {
-        let (record, terminal, stored) =
-            tokio::join!(self.record(listed), self.terminal(listed), self.stored());
-        Ok(RunView {
-            record: record?,
-            terminal,
-            manifest: stored
-                .get(listed.summary.id.as_str())
-                .map(|(_, stored)| stored.manifest.clone()),
-        })
+        let manifest = async {
+            let (carried, pipeline) = self.carried(listed).await?;
+            Some(carried.snapshot(pipeline, Deadline::after(PATIENCE)).await.ok()?.manifest.clone())
+        };
+        let (record, terminal, manifest) =
+            tokio::join!(self.record(listed), self.terminal(listed), manifest);
+        Ok(RunView { record: record?, terminal, manifest })
     }
 
     async fn fetch(
@@ -197,12 +196,10 @@ impl History {
         listed: &Listed,
         name: fn(&StoredRun) -> Option<&String>,
     ) -> Result<Option<Vec<u8>>, String> {
-        let Some(((run, stored), pipeline)) =
-            self.stored().await.get(listed.summary.id.as_str()).zip(self.driver.pipeline.as_ref())
-        else {
-            return Ok(None);
-        };
-        let Some(name) = name(run) else { return Ok(None) };
+        let Some((carried, pipeline)) = self.carried(listed).await else { return Ok(None) };
+        let Some(name) = name(&carried.run) else { return Ok(None) };
+        let stored = carried.snapshot(pipeline, Deadline::after(PATIENCE)).await;
+        let stored = stored.map_err(|error| error.to_string())?;
         let transfer =
             Transfer::new(Deadline::after(PATIENCE), self.driver.workspace.state().scratch());
         let (blobs, failed) =

@@ -17,6 +17,7 @@ mod restore;
 mod run;
 mod session;
 mod state;
+mod stored_runs;
 mod tidy;
 mod upkeep;
 mod workspace;

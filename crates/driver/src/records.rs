@@ -21,6 +21,9 @@ pub(crate) struct StoredRun {
     pub(crate) summary: Summary,
     pub(crate) record_file: String,
     pub(crate) terminal_file: Option<String>,
+    /// The reference of the terminal in the store's own viewer.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) terminal_block: Option<String>,
     /// The process that is to end it, while it is open.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) owner: Option<Owner>,
@@ -61,6 +64,23 @@ impl Outbox {
         }
     }
 
+    fn block_entry(&self, id: &RunId) -> PathBuf {
+        self.0.join(id.key()).with_added_extension("block")
+    }
+
+    /// See [`StoredRun::terminal_block`].
+    pub(crate) fn block(&self, id: &RunId) -> Option<String> {
+        fs::read_to_string(self.block_entry(id)).ok()
+    }
+
+    pub(crate) fn set_block(&self, id: &RunId, reference: &str) -> std::io::Result<()> {
+        replace_file(&self.block_entry(id), reference.as_bytes(), false)
+    }
+
+    fn forget(&self, id: &RunId) {
+        [self.entry(id), self.block_entry(id)].iter().for_each(|file| _ = fs::remove_file(file));
+    }
+
     pub(crate) fn pack(&self, runs: &Runs, credentials: &Credentials) -> Parcel {
         let names =
             fs::read_dir(&self.0).into_iter().flatten().flatten().map(|entry| entry.file_name());
@@ -72,7 +92,7 @@ impl Outbox {
             let record = match runs.get(id.as_str()) {
                 Ok(record) if record.summary.id == id => record.withholding(credentials),
                 _ => {
-                    let _ = fs::remove_file(self.entry(&id));
+                    self.forget(&id);
                     continue;
                 }
             };
@@ -92,6 +112,7 @@ impl Outbox {
                 summary: record.summary,
                 record_file,
                 terminal_file,
+                terminal_block: self.block(&id),
                 owner: runs.owner(&id),
             });
         }
@@ -107,7 +128,7 @@ impl Outbox {
                 .all(|name| manifest.blobs.contains_key(name))
         };
         for run in StoredRun::all_in(manifest).filter(|run| run.has_ended() && is_whole(run)) {
-            let _ = fs::remove_file(self.entry(&run.summary.id));
+            self.forget(&run.summary.id);
         }
     }
 }

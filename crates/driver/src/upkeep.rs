@@ -5,10 +5,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
-use leftoff_core::{Scratch, SnapshotId, SnapshotSink, Stored, Swept, Task, Transfer, heads};
+use leftoff_core::{
+    Catalog, Damage, MANIFEST_NAME, Scratch, SnapshotId, SnapshotSink, Stored, Swept, Task,
+    Transfer, heads,
+};
 use serde::Serialize;
 
-use crate::download::{fetch, last_whole, patient};
+use crate::download::{last_whole, patient};
 use crate::records::StoredRun;
 use crate::{Pipeline, Result};
 
@@ -80,23 +83,38 @@ impl Store {
         Ok(tasks)
     }
 
-    /// A task's snapshots, the one stored last first.
-    pub async fn snapshots(&self, task: &Task) -> Result<Vec<Stored>> {
-        let mut snapshots = self.0.list(task, patient()).await?;
-        snapshots.sort_by(|a, b| b.order().cmp(&a.order()));
-        Ok(snapshots)
+    /// A task's snapshots, the one stored last first. One that cannot be read hides no other.
+    pub async fn snapshots(&self, task: &Task) -> Result<Catalog> {
+        self.catalog(task, None).await
     }
 
-    /// Reads every blob of a snapshot and checks it against its hash.
-    pub async fn verify(&self, stored: &Stored, scratch: &Scratch) -> Verified {
-        let (_, damaged) = fetch(
-            self.sink(),
-            stored,
-            stored.manifest.blob_names(),
-            &Transfer::new(patient(), scratch.clone()),
-        )
-        .await;
-        Verified { snapshot: stored.manifest.id.clone(), damaged }
+    async fn catalog(&self, task: &Task, only: Option<&SnapshotId>) -> Result<Catalog> {
+        let pick = |id: &SnapshotId| only.is_none_or(|only| only == id);
+        let mut catalog = self.0.catalog(task, &pick, patient()).await?;
+        catalog.read.retain(|stored| only.is_none() || stored.manifest.id.is_some());
+        catalog.read.sort_by(|a, b| b.order().cmp(&a.order()));
+        Ok(catalog)
+    }
+
+    /// Checks every blob of a task's snapshots, or of one, against its hash. Damaged content is
+    /// set aside, so that the next snapshot stores it again.
+    pub async fn verify(
+        &self,
+        task: &Task,
+        only: Option<&SnapshotId>,
+        scratch: &Scratch,
+    ) -> Result<Vec<Verified>> {
+        let Catalog { read, unreadable, .. } = self.catalog(task, only).await?;
+        let damage = self.0.verify(&read, &Transfer::new(patient(), scratch.clone())).await;
+        let unreadable = unreadable
+            .into_iter()
+            .map(|(id, error)| (Some(id), vec![(MANIFEST_NAME.into(), error)]));
+        let found = read.into_iter().map(|stored| stored.manifest.id).zip(damage).chain(unreadable);
+        let verified = |(snapshot, damage): (_, Damage)| Verified {
+            snapshot,
+            damaged: damage.into_iter().map(|(blob, error)| (blob, error.message)).collect(),
+        };
+        Ok(found.map(verified).collect())
     }
 
     /// Removes what `retention` does not keep: manifests first, and then the content that only
@@ -107,13 +125,19 @@ impl Store {
         retention: Retention,
         dry_run: bool,
     ) -> Result<Collected> {
-        let snapshots = self.snapshots(task).await?;
-        let removed = expired(&snapshots, retention, Timestamp::now());
+        let mut catalog = self.snapshots(task).await?;
+        // Nobody can tell what an unreadable snapshot needs, so it goes only with its task.
+        let mut removed = Vec::new();
+        if matches!(retention, Retention::DropTask) {
+            removed.extend(catalog.unreadable.drain(..).map(|(id, _)| id));
+        }
+        let count = catalog.read.len() + removed.len();
+        removed.extend(expired(&catalog.whole()?, retention, Timestamp::now()));
         if !dry_run && !removed.is_empty() {
             self.0.remove(task, &removed, patient()).await?;
         }
         let freed = self.0.sweep(task, dry_run.then_some(&removed), patient()).await?;
-        Ok(Collected { kept: snapshots.len() - removed.len(), removed, freed })
+        Ok(Collected { kept: count - removed.len(), removed, freed })
     }
 }
 

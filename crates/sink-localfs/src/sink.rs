@@ -5,8 +5,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use leftoff_core::{
-    Blob, Capabilities, Deadline, ErrorKind, SinkError, SnapshotId, SnapshotSink, Stored, Swept,
-    Task, Transfer, Upload, async_trait, blocking,
+    Blob, Capabilities, Catalog, Damage, Deadline, ErrorKind, MANIFEST_NAME, Pick, SinkError,
+    SnapshotId, SnapshotSink, Stored, Swept, Task, Transfer, Upload, async_trait, blocking,
 };
 use leftoff_sink_object_store::object_store::local::LocalFileSystem;
 use leftoff_sink_object_store::object_store::memory::InMemory;
@@ -88,6 +88,15 @@ impl SnapshotSink for LocalFsSink {
         self.layout(deadline).await?.list(task, deadline).await
     }
 
+    async fn catalog(
+        &self,
+        task: &Task,
+        pick: Pick<'_>,
+        by: Deadline,
+    ) -> Result<Catalog, SinkError> {
+        self.layout(by).await?.catalog(task, pick, by).await
+    }
+
     async fn latest(&self, task: &Task, deadline: Deadline) -> Result<Vec<Stored>, SinkError> {
         self.layout(deadline).await?.latest(task, deadline).await
     }
@@ -110,6 +119,13 @@ impl SnapshotSink for LocalFsSink {
         match self.layout(transfer.deadline).await {
             Ok(layout) => layout.fetch(snapshot, names, transfer).await,
             Err(error) => vec![Err(error); names.len()],
+        }
+    }
+
+    async fn verify(&self, snapshots: &[Stored], transfer: &Transfer) -> Vec<Damage> {
+        match self.layout(transfer.deadline).await {
+            Ok(layout) => layout.verify(snapshots, transfer).await,
+            Err(error) => vec![vec![(MANIFEST_NAME.into(), error)]; snapshots.len()],
         }
     }
 

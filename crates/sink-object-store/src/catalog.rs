@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use futures::{StreamExt, TryStreamExt, stream};
 use leftoff_content::{Envelope, Index};
-use leftoff_core::{ErrorKind, SinkError, SnapshotId, Stored, blocking};
+use leftoff_core::{Catalog, ErrorKind, Pick, SinkError, SnapshotId, Stored, blocking};
 
 use crate::objects::{AT_ONCE, HEADS, Objects, SNAPSHOTS};
 
@@ -87,6 +87,20 @@ pub(crate) async fn read_each<T>(
     let reads = stream::iter(ids).map(|id| async move { read(objects, &id).await });
     let kept = reads.buffered(AT_ONCE).map_ok(|stored| stored.map(&keep));
     Ok(kept.try_collect::<Vec<_>>().await?.into_iter().flatten().collect())
+}
+
+/// Reads the snapshots that `pick` asks for.
+pub(crate) async fn picked(objects: &Objects, pick: Pick<'_>) -> Result<Catalog, SinkError> {
+    let (picked, passed_over): (Vec<_>, _) = all_ids(objects).await?.into_iter().partition(pick);
+    let reads = stream::iter(picked).map(|id| async move { (read(objects, &id).await, id) });
+    let mut catalog = Catalog { passed_over, ..Catalog::default() };
+    for (stored, id) in reads.buffered(AT_ONCE).collect::<Vec<_>>().await {
+        match stored {
+            Ok(stored) => catalog.read.extend(stored),
+            Err(error) => catalog.unreadable.push((id, error)),
+        }
+    }
+    Ok(catalog)
 }
 
 /// The heads, starting from a listing of them.

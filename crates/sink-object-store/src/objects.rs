@@ -144,4 +144,10 @@ impl ChunkStore for Objects {
         let found = self.until(by).get(&chunk_key(&chunk.name()), LARGEST_CHUNK).await?;
         Ok(found.ok_or_else(|| SinkError::new(ErrorKind::NotFound, "no such chunk"))?.1)
     }
+
+    async fn set_aside(&self, chunk: &Chunk, found: Bytes, by: Deadline) -> Result<(), SinkError> {
+        let objects = self.until(by);
+        objects.put(&chunk_key(&chunk.damaged_name()), found).await?;
+        objects.delete(&chunk_key(&chunk.name())).await
+    }
 }

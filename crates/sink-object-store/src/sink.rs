@@ -3,8 +3,8 @@ use std::time::Duration;
 
 use futures::{StreamExt, TryStreamExt, stream};
 use leftoff_core::{
-    Blob, Capabilities, Deadline, SinkError, SnapshotId, SnapshotSink, Stored, Swept, Task,
-    Transfer, Upload, async_trait,
+    Blob, Capabilities, Catalog, Damage, Deadline, Pick, SinkError, SnapshotId, SnapshotSink,
+    Stored, Swept, Task, Transfer, Upload, async_trait,
 };
 use object_store::ObjectStore;
 
@@ -56,8 +56,16 @@ impl SnapshotSink for ObjectStoreSink {
     }
 
     async fn list(&self, task: &Task, deadline: Deadline) -> Result<Vec<Stored>, SinkError> {
-        let objects = self.objects(task, deadline);
-        catalog::read_each(&objects, catalog::all_ids(&objects).await?, |stored| stored).await
+        self.catalog(task, &|_| true, deadline).await?.whole()
+    }
+
+    async fn catalog(
+        &self,
+        task: &Task,
+        pick: Pick<'_>,
+        by: Deadline,
+    ) -> Result<Catalog, SinkError> {
+        catalog::picked(&self.objects(task, by), pick).await
     }
 
     async fn latest(&self, task: &Task, deadline: Deadline) -> Result<Vec<Stored>, SinkError> {
@@ -86,6 +94,15 @@ impl SnapshotSink for ObjectStoreSink {
             }
             Err(error) => vec![Err(error); names.len()],
         }
+    }
+
+    async fn verify(&self, snapshots: &[Stored], transfer: &Transfer) -> Vec<Damage> {
+        leftoff_content::verify(
+            snapshots,
+            |Locator { objects, content }| (objects, content),
+            transfer,
+        )
+        .await
     }
 
     async fn tasks(&self, deadline: Deadline) -> Result<Vec<Task>, SinkError> {

@@ -88,7 +88,10 @@ pub(crate) async fn sweep(
         return Ok(DEFERRED);
     }
 
-    spare.retain(|entry| Chunk::is_name(&entry.name) && !needed.contains(&entry.name));
+    spare.retain(|entry| {
+        let name = entry.name.trim_end_matches(Chunk::DAMAGED);
+        Chunk::is_name(name) && !needed.contains(name)
+    });
     if assume_removed.is_none() {
         objects.delete_all(spare.iter().map(|entry| chunk_key(&entry.name)).collect()).await?;
         objects.delete_all(litter).await?;

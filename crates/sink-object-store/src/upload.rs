@@ -1,8 +1,8 @@
 use std::collections::{BTreeSet, HashMap};
 
 use bytes::Bytes;
-use futures::future::{FutureExt, RemoteHandle, join_all};
-use leftoff_content::{Envelope, Writer};
+use futures::future::{FutureExt, RemoteHandle, join_all, try_join_all};
+use leftoff_content::{Chunk, Envelope, Writer};
 use leftoff_core::{
     ErrorKind, Manifest, NamedBlob, PutOutcome, SinkError, SnapshotId, Stored, Transfer, Upload,
     async_trait,
@@ -26,6 +26,8 @@ struct Inheritance {
     writer: Writer,
     /// The heads that have a twin in [`SNAPSHOTS`], and so can be deleted without loss.
     twinned: Vec<SnapshotId>,
+    /// The heads that name a chunk which the store says it lacks.
+    holed: Vec<SnapshotId>,
 }
 
 impl OpenUpload {
@@ -43,7 +45,11 @@ impl OpenUpload {
         let (work, pending) =
             inherit(objects.clone(), latest.clone(), lease.id.clone()).remote_handle();
         tokio::spawn(work);
-        let inherited = Inheritance { writer: Writer::new(lease.id.clone()), twinned: Vec::new() };
+        let inherited = Inheritance {
+            writer: Writer::new(lease.id.clone()),
+            twinned: Vec::new(),
+            holed: Vec::new(),
+        };
         Ok(Self { objects, lease, latest, pending: Some(pending), inherited })
     }
 
@@ -58,39 +64,54 @@ impl OpenUpload {
 }
 
 async fn inherit(objects: Objects, heads: Vec<Stored>, tag: String) -> Inheritance {
-    let indexes: Vec<_> =
-        heads.iter().filter_map(|head| Some(&head.locator::<Locator>().ok()?.content)).collect();
-    let names = indexes.iter().flat_map(|index| index.chunks()).map(|chunk| chunk.name()).collect();
+    let indexes: Vec<_> = heads
+        .iter()
+        .filter_map(|head| Some((&head.manifest.id, &head.locator::<Locator>().ok()?.content)))
+        .collect();
+    let names =
+        indexes.iter().flat_map(|(_, index)| index.chunks()).map(|chunk| chunk.name()).collect();
     let twin = async |head: &Stored| {
         let id = head.manifest.id.clone()?;
         objects.stat(&catalog::key(SNAPSHOTS, &id)).await.ok()?.map(|_| id)
     };
     let twins: Vec<_> = heads.iter().map(twin).collect();
     let (sizes, twinned) = tokio::join!(chunk_sizes(&objects, names), join_all(twins));
-    let mut writer = Writer::new(tag);
-    for index in indexes {
-        writer
-            .borrow(index, |chunk| sizes.get(&chunk.name()) == Some(&(chunk.encoded_size as u64)));
+    let is_there = |chunk: &Chunk| {
+        let size = sizes.as_ref().ok().and_then(|sizes| sizes.get(&chunk.name()));
+        size == Some(&(chunk.encoded_size as u64))
+    };
+    let (mut writer, mut holed) = (Writer::new(tag), Vec::new());
+    for (id, index) in indexes {
+        writer.borrow(index, is_there);
+        holed.extend(id.clone().filter(|_| sizes.is_ok() && !index.chunks().iter().all(is_there)));
     }
-    Inheritance { writer, twinned: twinned.into_iter().flatten().collect() }
+    Inheritance { writer, twinned: twinned.into_iter().flatten().collect(), holed }
 }
 
 /// The sizes of those chunks that the store vouches for. Any other is stored anew, so that one
 /// lost chunk does not leave a hole in every later snapshot.
-async fn chunk_sizes(objects: &Objects, names: BTreeSet<String>) -> HashMap<String, u64> {
+async fn chunk_sizes(
+    objects: &Objects,
+    names: BTreeSet<String>,
+) -> Result<HashMap<String, u64>, SinkError> {
     let entries = if names.len() <= AT_ONCE {
-        let stat = |name: String| async move { objects.stat(&chunk_key(&name)).await.ok()? };
-        join_all(names.into_iter().map(stat)).await.into_iter().flatten().collect()
+        let stat = |name: String| async move { objects.stat(&chunk_key(&name)).await };
+        try_join_all(names.into_iter().map(stat)).await?.into_iter().flatten().collect()
     } else {
-        objects.list(CHUNKS).await.unwrap_or_default()
+        objects.list(CHUNKS).await?
     };
-    entries.into_iter().map(|entry| (entry.name, entry.size)).collect()
+    Ok(entries.into_iter().map(|entry| (entry.name, entry.size)).collect())
 }
 
 #[async_trait]
 impl Upload for OpenUpload {
     fn latest(&self) -> &[Stored] {
         &self.latest
+    }
+
+    async fn has_holes(&mut self, snapshot: &SnapshotId) -> bool {
+        self.settle(self.objects.deadline.remaining()).await;
+        self.inherited.holed.contains(snapshot)
     }
 
     async fn put(&mut self, blobs: &[NamedBlob], transfer: &Transfer) -> Vec<PutOutcome> {

@@ -1,13 +1,14 @@
-use std::collections::HashSet;
-use std::sync::Arc;
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use bytes::Bytes;
 use futures::{StreamExt, TryStreamExt, stream};
+use jiff::Timestamp;
 use leftoff_content::{Chunk, ChunkStore, Envelope, Index, LARGEST_CHUNK, Writer};
 use leftoff_core::{
-    Blob, Capabilities, Deadline, Manifest, NamedBlob, PutOutcome, SinkError, SnapshotId,
-    SnapshotSink, Stored, Task, Transfer, Upload, async_trait, blocking,
+    Blob, Capabilities, Catalog, Damage, Deadline, Manifest, NamedBlob, Pick, PutOutcome,
+    SinkError, SnapshotId, SnapshotSink, Stored, Task, Transfer, Upload, async_trait, blocking,
 };
 
 use crate::http::Http;
@@ -23,12 +24,25 @@ pub struct PresignedSink {
     issuer: Arc<dyn Issuer>,
     http: Http,
     location: String,
+    /// When each snapshot that a listing showed was stored. It spares `get` another listing.
+    committed: Mutex<Committed>,
 }
+
+type Committed = HashMap<(Task, SnapshotId), Option<Timestamp>>;
 
 impl PresignedSink {
     /// A sink over `issuer`, which people know as `location`.
     pub fn new(issuer: impl Issuer + 'static, location: String) -> Result<Self, SinkError> {
-        Ok(Self { issuer: Arc::new(issuer), http: Http::new()?, location })
+        Ok(Self {
+            issuer: Arc::new(issuer),
+            http: Http::new()?,
+            location,
+            committed: Mutex::default(),
+        })
+    }
+
+    fn committed(&self) -> MutexGuard<'_, Committed> {
+        self.committed.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     fn remote(&self, task: &Task) -> Remote {
@@ -64,16 +78,17 @@ fn wanted(chunk: &Chunk) -> Wanted {
 }
 
 impl Remote {
-    async fn snapshots(&self, all: bool, by: Deadline) -> Result<(Vec<Stored>, Limits), SinkError> {
-        let listing = self.issuer.list(&self.task, all, by).await?;
-        let read = |Listed { name, url, stored_at }| async move {
-            let json = self.http.download(&url, Envelope::LARGEST, by).await?;
-            let Envelope { manifest, content } = blocking(move || Envelope::parse(&json)).await?;
-            let locator = Locator { remote: self.clone(), document: name, content };
-            Ok::<_, SinkError>(Stored::new(manifest, stored_at, locator))
-        };
-        let reads = stream::iter(listing.documents).map(read).buffered(AT_ONCE);
-        Ok((reads.try_collect().await?, listing.limits))
+    async fn read(&self, listed: Listed, by: Deadline) -> Result<Stored, SinkError> {
+        let json = self.http.download(&listed.url, Envelope::LARGEST, by).await?;
+        let Envelope { manifest, content } = blocking(move || Envelope::parse(&json)).await?;
+        let locator = Locator { remote: self.clone(), document: listed.name, content };
+        Ok(Stored::new(manifest, listed.stored_at, locator))
+    }
+
+    async fn heads(&self, by: Deadline) -> Result<(Vec<Stored>, Limits), SinkError> {
+        let listing = self.issuer.list(&self.task, false, by).await?;
+        let reads = stream::iter(listing.documents).map(|listed| self.read(listed, by));
+        Ok((reads.buffered(AT_ONCE).try_collect().await?, listing.limits))
     }
 
     async fn send(&self, object: Wanted, body: Bytes, by: Deadline) -> Result<(), SinkError> {
@@ -84,14 +99,14 @@ impl Remote {
         }
     }
 
-    /// The names of those chunks that the issuer says it has.
-    async fn held(&self, chunks: &[Chunk], batch: usize, by: Deadline) -> HashSet<String> {
+    /// Whether the issuer has each chunk, by name, as far as it answered.
+    async fn held(&self, chunks: &[Chunk], batch: usize, by: Deadline) -> HashMap<String, bool> {
         let batches: Vec<Vec<_>> =
             chunks.chunks(batch).map(|chunks| chunks.iter().map(wanted).collect()).collect();
         let ask = |objects: Vec<Wanted>| async move {
             let targets = self.issuer.uploads(&self.task, &self.upload, &objects, by).await;
             let answers = objects.into_iter().zip(targets.unwrap_or_default());
-            answers.filter(|(_, target)| target.is_none()).map(|(object, _)| object.name).collect()
+            answers.map(|(object, target)| (object.name, target.is_none())).collect()
         };
         stream::iter(batches).map(ask).buffer_unordered(AT_ONCE).concat().await
     }
@@ -106,6 +121,16 @@ impl ChunkStore for Remote {
     async fn get(&self, chunk: &Chunk, by: Deadline) -> Result<Bytes, SinkError> {
         let url = only(self.issuer.downloads(&self.task, &[chunk.name()], by).await?)?;
         self.http.download(&url, LARGEST_CHUNK, by).await
+    }
+
+    /// An issuer cannot delete, but it has an object only at the size that is asked for.
+    async fn set_aside(&self, chunk: &Chunk, found: Bytes, by: Deadline) -> Result<(), SinkError> {
+        self.send(Wanted { name: chunk.damaged_name(), ..wanted(chunk) }, found, by).await?;
+        self.send(Wanted { size: 0, ..wanted(chunk) }, Bytes::new(), by).await?;
+        if self.held(std::slice::from_ref(chunk), 1, by).await.into_values().any(|held| held) {
+            return Err(SinkError::permanent("the issuer does not compare sizes"));
+        }
+        Ok(())
     }
 }
 
@@ -124,19 +149,77 @@ impl SnapshotSink for PresignedSink {
 
     async fn open(&self, task: &Task, deadline: Deadline) -> Result<Box<dyn Upload>, SinkError> {
         let remote = self.remote(task);
-        let (latest, limits) = remote.snapshots(false, deadline).await?;
+        let (latest, limits) = remote.heads(deadline).await?;
         if limits.object_bytes.is_some_and(|limit| limit < LARGEST_CHUNK) {
             return Err(SinkError::permanent("the issuer must take objects of at least 2 MiB"));
         }
-        Ok(Box::new(OpenUpload { remote, latest, limits, deadline, writer: None, size: 0 }))
+        Ok(Box::new(OpenUpload {
+            remote,
+            latest,
+            limits,
+            deadline,
+            writer: None,
+            holed: Vec::new(),
+            size: 0,
+        }))
     }
 
     async fn list(&self, task: &Task, deadline: Deadline) -> Result<Vec<Stored>, SinkError> {
-        Ok(self.remote(task).snapshots(true, deadline).await?.0)
+        self.catalog(task, &|_| true, deadline).await?.whole()
+    }
+
+    async fn catalog(
+        &self,
+        task: &Task,
+        pick: Pick<'_>,
+        by: Deadline,
+    ) -> Result<Catalog, SinkError> {
+        let (remote, mut catalog, mut reads) = (&self.remote(task), Catalog::default(), Vec::new());
+        for listed in self.issuer.list(task, true, by).await?.documents {
+            let Ok(id) = listed.name.trim_end_matches(".json").parse::<SnapshotId>() else {
+                continue;
+            };
+            self.committed().insert((task.clone(), id.clone()), listed.stored_at);
+            if pick(&id) {
+                reads.push(async move { (remote.read(listed, by).await, id) });
+            } else {
+                catalog.passed_over.push(id);
+            }
+        }
+        for (stored, id) in stream::iter(reads).buffered(AT_ONCE).collect::<Vec<_>>().await {
+            match stored {
+                Ok(stored) => catalog.read.push(stored),
+                Err(error) => catalog.unreadable.push((id, error)),
+            }
+        }
+        Ok(catalog)
     }
 
     async fn latest(&self, task: &Task, deadline: Deadline) -> Result<Vec<Stored>, SinkError> {
-        Ok(self.remote(task).snapshots(false, deadline).await?.0)
+        Ok(self.remote(task).heads(deadline).await?.0)
+    }
+
+    async fn get(
+        &self,
+        task: &Task,
+        id: &SnapshotId,
+        by: Deadline,
+    ) -> Result<Option<Stored>, SinkError> {
+        let Some(stored_at) = self.committed().get(&(task.clone(), id.clone())).copied() else {
+            return Ok(self.catalog(task, &|other| other == id, by).await?.whole()?.pop());
+        };
+        let name = format!("{id}.json");
+        let url = only(self.issuer.downloads(task, std::slice::from_ref(&name), by).await?)?;
+        self.remote(task).read(Listed { name, url, stored_at }, by).await.map(Some)
+    }
+
+    async fn verify(&self, snapshots: &[Stored], transfer: &Transfer) -> Vec<Damage> {
+        leftoff_content::verify(
+            snapshots,
+            |Locator { remote, content, .. }| (remote, content),
+            transfer,
+        )
+        .await
     }
 
     async fn fetch(
@@ -159,8 +242,10 @@ struct OpenUpload {
     latest: Vec<Stored>,
     limits: Limits,
     deadline: Deadline,
-    /// Made at the first put, so that an upload that is aborted asks nothing more.
+    /// Made when first needed, as that takes requests.
     writer: Option<Writer>,
+    /// The heads that name a chunk which the issuer lacks.
+    holed: Vec<SnapshotId>,
     size: u64,
 }
 
@@ -174,7 +259,9 @@ impl OpenUpload {
         for head in &self.latest {
             if let Ok(Locator { content, .. }) = head.locator() {
                 let held = self.remote.held(content.chunks(), batch, by).await;
-                writer.borrow(content, |chunk| held.contains(&chunk.name()));
+                writer.borrow(content, |chunk| held.get(&chunk.name()) == Some(&true));
+                self.holed
+                    .extend(head.manifest.id.clone().filter(|_| held.values().any(|held| !held)));
             }
         }
         writer
@@ -185,6 +272,11 @@ impl OpenUpload {
 impl Upload for OpenUpload {
     fn latest(&self) -> &[Stored] {
         &self.latest
+    }
+
+    async fn has_holes(&mut self, snapshot: &SnapshotId) -> bool {
+        self.writer = Some(self.take_writer(self.deadline.remaining()).await);
+        self.holed.contains(snapshot)
     }
 
     async fn put(&mut self, blobs: &[NamedBlob], transfer: &Transfer) -> Vec<PutOutcome> {

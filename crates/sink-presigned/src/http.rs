@@ -80,7 +80,8 @@ impl Http {
         transfer: &Transfer,
     ) -> Result<Blob, SinkError> {
         let attempt = || async {
-            let (mut response, mut spool) = (self.get(url).await?, transfer.scratch.spool());
+            let mut response = self.get(url).await?;
+            let mut spool = transfer.scratch.spool_for(response.content_length().unwrap_or(0));
             while let Some(bytes) = next(&mut response, spool.size() as usize, limit).await? {
                 let written = blocking(move || spool.write_all(&bytes).map(|()| spool)).await;
                 spool = written.map_err(|error| SinkError::scratch(&error))?;

@@ -11,7 +11,8 @@ pub trait Issuer: Send + Sync {
     /// The committed snapshots: all, or at least those that are heads and were not replaced.
     async fn list(&self, task: &Task, all: bool, by: Deadline) -> Result<Listing, SinkError>;
 
-    /// Where to send each object, or `None` if the store has it and will keep it for this upload.
+    /// Where to send each object, or `None` if the store has it at that size and will keep it for
+    /// this upload.
     async fn uploads(
         &self,
         task: &Task,

@@ -3,11 +3,11 @@
 use std::time::Duration;
 
 use jiff::Timestamp;
-use leftoff_core::{SnapshotId, Stored, Task, heads};
+use leftoff_core::{Catalog, SnapshotId, Stored, Task, heads};
 use leftoff_driver::{Error, Retention, Store};
 use serde::Serialize;
 use serde_json::json;
-use tracing::error;
+use tracing::{error, warn};
 
 use crate::args::Gc;
 use crate::failure::{COMPLETE, FAILED, PARTIAL, Result};
@@ -39,8 +39,13 @@ struct Listed {
 
 pub(super) async fn list(settings: &Settings, all: bool, output: Output) -> Result<u8> {
     let (store, mut listed) = (Store::new(settings.sink()?), Vec::new());
+    let mut code = COMPLETE;
     for task in tasks(settings, &store, all).await? {
-        let snapshots = store.snapshots(&task).await?;
+        let Catalog { read: snapshots, unreadable, .. } = store.snapshots(&task).await?;
+        for (id, cause) in unreadable {
+            warn!("{id} of {task} is left out: {cause}");
+            code = PARTIAL;
+        }
         let heads = heads(&snapshots);
         listed.extend(snapshots.iter().map(|Stored { manifest, stored_at, .. }| Listed {
             task: task.clone(),
@@ -79,7 +84,7 @@ pub(super) async fn list(settings: &Settings, all: bool, output: Output) -> Resu
             table(["TASK", "SNAPSHOT", "AGE", "SIZE", "STATE"], rows)
         }
     })?;
-    Ok(COMPLETE)
+    Ok(code)
 }
 
 pub(super) async fn verify(
@@ -91,10 +96,7 @@ pub(super) async fn verify(
     let (store, scratch, mut results) =
         (Store::new(settings.sink()?), settings.state.scratch(), Vec::new());
     for task in tasks(settings, &store, all).await? {
-        let mut snapshots = store.snapshots(&task).await?;
-        snapshots.retain(|stored| only.is_none() || stored.manifest.id.as_ref() == only);
-        for stored in &snapshots {
-            let verified = store.verify(stored, &scratch).await;
+        for verified in store.verify(&task, only, &scratch).await? {
             let id = verified.snapshot.clone().map(String::from).unwrap_or_default();
             verified
                 .damaged
@@ -152,6 +154,9 @@ pub(super) async fn gc(settings: &Settings, args: Gc, output: Output) -> Result<
                 code = PARTIAL;
             }
         }
+    }
+    if !store.sink().capabilities().can_remove {
+        lines.push("This store cannot remove snapshots".into());
     }
     lines.push(format!(
         "Local records: {verb} {} and {}",

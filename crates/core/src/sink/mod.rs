@@ -138,6 +138,24 @@ pub trait SnapshotSink: Send + Sync {
     /// Every snapshot of the task that the store holds, in any order.
     async fn list(&self, task: &Task, deadline: Deadline) -> Result<Vec<Stored>, SinkError>;
 
+    /// Like [`list`](Self::list), but reads only the manifests that `pick` asks for, and one that
+    /// cannot be read costs no other.
+    async fn catalog(
+        &self,
+        task: &Task,
+        pick: Pick<'_>,
+        deadline: Deadline,
+    ) -> Result<Catalog, SinkError> {
+        let mut catalog = Catalog::default();
+        for stored in self.list(task, deadline).await? {
+            match &stored.manifest.id {
+                Some(id) if !pick(id) => catalog.passed_over.push(id.clone()),
+                _ => catalog.read.push(stored),
+            }
+        }
+        Ok(catalog)
+    }
+
     /// The candidates for a restore: at least every snapshot that is not superseded by one that
     /// lost no upload. More do no harm, as [`heads`](crate::heads) picks among them.
     async fn latest(&self, task: &Task, deadline: Deadline) -> Result<Vec<Stored>, SinkError> {
@@ -164,6 +182,30 @@ pub trait SnapshotSink: Send + Sync {
         transfer: &Transfer,
     ) -> Vec<Result<Blob, SinkError>>;
 
+    /// Checks the blobs of one task's snapshots against their hashes, and gives each snapshot's
+    /// damage, in order. A store that shares content makes sure that no later upload counts on
+    /// what was found damaged.
+    async fn verify(&self, snapshots: &[Stored], transfer: &Transfer) -> Vec<Damage> {
+        let mut found = Vec::new();
+        for stored in snapshots {
+            let names = stored.manifest.blob_names();
+            let mut blobs = self.fetch(stored, &names, transfer).await.into_iter();
+            let check = |name: String| {
+                let blob = blobs.next().unwrap_or_else(|| Err(SinkError::no_such_blob(&name)));
+                let error = match (blob, stored.manifest.blobs.get(&name)) {
+                    (Err(error), _) => error,
+                    (Ok(blob), Some(info)) if blob.info() != *info => {
+                        SinkError::new(ErrorKind::Damaged, crate::ChangedWhileRead)
+                    }
+                    (Ok(_), _) => return None,
+                };
+                Some((name, error))
+            };
+            found.push(names.into_iter().filter_map(check).collect());
+        }
+        found
+    }
+
     /// The tasks that have snapshots.
     async fn tasks(&self, _deadline: Deadline) -> Result<Vec<Task>, SinkError> {
         Err(SinkError::unsupported("list its tasks"))
@@ -189,6 +231,11 @@ pub trait SnapshotSink: Send + Sync {
         _deadline: Deadline,
     ) -> Result<Swept, SinkError> {
         Err(SinkError::unsupported("free space"))
+    }
+
+    /// The harnesses whose terminals the store's own viewer shows.
+    fn terminal_harnesses(&self) -> &'static [&'static str] {
+        &[]
     }
 
     /// Stores a terminal snapshot's JSON where the store's own viewer shows it, and gives the
@@ -221,6 +268,11 @@ pub trait Upload: Send {
     /// What [`SnapshotSink::latest`] gave when this upload was opened.
     fn latest(&self) -> &[Stored];
 
+    /// Whether the store is known to have lost content of this one of [`latest`](Self::latest).
+    async fn has_holes(&mut self, _snapshot: &SnapshotId) -> bool {
+        false
+    }
+
     /// Stores blobs concurrently, and gives an outcome for each, in order. One failure costs no
     /// other blob. It may be called again, and a later blob replaces an earlier one of its name.
     async fn put(&mut self, blobs: &[NamedBlob], transfer: &Transfer) -> Vec<PutOutcome>;
@@ -230,6 +282,30 @@ pub trait Upload: Send {
 
     /// Gives up tidily. Dropping is safe too, but may delay a sweep.
     async fn abort(self: Box<Self>) {}
+}
+
+/// Says which snapshots a [`Catalog`] is to read.
+pub type Pick<'a> = &'a (dyn Fn(&SnapshotId) -> bool + Sync);
+
+/// The names of a snapshot's blobs that are missing or damaged, each with the cause.
+pub type Damage = Vec<(String, SinkError)>;
+
+/// A task's snapshots, in any order.
+#[derive(Debug, Default)]
+pub struct Catalog {
+    /// Those that were picked and read.
+    pub read: Vec<Stored>,
+    /// Those that were not picked.
+    pub passed_over: Vec<SnapshotId>,
+    /// Those that were picked and could not be read.
+    pub unreadable: Vec<(SnapshotId, SinkError)>,
+}
+
+impl Catalog {
+    /// The snapshots that were read, unless one could not be.
+    pub fn whole(self) -> Result<Vec<Stored>, SinkError> {
+        self.unreadable.into_iter().next().map_or(Ok(self.read), |(_, error)| Err(error))
+    }
 }
 
 /// What became of one blob.

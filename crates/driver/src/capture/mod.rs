@@ -123,9 +123,9 @@ impl Pipeline {
             }
         };
 
-        let prepared = Prepared { surveyed, upload, line, held, deadline };
-        let parent =
-            prepared.is_unchanged().then(|| files.outline(self.workspace.places())).flatten();
+        let mut prepared = Prepared { surveyed, upload, line, held, deadline };
+        let is_stored = prepared.is_unchanged() && !prepared.needs_mending().await;
+        let parent = is_stored.then(|| files.outline(self.workspace.places())).flatten();
         let is_stale = !prepared.is_head();
         // A store without history would put a record's snapshot in place of the newer one.
         let keeps_history = self.sink.capabilities().keeps_history;
@@ -179,6 +179,12 @@ impl Prepared {
 
     fn is_head(&self) -> bool {
         self.heads().any(|head| head.manifest.id == self.held.id)
+    }
+
+    /// Whether the workspace's snapshot is a head that has lost content.
+    async fn needs_mending(&mut self) -> bool {
+        let Some(id) = self.held.id.clone().filter(|_| self.is_head()) else { return false };
+        self.upload.has_holes(&id).await
     }
 
     /// Whether the store already has this very work, and no choice between forks to learn of.

@@ -4,6 +4,7 @@ mod arrival;
 mod report;
 mod save_point;
 mod supervise;
+mod viewer;
 mod watch;
 
 use std::ffi::OsString;

@@ -144,7 +144,10 @@ impl Supervisor {
         let record =
             self.record(|driver, id, cancel| Ok(driver.runs.checkpoint(id, cancel)?)).map(drop);
         match &self.driver.pipeline {
-            Some(pipeline) => pipeline.checkpoint_with(occasion, record).await,
+            Some(pipeline) => {
+                let (ready, sending) = pipeline.show_terminal(&self.id, record);
+                tokio::join!(pipeline.checkpoint_with(occasion, ready), sending);
+            }
             None => record.await,
         }
     }
@@ -167,7 +170,9 @@ impl Supervisor {
         let end = end.map(|record| record?.summary.files_changed).shared();
         let snapshot = async {
             let pipeline = self.driver.pipeline.as_ref()?.ending_by(end_by);
-            Some(pipeline.snapshot_with(Occasion::Last, end.clone().map(drop)).await)
+            let (ready, sending) = pipeline.show_terminal(&self.id, end.clone().map(drop));
+            let sending = tokio::time::timeout(end_by.remaining(), sending);
+            Some(tokio::join!(pipeline.snapshot_with(Occasion::Last, ready), sending).0)
         };
         // The record is local. Without a SIGTERM, no timeout that was meant for a store cuts it short.
         let (files_changed, handoff) = tokio::join!(

@@ -84,7 +84,8 @@ async fn unpack(
 }
 
 fn join(parts: Vec<(Blob, Slice)>, scratch: &Scratch) -> io::Result<Blob> {
-    let mut spool = scratch.spool();
+    let mut spool =
+        scratch.spool_for(parts.iter().fold(0, |sum, part| part.1.length.saturating_add(sum)));
     for (pack, Slice { offset, length, .. }) in parts {
         if let Some(bytes) = pack.as_bytes() {
             io::copy(

@@ -30,7 +30,20 @@ struct Shared {
 struct Memory {
     spare_generation: Option<String>,
     /// The listing does not show what the running execution has committed.
-    committed: HashMap<Task, SnapshotId>,
+    committed: HashMap<Task, Committed>,
+}
+
+/// A checkpoint that the server has taken.
+#[derive(Clone)]
+struct Committed {
+    id: Option<SnapshotId>,
+    lost_an_upload: bool,
+}
+
+impl From<&Manifest> for Committed {
+    fn from(manifest: &Manifest) -> Self {
+        Self { id: manifest.id.clone(), lost_an_upload: manifest.lost_an_upload() }
+    }
 }
 
 impl Shared {
@@ -69,6 +82,7 @@ impl SnapshotSink for OzSink {
             shared: self.0.clone(),
             run: task.clone(),
             deadline,
+            was_listed: latest.is_ok(),
             latest: latest.unwrap_or_default(),
             generation: spare.unwrap_or_else(|| format!("{now}-{}", SnapshotId::first().line())),
             may_be_committed: false,
@@ -106,6 +120,10 @@ impl SnapshotSink for OzSink {
             }
             Err(error) => vec![Err(error); names.len()],
         }
+    }
+
+    fn terminal_harnesses(&self) -> &'static [&'static str] {
+        &["claude", "codex", "gemini"]
     }
 
     async fn put_terminal(

@@ -10,8 +10,8 @@ use leftoff_core::{
 use serde_json::json;
 use tokio::sync::Semaphore;
 
-use super::Shared;
 use super::packing::{LARGEST_FILE, MOST_FILES, PACK_PREFIX, Packer, Plan, Slice, packs_for};
+use super::{Committed, Shared};
 use crate::Target;
 
 const BATCH: usize = 25;
@@ -22,6 +22,8 @@ pub(super) struct OpenUpload {
     pub(super) run: Task,
     pub(super) deadline: Deadline,
     pub(super) latest: Vec<Stored>,
+    /// Whether `latest` is the server's word.
+    pub(super) was_listed: bool,
     pub(super) generation: String,
     /// Whether the server may have committed the generation, which must then never be reused.
     pub(super) may_be_committed: bool,
@@ -197,9 +199,11 @@ impl Upload for OpenUpload {
                 }
             }
         }
-        let listed = self.latest.first().and_then(|stored| stored.manifest.id.clone());
+        let listed = self.latest.first().map(|stored| Committed::from(&stored.manifest));
         let held = self.shared.memory().committed.get(&self.run).cloned().or(listed);
-        if manifest.unchanged && held != manifest.parent {
+        if manifest.unchanged
+            && held.as_ref().and_then(|held| held.id.as_ref()) != manifest.parent.as_ref()
+        {
             return Err(SinkError::unsupported("keep a run's record beside newer work"));
         }
         // It takes its parent's place, and so must count as a head.
@@ -218,7 +222,12 @@ impl Upload for OpenUpload {
             .http
             .upload(&target, "application/json", &document.to_string().into(), by)
             .await?;
-        if manifest.lost_an_upload() {
+        // Part of the work beats none. A parent may be a checkpoint that the listing does not show.
+        let displaces_nothing_whole = match held {
+            Some(held) => held.lost_an_upload && held.id == manifest.parent,
+            None => self.was_listed && manifest.parent.is_none(),
+        };
+        if manifest.lost_an_upload() && !displaces_nothing_whole {
             let problem = manifest.problems().into_iter().next().unwrap_or_default();
             let message = format!("not committed, so as to spare the last checkpoint: {problem}");
             return Err(SinkError::permanent(message));
@@ -226,7 +235,7 @@ impl Upload for OpenUpload {
         self.may_be_committed = true;
         let files: Vec<_> = files.iter().map(String::as_str).chain([MANIFEST_NAME]).collect();
         self.shared.client.commit(&self.run, &self.generation, &files, by).await?;
-        self.shared.memory().committed.extend(manifest.id.clone().map(|id| (self.run.clone(), id)));
+        self.shared.memory().committed.insert(self.run.clone(), manifest.into());
         Ok(())
     }
 }
