@@ -13,6 +13,11 @@ use leftoff_core::Hash;
 use serde_json::Value;
 use tempfile::TempDir;
 
+use crate::stores::Served;
+
+/// Names the kind of store that [`World::new`] uses in place of a folder.
+pub(crate) const STORE_VARIABLE: &str = "LEFTOFF_TEST_STORE";
+
 const GITCONFIG: &str = "[user]\nname = Dev\nemail = dev@example.com\n[init]\ndefaultBranch = main\n\
     [protocol \"file\"]\nallow = always\n[gc]\nauto = 0\n[core]\neditor = true\nfsync = none\n[advice]\ndetachedHead = false\n";
 
@@ -29,6 +34,7 @@ pub(crate) struct World {
     folder: TempDir,
     pub(crate) root: PathBuf,
     pub(crate) author: Machine,
+    pub(crate) served: Served,
 }
 
 #[derive(Clone)]
@@ -53,13 +59,23 @@ impl World {
 
     /// The same, with options for `git init`.
     pub(crate) fn made_with(options: &str) -> Self {
+        Self::make(options, &std::env::var(STORE_VARIABLE).unwrap_or("folder".into()))
+    }
+
+    /// The same, with this kind of store.
+    pub(crate) fn stored_in(store: &str) -> Self {
+        Self::make("", store)
+    }
+
+    fn make(options: &str, store: &str) -> Self {
         let folder = tempfile::tempdir().unwrap();
         let root = folder.path().canonicalize().unwrap();
         fs::create_dir(root.join("bin")).unwrap();
         let program =
             std::env::var_os("LEFTOFF").unwrap_or(env!("CARGO_BIN_EXE_leftoff-under-test").into());
         symlink(program, root.join("bin/leftoff")).unwrap();
-        let world = Self { author: Machine::new(&root, "author"), root, folder };
+        let served = Served::start(store, &root);
+        let world = Self { author: Machine::new(&root, "author"), served, root, folder };
         world
             .author
             .sh(&format!("git init -q --bare {options} $ORIGIN; git init -q {options}; mkdir src"));
@@ -75,7 +91,8 @@ impl World {
 
     /// A machine whose workspace is an empty folder.
     pub(crate) fn machine(&self, name: &str) -> Machine {
-        Machine::new(&self.root, name)
+        let machine = Machine::new(&self.root, name);
+        self.served.env.iter().fold(machine, |machine, (name, value)| machine.with(name, value))
     }
 
     pub(crate) fn clone(&self, name: &str) -> Machine {

@@ -4,8 +4,17 @@ use leftoff_core::conformance::{
     self, assert_head, blob, manifest, noise, save, soon, task, transfer,
 };
 use leftoff_core::{Deadline, MANIFEST_NAME, PutOutcome, Registry, SnapshotSink, Transfer};
+use leftoff_sink_presigned::OzSink;
 
-use crate::server::{BUSY, Oz, STALL};
+use crate::server::{BUSY, KEY, Oz, STALL, TOKEN};
+
+impl Oz {
+    pub(crate) async fn start() -> (Self, OzSink) {
+        let oz = Self::default();
+        let sink = OzSink::new(&oz.serve().await, KEY.into(), Some(TOKEN.into())).unwrap();
+        (oz, sink)
+    }
+}
 
 #[tokio::test(flavor = "multi_thread")]
 async fn it_conforms() {

@@ -12,7 +12,7 @@ use leftoff_sink_presigned::{HttpIssuer, PresignedSink};
 use ring::hmac;
 use serde_json::{Value, json};
 
-use crate::server::{Oz, serve};
+use crate::server::{Bucket, Oz, serve};
 
 fn peer(name: &str) -> String {
     std::env::var(format!("LEFTOFF_PEER_{name}")).expect("run this through scripts/peers.sh")
@@ -31,13 +31,13 @@ fn bucket() -> AmazonS3 {
         .unwrap()
 }
 
-pub(crate) async fn download_url(key: &str) -> String {
+async fn download_url(key: String) -> String {
     static BUCKET: std::sync::LazyLock<AmazonS3> = std::sync::LazyLock::new(bucket);
     BUCKET.signed_url(Method::GET, &key.into(), Duration::from_secs(600)).await.unwrap().into()
 }
 
 /// A form with a Signature Version 4 policy, whose checksum MinIO checks.
-pub(crate) fn form_target(key: &str) -> Value {
+fn form_target(key: &str) -> Value {
     let now = jiff::Timestamp::now();
     let scope = format!("{}/us-east-1/s3/aws4_request", now.strftime("%Y%m%d"));
     let mut fields = vec![
@@ -73,7 +73,8 @@ pub(crate) fn form_target(key: &str) -> Value {
 async fn oz_forms_conform_on_the_minio_peer() {
     conformance::run(async || {
         let (oz, sink) = Oz::start().await;
-        oz.world().uses_minio = true;
+        oz.world().bucket =
+            Some(Bucket { target: form_target, url: |key| Box::pin(download_url(key)) });
         sink
     })
     .await;

@@ -8,10 +8,12 @@ use axum::extract::{DefaultBodyLimit, State};
 use axum::http::{HeaderMap, Method, StatusCode, Uri};
 use axum::response::{IntoResponse, Redirect, Response};
 use axum::{Json, Router};
-use leftoff_sink_presigned::OzSink;
+use futures::future::BoxFuture;
 use serde_json::{Value, json};
 
-use crate::peers;
+pub(crate) const KEY: &str = "the-key";
+pub(crate) const TOKEN: &str = "the-token";
+pub(crate) const RUN: &str = "0b5e7a52-6f0c-4d0e-9c39-5a1d2f3e4b6c";
 
 /// In place of a status: the request is never answered.
 pub(crate) const STALL: u16 = 0;
@@ -27,9 +29,16 @@ pub(crate) struct World {
     pub(crate) faults: HashMap<String, Vec<u16>>,
     pub(crate) requests: HashMap<String, usize>,
     pub(crate) generations: Vec<String>,
-    /// Snapshots go to MinIO, by form.
-    pub(crate) uses_minio: bool,
-    storage: String,
+    /// Where snapshots go, if not to the scripted host.
+    pub(crate) bucket: Option<Bucket>,
+    pub(crate) storage: String,
+}
+
+/// Signs for a real bucket's keys.
+#[derive(Clone, Copy)]
+pub(crate) struct Bucket {
+    pub(crate) target: fn(&str) -> Value,
+    pub(crate) url: fn(String) -> BoxFuture<'static, String>,
 }
 
 #[derive(Clone, Default)]
@@ -43,13 +52,11 @@ pub(crate) async fn serve(router: Router) -> String {
 }
 
 impl Oz {
-    pub(crate) async fn start() -> (Self, OzSink) {
-        let oz = Self::default();
+    /// Gives the API's address.
+    pub(crate) async fn serve(&self) -> String {
         let storage = Router::new().fallback(storage).layer(DefaultBodyLimit::max(25 << 20));
-        let storage = serve(storage.with_state(oz.clone())).await;
-        oz.world().storage = storage;
-        let url = serve(Router::new().fallback(api).with_state(oz.clone())).await;
-        (oz, OzSink::new(&url, "the-key".into(), Some("the-token".into())).unwrap())
+        self.world().storage = serve(storage.with_state(self.clone())).await;
+        serve(Router::new().fallback(api).with_state(self.clone())).await
     }
 
     pub(crate) fn world(&self) -> MutexGuard<'_, World> {
@@ -57,24 +64,25 @@ impl Oz {
     }
 
     async fn url(&self, key: &str) -> String {
-        if self.world().uses_minio {
-            return peers::download_url(key).await;
+        let bucket = self.world().bucket;
+        if let Some(bucket) = bucket {
+            return (bucket.url)(key.into()).await;
         }
         format!("{}/{key}?signature=secret", self.world().storage)
     }
 
     async fn target(&self, key: &str) -> Value {
-        if self.world().uses_minio {
-            return peers::form_target(key);
+        if let Some(bucket) = self.world().bucket {
+            return (bucket.target)(key);
         }
         json!({ "url": self.url(key).await, "method": "put", "headers": null })
     }
 }
 
 async fn api(State(oz): State<Oz>, uri: Uri, headers: HeaderMap, body: Bytes) -> Response {
-    assert_eq!(headers["authorization"], "Bearer the-key");
-    assert_eq!(headers["x-warp-ambient-workload-token"], "the-token");
-    assert_eq!(headers["x-warp-cloud-agent-id"], leftoff_core::conformance::task().as_str());
+    assert_eq!(headers["authorization"], format!("Bearer {KEY}"));
+    assert_eq!(headers["x-warp-ambient-workload-token"], TOKEN);
+    assert_eq!(headers["x-warp-cloud-agent-id"], RUN);
     let ask: Value = serde_json::from_slice(&body).unwrap_or_default();
     let generation = ask["generation"].as_str().unwrap_or_default();
     let key = |name: &Value| format!("checkpoint_{generation}__{}", name.as_str().unwrap());
@@ -94,7 +102,8 @@ async fn api(State(oz): State<Oz>, uri: Uri, headers: HeaderMap, body: Bytes) ->
             let mut world = oz.world();
             assert!(files.len() <= 100 && files.last().unwrap() == "snapshot_state.json");
             assert!(
-                world.uses_minio || files.iter().all(|name| world.objects.contains_key(&key(name)))
+                world.bucket.is_some()
+                    || files.iter().all(|name| world.objects.contains_key(&key(name)))
             );
             world.committed =
                 files.iter().map(|name| (name.as_str().unwrap().into(), key(name))).collect();

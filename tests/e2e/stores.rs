@@ -1,0 +1,149 @@
+//! Each kind of store, on loopback, behind a link that counts traffic and can be slow.
+
+#[path = "../../crates/sink-presigned/examples/issuer.rs"]
+#[allow(dead_code, unreachable_pub, reason = "the example has a main of its own")]
+mod issuer;
+#[path = "../../crates/sink-presigned/tests/network/server.rs"]
+pub(crate) mod server;
+
+use std::path::Path;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
+use std::time::Duration;
+
+use leftoff_core::SnapshotId;
+use leftoff_sink_object_store::object_store::aws::{AmazonS3, AmazonS3Builder};
+use server::{KEY, Oz, RUN, TOKEN, serve};
+use tokio::io::{self, AsyncReadExt, AsyncWriteExt};
+use tokio::net::{TcpListener, TcpStream};
+use tokio::runtime::Runtime;
+
+/// The kinds that need `scripts/peers.sh`. The others are `folder` and `oz`.
+pub(crate) const PEERS: [&str; 3] = ["s3", "az", "presigned"];
+
+pub(crate) struct Served {
+    pub(crate) runtime: Runtime,
+    /// What a machine needs to use the store.
+    pub(crate) env: Vec<(&'static str, String)>,
+    pub(crate) oz: Oz,
+    pub(crate) link: Arc<Link>,
+    /// Where its objects are in a peer's bucket.
+    pub(crate) prefix: String,
+}
+
+#[derive(Default)]
+pub(crate) struct Link {
+    pub(crate) delay_ms: AtomicU64,
+    /// The longest chain of requests in which each began after the one before was answered.
+    pub(crate) round_trips: AtomicU64,
+    pub(crate) bytes_down: AtomicU64,
+}
+
+fn peer(name: &str) -> String {
+    std::env::var(format!("LEFTOFF_PEER_{name}")).expect("run this through scripts/peers.sh")
+}
+
+/// A client that names MinIO by `endpoint`, but reaches it directly.
+fn minio_as(endpoint: &str) -> AmazonS3 {
+    #[allow(deprecated, reason = "ring is the provider that leftoff builds with")]
+    let _ = rustls::crypto::ring::default_provider().install_default();
+    let builder = AmazonS3Builder::new().with_endpoint(endpoint).with_proxy_url(peer("S3"));
+    let builder = builder.with_allow_http(true).with_bucket_name(peer("BUCKET"));
+    builder
+        .with_access_key_id(peer("S3_KEY"))
+        .with_secret_access_key(peer("S3_SECRET"))
+        .build()
+        .unwrap()
+}
+
+pub(crate) fn minio() -> AmazonS3 {
+    minio_as(&peer("S3"))
+}
+
+impl Served {
+    pub(crate) fn start(kind: &str, root: &Path) -> Self {
+        let runtime = Runtime::new().unwrap();
+        let (oz, link) = (Oz::default(), Arc::<Link>::default());
+        let prefix = SnapshotId::first().to_string();
+        let env = runtime.block_on(async {
+            match kind {
+                "folder" => Vec::new(),
+                "oz" => {
+                    let api = link.to(&oz.serve().await).await;
+                    let storage = oz.world().storage.clone();
+                    oz.world().storage = link.to(&storage).await;
+                    vec![
+                        ("LEFTOFF_STORE", format!("oz+{api}")),
+                        ("LEFTOFF_TASK", RUN.into()),
+                        ("WARP_API_KEY", KEY.into()),
+                        ("WARP_WORKLOAD_TOKEN", TOKEN.into()),
+                    ]
+                }
+                "s3" => vec![
+                    ("LEFTOFF_STORE", format!("s3://{}/{prefix}", peer("BUCKET"))),
+                    ("AWS_ENDPOINT_URL", link.to(&peer("S3")).await),
+                    ("AWS_EC2_METADATA_DISABLED", "true".into()),
+                    ("AWS_ACCESS_KEY_ID", peer("S3_KEY")),
+                    ("AWS_SECRET_ACCESS_KEY", peer("S3_SECRET")),
+                ],
+                "az" => vec![
+                    ("LEFTOFF_STORE", format!("az://{}/{prefix}", peer("BUCKET"))),
+                    ("AZURE_STORAGE_ENDPOINT", link.to(&peer("AZURE")).await),
+                    ("AZURE_STORAGE_ACCOUNT_NAME", peer("AZURE_ACCOUNT")),
+                    ("AZURE_STORAGE_ACCOUNT_KEY", peer("AZURE_KEY")),
+                ],
+                "presigned" => {
+                    let bucket = minio_as(&link.to(&peer("S3")).await);
+                    let issuer = serve(issuer::router(bucket, TOKEN, &prefix)).await;
+                    std::fs::write(root.join("token"), TOKEN).unwrap();
+                    vec![
+                        ("LEFTOFF_STORE", format!("presigned+{}", link.to(&issuer).await)),
+                        ("LEFTOFF_TOKEN_FILE", root.join("token").display().to_string()),
+                    ]
+                }
+                _ => panic!("no store is called {kind}"),
+            }
+        });
+        Self { runtime, env, oz, link, prefix }
+    }
+}
+
+impl Link {
+    /// The address that leads to `url` over this link.
+    async fn to(self: &Arc<Self>, url: &str) -> String {
+        let server = url.split('/').nth(2).unwrap().to_owned();
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let near = url.replace(&server, &listener.local_addr().unwrap().to_string());
+        let link = self.clone();
+        tokio::spawn(async move {
+            while let Ok((client, _)) = listener.accept().await {
+                tokio::spawn(link.clone().carry(client, server.clone()));
+            }
+        });
+        near
+    }
+
+    async fn carry(self: Arc<Self>, mut client: TcpStream, server: String) -> io::Result<()> {
+        let mut server = TcpStream::connect(server).await?;
+        client.set_nodelay(true).and(server.set_nodelay(true))?;
+        let (mut up, mut down, mut unanswered) = (vec![0; 1 << 18], vec![0; 1 << 18], None);
+        loop {
+            tokio::select! {
+                count = client.read(&mut up) => {
+                    let count @ 1.. = count? else { return Ok(()) };
+                    if unanswered.is_none() {
+                        unanswered = Some(self.round_trips.load(SeqCst) + 1);
+                        tokio::time::sleep(Duration::from_millis(self.delay_ms.load(SeqCst))).await;
+                    }
+                    server.write_all(&up[..count]).await?;
+                }
+                count = server.read(&mut down) => {
+                    let count @ 1.. = count? else { return Ok(()) };
+                    self.round_trips.fetch_max(unanswered.take().unwrap_or(0), SeqCst);
+                    self.bytes_down.fetch_add(count as u64, SeqCst);
+                    client.write_all(&down[..count]).await?;
+                }
+            }
+        }
+    }
+}
