@@ -18,18 +18,20 @@ pub struct Chunker {
     /// Gone once it has nothing more to give.
     reader: Option<Box<dyn Read + Send>>,
     pending: Bytes,
+    /// Used again once their chunks are dropped, as each thread's allocator would keep freed ones.
+    buffers: Vec<Bytes>,
 }
 
 impl Chunker {
     /// The chunks of a stream.
     pub fn new(reader: impl Read + Send + 'static) -> Self {
-        Self { reader: Some(Box::new(reader)), pending: Bytes::new() }
+        Self { reader: Some(Box::new(reader)), pending: Bytes::new(), buffers: Vec::new() }
     }
 
     /// The chunks of a blob. One that is in memory is not copied.
     pub fn of(blob: &Blob) -> io::Result<Self> {
         match blob.as_bytes() {
-            Some(bytes) => Ok(Self { reader: None, pending: bytes.clone() }),
+            Some(bytes) => Ok(Self { reader: None, pending: bytes.clone(), buffers: Vec::new() }),
             None => blob.open().map(Self::new),
         }
     }
@@ -37,11 +39,15 @@ impl Chunker {
     fn fill(&mut self, size: usize) -> io::Result<()> {
         let missing = size.saturating_sub(self.pending.len());
         if let Some(mut reader) = self.reader.take_if(|_| missing > 0) {
-            let mut buffer = Vec::with_capacity(size);
+            let free = self.buffers.iter().position(Bytes::is_unique);
+            let mut buffer = free.map_or_else(Vec::new, |at| self.buffers.swap_remove(at).into());
+            buffer.clear();
+            buffer.reserve_exact(LARGEST_CHUNK);
             buffer.extend_from_slice(&std::mem::take(&mut self.pending));
             let count = reader.by_ref().take(missing as u64).read_to_end(&mut buffer)?;
             self.reader = (count == missing).then_some(reader);
             self.pending = buffer.into();
+            self.buffers.push(self.pending.clone());
         }
         Ok(())
     }

@@ -1,17 +1,23 @@
 use std::collections::{BTreeSet, HashMap};
 use std::io::{self, Read};
 
-use futures::{StreamExt, stream};
+use futures::future::join_all;
 use leftoff_core::{
     Blob, BlobInfo, ChangedWhileRead, ErrorKind, Manifest, Scratch, SinkError, Transfer, blocking,
 };
 use serde::Deserialize;
+use tokio::sync::Semaphore;
 
 use super::packing::{LARGEST_FILE, Slice};
 use crate::SignedUrl;
 use crate::http::Http;
 
-const AT_ONCE: usize = 32;
+/// A connection's buffers grow with its file, so each download takes a share of this by its size.
+const ROOM: usize = 100;
+const SHARE_BYTES: u64 = 64 << 10;
+const LARGEST_SHARE: u64 = 20;
+/// For a plain Oz snapshot, which gives no sizes.
+const UNKNOWN_SHARE: u64 = 8;
 
 /// Where a snapshot's blobs are: our own key in the manifest's JSON, and the listing.
 #[derive(Deserialize)]
@@ -39,7 +45,14 @@ impl Locator {
                 None => needed.extend([name.clone()]),
             }
         }
+        let room = &Semaphore::new(ROOM);
         let download = |name: String| async move {
+            let share = match manifest.blobs.get(&name) {
+                Some(info) => (info.size / SHARE_BYTES).clamp(1, LARGEST_SHARE),
+                None if self.packed.is_empty() => UNKNOWN_SHARE,
+                None => LARGEST_SHARE,
+            };
+            let _share = room.acquire_many(share as u32).await;
             let file = match self.urls.get(&name) {
                 Some(url) => http.spool(url, LARGEST_FILE, transfer).await,
                 None => Err(SinkError::no_such_blob(&name)),
@@ -47,7 +60,7 @@ impl Locator {
             (name, file.inspect(|file| transfer.advance(file.size())))
         };
         let files: HashMap<_, _> =
-            stream::iter(needed).map(download).buffer_unordered(AT_ONCE).collect().await;
+            join_all(needed.into_iter().map(download)).await.into_iter().collect();
         let mut results = Vec::new();
         for name in names {
             let expected = manifest.blobs.get(name).copied();
