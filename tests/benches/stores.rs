@@ -70,14 +70,17 @@ fn log() {
     let document = fs::read_to_string(snapshots.join(format!("{id}.json"))).unwrap();
     let order = source.sh("find $HOME -name order");
     let runs = std::path::Path::new(&order).with_file_name("runs");
-    let record = fs::read(runs.join("run-00000/run")).unwrap();
-    let at = record.windows(9).position(|bytes| bytes == b"run-00000").unwrap();
+    let record = fs::read_to_string(runs.join("run-00000/run")).unwrap();
     let names: Vec<_> = (0..10_000).map(|n| format!("run-{n:05}")).collect();
     for (n, run) in names.iter().enumerate().skip(1) {
         let copy = document.replace(&id, &format!("copy-{n}-x")).replace("run-00000", run);
         fs::write(snapshots.join(format!("copy-{n}-x.json")), copy).unwrap();
         fs::create_dir(runs.join(run)).unwrap();
-        let record = [&record[..at], run.as_bytes(), &record[at + 9..]].concat();
+        let reseal = |line: &str| {
+            let json = line.split_once(' ').unwrap().1.replace("run-00000", run);
+            format!("{} {json}\n", leftoff_core::Hash::of(json.as_bytes()))
+        };
+        let record: String = record.lines().map(reseal).collect();
         fs::write(runs.join(run).join("run"), record).unwrap();
     }
     fs::write(order, names.join("\n")).unwrap();
@@ -88,9 +91,9 @@ fn log() {
         ("both, the first time", &source),
         ("both", &source),
     ] {
-        let start = Instant::now();
-        let rows = machine.sh("leftoff log").lines().count() - 1;
-        println!("log of {rows} runs, {what}: {} ms", start.elapsed().as_millis());
+        let ran =
+            machine.exits(0, "env time -f '%e s, of which %U s user and %S s system' leftoff log");
+        print!("log of {} runs, {what}: {}", ran.stdout.lines().count() - 1, ran.stderr);
     }
 }
 
