@@ -9,7 +9,7 @@ use rustix::fs::FileType;
 use rustix::io::Errno;
 
 /// What `lstat` says of a path. While it stays the same, so does the content, provided that it
-/// [was settled](Self::is_settled_at) when the content was read.
+/// was older than a clock tick when the content was read.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Stamp {
     /// In bytes.

@@ -31,7 +31,7 @@ pub fn staged_beside(path: &Path) -> PathBuf {
     path.with_file_name(format!("{STAGED_PREFIX}{}", std::process::id()))
 }
 
-/// Where [`apply`] may leave staged content if it is killed. Note them before it runs.
+/// Where [`apply`](crate::apply) may leave staged content if it is killed. Note them before it runs.
 pub fn staging_folders(edits: &[Edit]) -> Vec<PathBuf> {
     let wanted = edits.iter().filter_map(|edit| Some((edit, edit.wanted.as_ref()?.0.kind)));
     let folders: HashSet<_> = wanted
@@ -42,7 +42,7 @@ pub fn staging_folders(edits: &[Edit]) -> Vec<PathBuf> {
     folders.into_iter().map(PathBuf::from).collect()
 }
 
-/// Removes what a killed [`apply`] left in these folders.
+/// Removes what a killed [`apply`](crate::apply) left in these folders.
 pub fn discard_staged(folders: &[PathBuf]) {
     for entry in folders.iter().flat_map(fs::read_dir).flatten().flatten() {
         if is_staged_name(entry.file_name().as_bytes()) {
