@@ -84,6 +84,10 @@ impl Upload for RemoteUpload {
     }
 }
 
+fn block_on<T>(work: impl Future<Output = T>) -> T {
+    tokio::runtime::Runtime::new().unwrap().block_on(work)
+}
+
 fn options(machine: &Machine) -> Options {
     let mut options = Options::default();
     options.declarations_file = Some(machine.root.join("declarations.jsonl"));
@@ -100,8 +104,8 @@ fn remote(world: &World, machine: &Machine, fault: Option<(&'static str, Fault)>
     pipeline(machine, Remote(LocalFsSink::new(world.store()), fault))
 }
 
-async fn stored(pipeline: Pipeline) -> Manifest {
-    let Handoff::Stored(manifest) = pipeline.snapshot().await.unwrap() else {
+fn stored(pipeline: Pipeline) -> Manifest {
+    let Handoff::Stored(manifest) = block_on(pipeline.snapshot()).unwrap() else {
         panic!("nothing was stored")
     };
     *manifest
@@ -126,8 +130,8 @@ fn every_plugin_is_linked() {
     assert_eq!(config.build().unwrap().capabilities().folder, Some("/store".into()));
 }
 
-#[tokio::test]
-async fn an_embedder_hands_off_what_the_oz_hook_saw() {
+#[test]
+fn an_embedder_hands_off_what_the_oz_hook_saw() {
     let world = World::new();
     let (source, target) = world.pair();
     source.sh("echo 1 | tee -a a.txt x.log");
@@ -138,23 +142,23 @@ async fn an_embedder_hands_off_what_the_oz_hook_saw() {
 
     let sending = pipeline(&source, LocalFsSink::new(world.store()));
     sending.declarer().observe(&result.report());
-    sending.snapshot().await.unwrap();
-    let restored = pipeline(&target, LocalFsSink::new(world.store()))
-        .restore(&RestoreOptions::default())
-        .await
-        .unwrap();
+    block_on(sending.snapshot()).unwrap();
+    let restored = block_on(
+        pipeline(&target, LocalFsSink::new(world.store())).restore(&RestoreOptions::default()),
+    )
+    .unwrap();
 
     assert_eq!(restored.written, ["a.txt", "x.log"].map(|name| target.ws.join(name)));
     assert_same(&source.state(), &target.state());
 }
 
-#[tokio::test]
-async fn a_lost_upload_is_in_the_manifest_and_does_not_displace_a_whole_snapshot() {
+#[test]
+fn a_lost_upload_is_in_the_manifest_and_does_not_displace_a_whole_snapshot() {
     let world = World::new();
     let (source, target) = world.pair();
     let whole = source.snapshot("echo 1 | tee -a a.txt x.log; leftoff declare x.log");
     source.sh("echo 2 | tee -a a.txt x.log");
-    let manifest = stored(remote(&world, &source, Some(("1_project.patch", Fault::Fails)))).await;
+    let manifest = stored(remote(&world, &source, Some(("1_project.patch", Fault::Fails))));
     assert_eq!(
         (manifest.repos[0].outcome.status, manifest.repos[0].outcome.uploaded, manifest.complete),
         (Status::Failed, false, false)
@@ -169,8 +173,8 @@ async fn a_lost_upload_is_in_the_manifest_and_does_not_displace_a_whole_snapshot
     source.exits(0, "leftoff snapshot").says("Stored");
 }
 
-#[tokio::test]
-async fn a_skipped_or_stuck_blob_still_leaves_a_truthful_manifest() {
+#[test]
+fn a_skipped_or_stuck_blob_still_leaves_a_truthful_manifest() {
     for (fault, status) in [(Fault::Skips, Status::Skipped), (Fault::Stalls, Status::Failed)] {
         let world = World::new();
         let source = world.clone("source");
@@ -178,7 +182,7 @@ async fn a_skipped_or_stuck_blob_still_leaves_a_truthful_manifest() {
         let mut options = options(&source);
         options.upload_timeout = Duration::from_secs(4);
         let manifest =
-            stored(remote(&world, &source, Some(("x.log", fault))).with_options(options)).await;
+            stored(remote(&world, &source, Some(("x.log", fault))).with_options(options));
         assert_eq!(
             (manifest.repos[0].outcome.status, manifest.files[0].outcome.status),
             (Status::Uploaded, status)
@@ -187,21 +191,20 @@ async fn a_skipped_or_stuck_blob_still_leaves_a_truthful_manifest() {
     }
 }
 
-#[tokio::test]
-async fn a_file_that_changes_during_the_upload_is_read_again() {
+#[test]
+fn a_file_that_changes_during_the_upload_is_read_again() {
     let world = World::new();
     let (source, target) = world.pair();
     source.sh("echo first > x.log; leftoff declare x.log");
     assert!(
         stored(remote(&world, &source, Some(("x.log", Fault::Rewrites(source.ws.join("x.log"))))))
-            .await
             .complete
     );
     assert_eq!(target.sh("leftoff restore >&2; cat x.log"), "rewritten");
 }
 
-#[tokio::test]
-async fn credentials_stay_home_wherever_they_are() {
+#[test]
+fn credentials_stay_home_wherever_they_are() {
     let world = World::new();
     world.publish("echo committed | tee .npmrc test.key");
     let (source, target) = world.pair();
@@ -211,7 +214,7 @@ async fn credentials_stay_home_wherever_they_are() {
     let before = source.bytes();
     let mut options = options(&source);
     options.send = vec!["sent.env".into()];
-    let manifest = stored(remote(&world, &source, None).with_options(options)).await;
+    let manifest = stored(remote(&world, &source, None).with_options(options));
     assert_same(&before, &source.bytes());
     let withheld =
         manifest.omissions.iter().filter(|omission| omission.reason == Reason::Credential);
@@ -231,7 +234,7 @@ async fn credentials_stay_home_wherever_they_are() {
     );
 
     target.sh("echo back >> a.txt");
-    stored(remote(&world, &target, None)).await;
+    stored(remote(&world, &target, None));
     source.sh("leftoff restore");
     assert_eq!(
         source.sh("tail -qn1 a.txt .env .npmrc; git stash list | wc -l"),
