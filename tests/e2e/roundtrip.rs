@@ -238,7 +238,7 @@ fn a_workspace_without_git_or_with_several_repositories() {
 #[ignore = "needs git-lfs, which scripts/peers.sh installs"]
 fn lfs_peer_content_travels_only_if_the_remote_lacks_it() {
     let world = World::new();
-    world.publish("git lfs install >/dev/null; git lfs track '*.bin'; head -c 3000000 /dev/urandom > pushed.bin");
+    world.publish("git lfs install --skip-repo; export GIT_LFS_SKIP_PUSH=1; git lfs track '*.bin'; head -c 3000000 /dev/urandom > pushed.bin");
     world.author.sh("git remote add origin file://$ORIGIN; git lfs push --all origin");
     let [source, target] = ["source", "target"].map(|name| world.machine(name));
     for machine in [&source, &target] {
