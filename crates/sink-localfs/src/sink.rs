@@ -1,6 +1,6 @@
 use std::fmt::Display;
 use std::io;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -49,16 +49,21 @@ impl LocalFsSink {
     async fn layout(&self, deadline: Deadline) -> Result<ObjectStoreSink, SinkError> {
         let path = self.path.clone();
         self.on_disk(deadline, move || {
-            let location = path.display().to_string();
             // Unlike the bare path, this fails if the store is a file.
             if !path.join(".").try_exists()? {
+                let location = path.display().to_string();
                 return Ok(ObjectStoreSink::new(Arc::new(InMemory::new()), location));
             }
-            let store = LocalFileSystem::new_with_prefix(&path)?.with_fsync(true);
-            Ok(ObjectStoreSink::new(Arc::new(store), location))
+            layout_in(&path)
         })
         .await
     }
+}
+
+/// The layout over a folder that exists, with durable writes.
+fn layout_in(path: &Path) -> io::Result<ObjectStoreSink> {
+    let store = LocalFileSystem::new_with_prefix(path)?.with_fsync(true);
+    Ok(ObjectStoreSink::new(Arc::new(store), path.display().to_string()))
 }
 
 #[async_trait]
@@ -76,12 +81,11 @@ impl SnapshotSink for LocalFsSink {
 
     async fn open(&self, task: &Task, deadline: Deadline) -> Result<Box<dyn Upload>, SinkError> {
         let (folders, path) = (self.folders(task), self.path.clone());
-        let store = self.on_disk(deadline, move || {
+        let layout = self.on_disk(deadline, move || {
             folders::create(&folders)?;
-            Ok(LocalFileSystem::new_with_prefix(path)?.with_fsync(true))
+            layout_in(&path)
         });
-        let location = self.path.display().to_string();
-        ObjectStoreSink::new(Arc::new(store.await?), location).open(task, deadline).await
+        layout.await?.open(task, deadline).await
     }
 
     async fn list(&self, task: &Task, deadline: Deadline) -> Result<Vec<Stored>, SinkError> {
