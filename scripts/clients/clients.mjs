@@ -1,6 +1,7 @@
 // How each real client is started against the mock, and the tool calls that it is given. Each
 // makes new.txt, changes existing.txt, makes shell.txt from the shell, writes ~/notes/outside.txt
-// and fails one edit. No hook is configured here: the hooks are those that leftoff installed.
+// and fails one edit. Resumed, it has a subagent write delegated.txt here and in ~/notes, and then
+// makes resumed.txt. No hook is configured here: the hooks are those that leftoff installed.
 import { spawn } from "node:child_process";
 import { once } from "node:events";
 import fs from "node:fs";
@@ -9,9 +10,12 @@ import readline from "node:readline";
 
 /** @typedef {import("./mock.mjs").Step} Step */
 /** @typedef {{modules: string, workspace: string, home: string, notes: string, url: string, model?: string}} Place */
-/** @typedef {{command: string[], env: Record<string, string>, steps: Step[]}} Client */
+/** @typedef {(prompt: string, resumes: boolean) => string[]} CommandLine */
+/** @typedef {{command: CommandLine, env: Record<string, string>, steps: Step[], resumed: Step[], delegated: Step[]}} Client */
 
+export const [BEGIN, RESUME, DELEGATED] = ["begin-work", "resume-work", "delegated-work"];
 const SHELL = "echo from-shell > shell.txt";
+const RESUMED_SHELL = "echo resumed > resumed.txt";
 
 /** @param {string} name @param {object} args @returns {Step} */
 const call = (name, args) => ({ name, args });
@@ -22,13 +26,23 @@ function put(file, text) {
   fs.writeFileSync(file, text);
 }
 
-/** The same work as patches. @param {string} notes */
+/** What a subagent writes. @param {string} workspace @param {string} notes */
+const delegatedFiles = (workspace, notes) => [`${workspace}/delegated.txt`, `${notes}/delegated.txt`];
+
+/** @param {string[]} lines */
+const patch = (lines) => ["*** Begin Patch", ...lines, "*** End Patch", ""].join("\n");
+
+/** @param {string} workspace @param {string} notes */
+const delegatedPatch = (workspace, notes) =>
+  patch(delegatedFiles(workspace, notes).flatMap((file) => [`*** Add File: ${file}`, "+delegated"]));
+
+/** The first turn's work as patches. @param {string} notes */
 function patches(notes) {
   return [
     ["*** Add File: new.txt", "+hello", `*** Add File: ${notes}/outside.txt`, "+outside"],
     ["*** Update File: existing.txt", "@@", "-alpha", "+beta"],
     ["*** Update File: existing.txt", "@@", "-absent", "+x"],
-  ].map((lines) => ["*** Begin Patch", ...lines, "*** End Patch", ""].join("\n"));
+  ].map(patch);
 }
 
 /** Does what a user does in /hooks: records the hash of each hook. @param {string} codex @param {Place} place */
@@ -60,20 +74,10 @@ async function approveCodexHooks(codex, { workspace, home }) {
 /** @type {Record<string, (place: Place) => Client | Promise<Client>>} */
 export const clients = {
   claude: ({ modules, workspace, notes, url, model = "claude-sonnet-4-5" }) => ({
-    command: [
+    command: (prompt, resumes) => [
       `${modules}/@anthropic-ai/claude-code-linux-${process.arch}/claude`,
-      ...[
-        "-p",
-        "go",
-        "--model",
-        model,
-        "--permission-mode",
-        "acceptEdits",
-        "--allowedTools",
-        "Bash",
-        "--add-dir",
-        notes,
-      ],
+      ...["-p", prompt, "--model", model, ...(resumes ? ["--continue"] : [])],
+      ...["--permission-mode", "acceptEdits", "--allowedTools", "Bash", "--add-dir", notes],
     ],
     env: {
       ANTHROPIC_BASE_URL: url,
@@ -88,6 +92,11 @@ export const clients = {
       call("Edit", { file_path: `${workspace}/existing.txt`, old_string: "absent", new_string: "x" }),
       call("Bash", { command: SHELL }),
     ],
+    resumed: [
+      call("Agent", { description: "part", prompt: DELEGATED, subagent_type: "general-purpose" }),
+      call("Bash", { command: RESUMED_SHELL }),
+    ],
+    delegated: delegatedFiles(workspace, notes).map((file_path) => call("Write", { file_path, content: "delegated\n" })),
   }),
 
   async codex(place) {
@@ -114,14 +123,24 @@ export const clients = {
       name: "exec",
       input: `text(await tools.${name}(${JSON.stringify(input ?? args)}));`,
     });
+    const offered = (/** @type {Step[]} */ steps) => (model === "gpt-5.5" ? steps : steps.map(scripted));
     return {
-      command: [codex, "exec", "--sandbox", "workspace-write", "--add-dir", notes, "go"],
+      command: (prompt, resumes) => [
+        ...[codex, "exec", "--sandbox", "workspace-write", "--add-dir", notes],
+        ...(resumes ? ["resume", "--last", prompt] : [prompt]),
+      ],
       env: { MOCK_API_KEY: "dummy" },
-      steps: model === "gpt-5.5" ? steps : steps.map(scripted),
+      steps: offered(steps),
+      resumed: [
+        { ...call("spawn_agent", { message: DELEGATED }), namespace: "multi_agent_v1" },
+        // Waiting for a subagent takes its id, which a script cannot know.
+        ...offered([call("exec_command", { cmd: `until test -e delegated.txt; do sleep 1; done; ${RESUMED_SHELL}` })]),
+      ],
+      delegated: offered([{ name: "apply_patch", input: delegatedPatch(workspace, notes) }]),
     };
   },
 
-  gemini({ modules, home, notes, url, model = "gemini-2.5-flash" }) {
+  gemini({ modules, workspace, home, notes, url, model = "gemini-2.5-flash" }) {
     const file = `${home}/.gemini/settings.json`;
     const settings = {
       ...(fs.existsSync(file) ? JSON.parse(fs.readFileSync(file, "utf8")) : {}),
@@ -131,16 +150,10 @@ export const clients = {
     };
     put(file, JSON.stringify(settings));
     return {
-      command: [
+      command: (prompt, resumes) => [
         `${modules}/@google/gemini-cli/bundle/gemini.js`,
-        "-p",
-        "go",
-        "-m",
-        model,
-        "--approval-mode",
-        "yolo",
-        "--include-directories",
-        notes,
+        ...["-p", prompt, "-m", model, ...(resumes ? ["--resume", "latest"] : [])],
+        ...["--approval-mode", "yolo", "--include-directories", notes],
       ],
       env: { GEMINI_API_KEY: "dummy", GOOGLE_GEMINI_BASE_URL: url, GEMINI_CLI_TRUST_WORKSPACE: "true" },
       steps: [
@@ -160,6 +173,14 @@ export const clients = {
         }),
         call("run_shell_command", { command: SHELL }),
       ],
+      resumed: [
+        call("invoke_agent", { agent_name: "generalist", prompt: DELEGATED }),
+        call("run_shell_command", { command: RESUMED_SHELL }),
+      ],
+      delegated: [
+        ...delegatedFiles(workspace, notes).map((file_path) => call("write_file", { file_path, content: "delegated\n" })),
+        call("complete_task", { result: { response: "done" } }),
+      ],
     };
   },
 
@@ -172,13 +193,9 @@ export const clients = {
       call("edit", { path: `${workspace}/existing.txt`, old_str: "absent", new_str: "x" }),
     ];
     return {
-      command: [
+      command: (prompt, resumes) => [
         `${modules}/@github/copilot-linux-${process.arch}/copilot`,
-        "-p",
-        "go",
-        "--allow-all-tools",
-        "--add-dir",
-        notes,
+        ...["-p", prompt, "--allow-all-tools", "--add-dir", notes, ...(resumes ? ["--continue"] : [])],
       ],
       env: {
         COPILOT_OFFLINE: "true",
@@ -193,10 +210,17 @@ export const clients = {
         ...(patching ? patches(notes).map((input) => ({ name: "apply_patch", input })) : edits),
         call("bash", { command: SHELL, description: "shell" }),
       ],
+      resumed: [
+        call("task", { name: "part", description: "part", prompt: DELEGATED, agent_type: "general-purpose" }),
+        call("bash", { command: RESUMED_SHELL, description: "shell" }),
+      ],
+      delegated: patching
+        ? [{ name: "apply_patch", input: delegatedPatch(workspace, notes) }]
+        : delegatedFiles(workspace, notes).map((path) => call("create", { path, file_text: "delegated\n" })),
     };
   },
 
-  opencode({ modules, home, notes, url, model = "mock-model" }) {
+  opencode({ modules, workspace, home, notes, url, model = "mock-model" }) {
     const mock = {
       npm: "@ai-sdk/openai-compatible",
       options: { baseURL: `${url}/v1`, apiKey: "dummy" },
@@ -213,6 +237,7 @@ export const clients = {
       formatter: false,
     };
     put(`${home}/.config/opencode/opencode.json`, JSON.stringify(config));
+    const patching = model.startsWith("gpt-");
     const disabled = ["AUTOUPDATE", "MODELS_FETCH", "DEFAULT_PLUGINS", "LSP_DOWNLOAD", "CLAUDE_CODE"];
     const edits = [
       call("write", { filePath: "new.txt", content: "hello\n" }),
@@ -221,17 +246,25 @@ export const clients = {
       call("edit", { filePath: "existing.txt", oldString: "absent", newString: "x" }),
     ];
     return {
-      command: [`${modules}/opencode-linux-${process.arch}/bin/opencode`, "run", "go"],
+      command: (prompt, resumes) => [
+        `${modules}/opencode-linux-${process.arch}/bin/opencode`,
+        ...["run", prompt, ...(resumes ? ["--continue"] : [])],
+      ],
       env: {
         ...Object.fromEntries(disabled.map((name) => [`OPENCODE_DISABLE_${name}`, "1"])),
         npm_config_offline: "true",
       },
       steps: [
-        ...(model.startsWith("gpt-")
-          ? patches(notes).map((patchText) => call("apply_patch", { patchText }))
-          : edits),
+        ...(patching ? patches(notes).map((patchText) => call("apply_patch", { patchText })) : edits),
         call("bash", { command: SHELL, description: "shell" }),
       ],
+      resumed: [
+        call("task", { description: "part", prompt: DELEGATED, subagent_type: "general" }),
+        call("bash", { command: RESUMED_SHELL, description: "shell" }),
+      ],
+      delegated: patching
+        ? [call("apply_patch", { patchText: delegatedPatch(workspace, notes) })]
+        : delegatedFiles(workspace, notes).map((filePath) => call("write", { filePath, content: "delegated\n" })),
     };
   },
 };

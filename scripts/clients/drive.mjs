@@ -1,13 +1,14 @@
-// Runs one real client in the current folder against the mock. run.sh starts it, offline and
-// with a fresh home.
+// Runs one real client in the current folder against the mock, and then resumes its session.
+// run.sh starts it, offline and with a fresh home.
 // usage: drive.mjs NPM_PREFIX HARNESS[:MODEL] [WRAPPER...]
+// The word PROMPT in the wrapper stands for the prompt.
 import { spawn } from "node:child_process";
 import { once } from "node:events";
 import fs from "node:fs";
 import os from "node:os";
 import path from "node:path";
 
-import { clients } from "./clients.mjs";
+import { BEGIN, DELEGATED, RESUME, clients } from "./clients.mjs";
 import { serve } from "./mock.mjs";
 
 const PORT = 18080;
@@ -31,15 +32,18 @@ const client = await clients[harness]({
   url: `http://127.0.0.1:${PORT}`,
   model,
 });
-await serve(PORT, client.steps);
+await serve(PORT, { [BEGIN]: client.steps, [RESUME]: client.resumed, [DELEGATED]: client.delegated });
 
-const [program, ...args] = [...wrapper, ...client.command];
-const env = { ...process.env, ...client.env };
-const child = spawn(program, args, {
-  env,
-  stdio: ["ignore", "inherit", "inherit"],
-  timeout: TIMEOUT_MS,
-  killSignal: "SIGKILL",
-});
-const [code] = await once(child, "exit");
-process.exit(code ?? 1);
+for (const prompt of [BEGIN, RESUME]) {
+  const titled = wrapper.map((word) => (word === "PROMPT" ? prompt : word));
+  const [program, ...args] = [...titled, ...client.command(prompt, prompt === RESUME)];
+  const child = spawn(program, args, {
+    env: { ...process.env, ...client.env },
+    stdio: ["ignore", "inherit", "inherit"],
+    timeout: TIMEOUT_MS,
+    killSignal: "SIGKILL",
+  });
+  const [code] = await once(child, "exit");
+  if (code !== 0) process.exit(code ?? 1);
+}
+process.exit(0);

@@ -1,23 +1,39 @@
 // A scripted stand-in for four model APIs, on loopback. It keeps no state: a request that holds
-// N tool results gets step N, and after the last step the text "done". A request that offers no
-// tools, such as one for a title, always gets text.
+// N tool results after a prompt gets step N of that prompt's script, and after the last step the
+// text "done". A request that offers no tools, such as one for a title, always gets text.
 import { once } from "node:events";
 import http from "node:http";
 import { json } from "node:stream/consumers";
 
-/** A tool call. `input` is for a free-form tool. @typedef {{name: string, args?: object, input?: string}} Step */
+/** A tool call. `input` is for a free-form tool. @typedef {{name: string, namespace?: string, args?: object, input?: string}} Step */
 /** @typedef {Record<string, unknown>} Fields */
-/** The events that answer a request. @typedef {(body: Fields, steps: Step[]) => (Fields | string)[]} Api */
+/** The steps for each prompt. @typedef {Record<string, Step[]>} Scripts */
+/** The events that answer a request. @typedef {(body: Fields, scripts: Scripts) => (Fields | string)[]} Api */
 
 /** @param {unknown} value @returns {Fields[]} */
 const list = (value) => (Array.isArray(value) ? value : []);
 
+/** How many tool results a conversation has in all, and the step that is due.
+ * @param {Scripts} scripts @param {Fields[]} history @param {(item: Fields) => unknown} isResult
+ * @returns {[number, Step | undefined]} */
+function progress(scripts, history, isResult) {
+  let [n, due] = [0, /** @type {Step[]} */ ([])];
+  for (const item of history) {
+    const prompt = Object.keys(scripts).findLast((prompt) => JSON.stringify(item).includes(prompt));
+    if (isResult(item)) [n, due] = [n + 1, due.slice(1)];
+    else if (item.role === "user" && prompt) due = scripts[prompt];
+  }
+  return [n, due[0]];
+}
+
+/** Each part of each message, with its role. @param {unknown} messages @param {string} key @returns {Fields[]} */
+const partsOf = (messages, key) =>
+  list(messages).flatMap((m) => (Array.isArray(m[key]) ? m[key].map((part) => ({ ...part, role: m.role })) : [m]));
+
 /** @type {Api} */
-function anthropic(body, steps) {
-  const n = list(body.messages)
-    .flatMap((m) => list(m.content))
-    .filter((c) => c.type === "tool_result").length;
-  const step = list(body.tools).length ? steps[n] : undefined;
+function anthropic(body, scripts) {
+  const [n, due] = progress(scripts, partsOf(body.messages, "content"), (part) => part.type === "tool_result");
+  const step = list(body.tools).length ? due : undefined;
   const usage = { input_tokens: 1, output_tokens: 1 };
   const message = {
     id: `msg_${n}`,
@@ -48,10 +64,9 @@ function anthropic(body, steps) {
 }
 
 /** @type {Api} */
-function responses(body, steps) {
-  const n = list(body.input).filter((item) => String(item.type).endsWith("_call_output")).length;
-  const step = steps[n];
-  const call = { id: `item_${n}`, call_id: `call_${n}`, name: step?.name };
+function responses(body, scripts) {
+  const [n, step] = progress(scripts, list(body.input), (item) => String(item.type).endsWith("_call_output"));
+  const call = { id: `item_${n}`, call_id: `call_${n}`, name: step?.name, namespace: step?.namespace };
   const item = !step
     ? { type: "message", id: `msg_${n}`, role: "assistant", content: [{ type: "output_text", text: "done" }] }
     : step.input
@@ -66,11 +81,9 @@ function responses(body, steps) {
 }
 
 /** @type {Api} */
-function gemini(body, steps) {
-  const n = list(body.contents)
-    .flatMap((c) => list(c.parts))
-    .filter((part) => part.functionResponse).length;
-  const step = list(body.tools).length ? steps[n] : undefined;
+function gemini(body, scripts) {
+  const [, due] = progress(scripts, partsOf(body.contents, "parts"), (part) => part.functionResponse);
+  const step = list(body.tools).length ? due : undefined;
   const parts = [step ? { functionCall: step } : { text: "done" }];
   const usageMetadata = { promptTokenCount: 1, candidatesTokenCount: 1, totalTokenCount: 2 };
   return [
@@ -79,9 +92,9 @@ function gemini(body, steps) {
 }
 
 /** @type {Api} */
-function chat(body, steps) {
-  const n = list(body.messages).filter((m) => m.role === "tool").length;
-  const step = list(body.tools).length ? steps[n] : undefined;
+function chat(body, scripts) {
+  const [n, due] = progress(scripts, list(body.messages), (m) => m.role === "tool");
+  const step = list(body.tools).length ? due : undefined;
   const chunk = { id: `chat_${n}`, object: "chat.completion.chunk", created: 0, model: body.model };
   const call = {
     index: 0,
@@ -106,15 +119,15 @@ const APIS = {
   ":streamGenerateContent": gemini,
 };
 
-/** @param {number} port @param {Step[]} steps */
-export async function serve(port, steps) {
+/** @param {number} port @param {Scripts} scripts */
+export async function serve(port, scripts) {
   const server = http.createServer(async (request, response) => {
     const body = /** @type {Fields} */ (await json(request).catch(() => ({})));
     const path = request.method === "POST" ? String(request.url).split("?")[0] : "";
     const api = Object.entries(APIS).find(([ending]) => path.endsWith(ending))?.[1];
     if (!api) return void response.writeHead(404, { "content-type": "application/json" }).end("{}");
     response.writeHead(200, { "content-type": "text/event-stream" });
-    for (const event of api(body, steps)) {
+    for (const event of api(body, scripts)) {
       if (typeof event !== "string" && event.type) response.write(`event: ${event.type}\n`);
       response.write(`data: ${typeof event === "string" ? event : JSON.stringify(event)}\n\n`);
     }

@@ -1,7 +1,7 @@
 #!/bin/bash
 # Hands off the work of real agent clients. Each runs offline against a scripted model, and its
 # edits, a file made by its shell and a file outside the repository must arrive in a second clone.
-# Both clones must have the turn's record.
+# So must the work of a resumed session and its subagent, and both clones must have both records.
 #
 # usage: LEFTOFF=target/debug/leftoff scripts/clients/run.sh [HARNESS[:MODEL]...]
 #   CLIENTS  the npm prefix of the clients, which are installed there if it has none
@@ -39,17 +39,19 @@ on() {
 
 # Whether machine $1 has all that the client was told to write.
 has_the_work() {
-  diff <(printf '%s\n' hello beta from-shell outside) \
-    <(cd "$world/$1" && cat clone/{new,existing,shell}.txt home/notes/outside.txt)
+  diff <(printf '%s\n' hello beta from-shell resumed delegated delegated outside) \
+    <(cd "$world/$1" && cat clone/{new,existing,shell,resumed,delegated}.txt home/notes/{delegated,outside}.txt)
 }
 
-# Whether machine $1 knows of one run, with the right title, status and files.
-has_the_record() {
+# Whether machine $1 knows of two runs, with the right titles, statuses and files.
+has_the_records() {
   local id
-  id=$(on "$1" "$leftoff" log --json | jq -er 'select(length == 1)[0].id') &&
-    on "$1" "$leftoff" show "$id" --json | jq -c '{title, harness, status, changed_files}' |
-    tee -a "$world/records" | jq -e --arg harness "$harness" '. == {title: "go", $harness,
-      status: "completed", changed_files: ["existing.txt", "new.txt", "shell.txt"]}'
+  diff - <(for id in $(on "$1" "$leftoff" log --json | jq -r '.[].id'); do
+    on "$1" "$leftoff" show "$id" --json | jq -r '[.title, .harness, .status, .changed_files[]?] | join(" ")'
+  done) <<END
+resume-work $harness completed delegated.txt resumed.txt
+begin-work $harness completed existing.txt new.txt shell.txt
+END
 }
 
 hand_off() {
@@ -66,7 +68,7 @@ hand_off() {
   case $hooks in
     project) on first "$leftoff" install "$harness" ;;
     user) on first "$leftoff" install "$harness" --user ;;
-    run) wrapper=("$leftoff" run --harness "$harness" --title go --) ;;
+    run) wrapper=("$leftoff" run --harness "$harness" --title PROMPT --) ;;
   esac
   on first "${namespace[@]}" sh -c 'ip link set lo up && exec "$@"' sh \
     node "$here/drive.mjs" "$clients" "$1" "${wrapper[@]}"
@@ -76,10 +78,9 @@ hand_off() {
   # The snapshot is taken by a detached process, which may outlast the client.
   for _ in {1..20}; do
     on second "$leftoff" restore --outside && has_the_work second &&
-      has_the_record first && has_the_record second && return
+      has_the_records first && has_the_records second && return
     sleep 0.5
   done
-  tail -n 2 "$world/records"
   return 1
 }
 

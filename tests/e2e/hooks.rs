@@ -72,6 +72,45 @@ fn a_turn_that_never_ends_is_closed_by_the_next_or_by_the_sessions_end() {
 }
 
 #[test]
+fn a_turn_has_the_edits_of_a_subagent_that_works_on_after_the_answer() {
+    let world = World::new();
+    let source = world.clone("source");
+    let answer = event("Stop", json!({"background_tasks": [{"type": "subagent"}]}));
+    let (notice, stop) = (prompt("<task-notification>"), event("Stop", json!({})));
+    let stored = "until leftoff download --to ~/seen && grep -q written ~/seen/handoff/*.patch; do sleep 0.05; done 2>&-";
+    source.with("STORED", stored).sh(&format!(
+        r#"{}; {}; {answer}; timeout 60 bash -c "$STORED"; {}; {notice}; {stop}
+        {}; {answer}; {}; {}; {stop}; {notice}; {stop}"#,
+        prompt("First"),
+        write("a.txt"),
+        write("b.txt"),
+        prompt("Second"),
+        write("a.txt"),
+        prompt("Third"),
+    ));
+    assert_eq!(
+        runs(&source),
+        ["null completed 0", "Third completed 0", "Second completed 1", "First completed 2"]
+    );
+}
+
+#[test]
+fn a_session_that_was_cut_off_is_bound_anew_when_it_is_resumed() {
+    let world = World::new();
+    let source = world.clone("source");
+    source.sh(&prompt("First"));
+    source
+        .sh(r#"perl -pi -e 's/(secs_since_epoch":)\d+/${1}1/' ~/.local/state/leftoff/sessions/*"#);
+    let (start, stop) =
+        (event("SessionStart", json!({"source": "resume"})), event("Stop", json!({})));
+    let resumed = source.with("LEFTOFF_TASK", "other");
+    resumed.sh(&format!("{start}; {}; {}; {stop}", prompt("Second"), write("a.txt")));
+    assert_eq!(resumed.json("leftoff log --json")[0]["task"], "other");
+    assert!(!runs(&resumed)[1].contains("running"));
+    wait_for_stored(&resumed, "+written");
+}
+
+#[test]
 fn a_turn_outlives_what_called_its_hook_but_not_its_harness() {
     let world = World::new();
     let (start, ask) = (event("SessionStart", json!({})), prompt("Turn"));

@@ -343,7 +343,7 @@ pub(crate) struct Hook {
     /// Declare and upload nothing
     #[arg(long)]
     pub(crate) no_snapshot: bool,
-    /// Be the process that a hook leaves behind, to end a run and take a snapshot
+    /// Be the process that a hook leaves behind, to write a record and take a snapshot
     #[arg(long, hide = true)]
     pub(crate) detached: bool,
     /// The session has ended, so take no watcher's word
@@ -352,10 +352,12 @@ pub(crate) struct Hook {
     /// Be the watcher that a session leaves behind
     #[arg(long, hide = true)]
     pub(crate) watcher: bool,
+    /// The run whose record that process writes
     #[arg(long, hide = true)]
-    pub(crate) end: Option<RunId>,
-    #[arg(long, hide = true, default_value = "completed", value_parser = status())]
-    pub(crate) status: Status,
+    pub(crate) turn: Option<RunId>,
+    /// How that run has ended, if it has
+    #[arg(long, hide = true, value_parser = status())]
+    pub(crate) status: Option<Status>,
 }
 
 #[derive(Args)]

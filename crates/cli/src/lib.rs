@@ -8,7 +8,6 @@
 //! }
 //! ```
 
-mod ancestors;
 mod args;
 mod commands;
 mod failure;

@@ -56,6 +56,11 @@ pub(crate) fn named_task(global: &Global) -> Result<Option<Task>> {
     Ok(global.task.clone().map(Ok).or_else(from_variable).transpose()?)
 }
 
+/// The workspace of the run that this process is part of, wherever the agent has gone since.
+pub(crate) fn enclosing_workspace() -> Option<PathBuf> {
+    std::env::var_os(variables::WORKSPACE).filter(|root| !root.is_empty()).map(PathBuf::from)
+}
+
 /// The run that this process is part of.
 pub(crate) fn enclosing_run() -> Result<Option<RunId>> {
     Ok(variable(variables::RUN).map(|id| id.parse()).transpose()?)

@@ -3,6 +3,7 @@
 //! plugin: link the ones that you want.
 
 mod capture;
+mod coalesce;
 mod declare;
 mod download;
 mod driver;
@@ -15,7 +16,6 @@ mod pipeline;
 mod records;
 mod restore;
 mod run;
-mod session;
 mod state;
 mod stored_runs;
 mod tidy;
@@ -34,7 +34,6 @@ pub use restore::{RestoreOptions, Restored, restore_from_folder};
 pub use run::{
     DEFAULT_GRACE, HandoffReport, HandoffStatus, Run, RunReport, ask_for_save_point, variables,
 };
-pub use session::Session;
 pub use state::State;
 pub use upkeep::{Collected, Retention, Store, Verified};
 pub use workspace::Workspace;

@@ -61,7 +61,8 @@ impl State {
             .and_then(|mut log| log.write_all(line.as_bytes()));
     }
 
-    pub(crate) fn sessions(&self) -> PathBuf {
+    /// Where hooks keep what they know of each session. [`collect`](Self::collect) removes old ones.
+    pub fn sessions(&self) -> PathBuf {
         self.folder.join("sessions")
     }
 

@@ -27,12 +27,15 @@ impl EditHook for Claude {
     }
 
     fn parse(&self, payload: Payload<'_>) -> Result<HookReport, HookError> {
+        const UNPROMPTED: HookEvent = HookEvent::TurnStarted { prompt: None };
         CommandPayload::read(payload, |event, payload| match event {
             // Cursor runs Claude Code's hooks too, under its own event names.
-            "PostToolUse" | "postToolUse" => edits(payload),
+            "PostToolUse" | "postToolUse" => Vec::from_iter(edits(payload)),
             // So does Copilot, whose own hook reports its turns. Only it sends a timestamp.
-            _ if payload.timestamp.is_truthy() => None,
-            _ => payload.life_cycle(event),
+            _ if payload.timestamp.is_truthy() => Vec::new(),
+            "Stop" if has_agents_at_work(payload) => vec![HookEvent::TurnEnded, UNPROMPTED],
+            "UserPromptSubmit" if is_notification(payload) => vec![UNPROMPTED],
+            _ => Vec::from_iter(payload.life_cycle(event)),
         })
     }
 
@@ -75,6 +78,21 @@ fn hooks(setup: &dyn HookSetup) -> Value {
             ("SessionEnd", None, TIMEOUT_SECONDS),
         ],
     )
+}
+
+/// Subagents work in the background. A shell there does not count, as a server never ends.
+fn has_agents_at_work(payload: &CommandPayload<'_>) -> bool {
+    #[derive(Deserialize)]
+    struct Task {
+        r#type: String,
+    }
+    let mut tasks = payload.background_tasks.items().into_iter().filter_map(Raw::object::<Task>);
+    tasks.any(|task| matches!(task.r#type.as_str(), "subagent" | "workflow"))
+}
+
+/// The end of background work comes as if the user had typed it.
+fn is_notification(payload: &CommandPayload<'_>) -> bool {
+    payload.prompt.text().is_some_and(|prompt| prompt.starts_with("<task-notification>"))
 }
 
 #[derive(Default, Deserialize)]

@@ -80,3 +80,15 @@ fn copilot_reading_these_settings_gives_edits_but_no_turns() {
         ]
     );
 }
+
+#[test]
+fn a_resumed_session_goes_on_until_its_subagent_is_done() {
+    let found = events(&Claude, None, include_str!("payloads/subagent.jsonl"));
+    let [workspace, notes] = ["/workspace/delegated.txt", "/home/dev/notes/delegated.txt"];
+    assert_eq!(
+        found[1..found.len() - 1],
+        ["turn resume-work", workspace, "turn end", "turn ?", notes, "turn ?", "turn end"]
+    );
+    let server = r#"{"hook_event_name":"Stop","background_tasks":[{"type":"shell"}]}"#;
+    assert_eq!(events(&Claude, None, server), ["turn end"]);
+}

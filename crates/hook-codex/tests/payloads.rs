@@ -50,3 +50,10 @@ fn a_patch_on_another_machine_or_with_an_exit_code_is_no_edit() {
 fn damaged_payloads() {
     check_robustness(&Codex, SESSION);
 }
+
+#[test]
+fn a_subagents_prompt_is_no_turn() {
+    let found = events(&Codex, None, include_str!("payloads/subagent.jsonl"));
+    let edits = "/workspace/delegated.txt + /home/dev/notes/delegated.txt";
+    assert_eq!(found[1..found.len() - 1], ["turn resume-work", edits, edits, "turn end"]);
+}

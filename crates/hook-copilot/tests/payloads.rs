@@ -1,6 +1,6 @@
 //! What Copilot CLI really sent, and what it may send.
 
-use leftoff_core::Registry;
+use leftoff_core::{EditHook, Payload, Registry};
 use leftoff_hook_copilot::Copilot;
 use leftoff_hook_support::testing::{check_robustness, events};
 
@@ -75,4 +75,27 @@ fn other_forms_of_arguments_and_outcomes() {
         {"toolName":"apply_patch","toolArgs":{"input":"*** Add File: /b"},"toolResult":{}}
         {"hook_event_name":"PostToolUse","tool_name":"Write","tool_input":{"path":"/c"}}"#;
     assert_eq!(events(&Copilot, None, payloads), ["/a", "/b", "/c"]);
+}
+
+#[test]
+fn a_subagents_edits_belong_to_the_users_session_and_turn() {
+    let payloads = include_str!("payloads/subagent.jsonl");
+    let found = events(&Copilot, None, payloads);
+    assert_eq!(
+        found[1..found.len() - 1],
+        [
+            "turn resume-work",
+            "/workspace/delegated.txt",
+            "/home/dev/notes/delegated.txt",
+            "turn end"
+        ]
+    );
+    let session = |line: &str| {
+        Copilot.parse(Payload { bytes: line.as_bytes(), event: None }).unwrap().session
+    };
+    assert!(
+        payloads
+            .lines()
+            .all(|line| session(line).unwrap() == "b515c89b-3609-47f3-b3eb-371371ef1310")
+    );
 }

@@ -11,6 +11,12 @@ pub struct CommandPayload<'a> {
     hook_event_name: Raw<'a>,
     #[serde(alias = "sessionId")]
     session_id: Raw<'a>,
+    /// Only a subagent has one.
+    #[serde(alias = "agentId")]
+    agent_id: Raw<'a>,
+    /// The user's session, where a subagent has a session of its own.
+    #[serde(alias = "parentAgentId")]
+    parent_agent_id: Raw<'a>,
     cwd: Raw<'a>,
     #[serde(alias = "toolName")]
     tool_name: Raw<'a>,
@@ -33,20 +39,28 @@ pub struct CommandPayload<'a> {
     pub reason: Raw<'a>,
     /// When the event happened.
     pub timestamp: Raw<'a>,
+    /// What goes on after the turn.
+    pub background_tasks: Raw<'a>,
 }
 
 impl<'a> CommandPayload<'a> {
     /// Reads a payload, and reports what `meaning` makes of it and of its event's name, which is
     /// empty if neither the payload nor the command line has one.
-    pub fn read(
+    ///
+    /// A subagent's edits belong to the user's turn, so its own turns are not reported.
+    pub fn read<Events: IntoIterator<Item = HookEvent>>(
         payload: Payload<'_>,
-        meaning: impl FnOnce(&str, &CommandPayload<'_>) -> Option<HookEvent>,
+        meaning: impl FnOnce(&str, &CommandPayload<'_>) -> Events,
     ) -> Result<HookReport, HookError> {
         let text = decode(payload.bytes);
         let fields: CommandPayload = from_object(&text)?;
         let name = fields.hook_event_name.text();
-        let event = meaning(name.as_deref().or(payload.event).unwrap_or_default(), &fields);
-        Ok(report(fields.session_id.text(), fields.cwd.text(), event))
+        let events = meaning(name.as_deref().or(payload.event).unwrap_or_default(), &fields);
+        let counts = |event: &HookEvent| {
+            !fields.agent_id.is_truthy() || matches!(event, HookEvent::FilesEdited(_))
+        };
+        let session = fields.parent_agent_id.text().or(fields.session_id.text());
+        Ok(report(session, fields.cwd.text(), events.into_iter().filter(counts)))
     }
 
     /// The tool's name, or nothing.
@@ -73,15 +87,15 @@ impl<'a> CommandPayload<'a> {
     }
 }
 
-/// A report of at most one event. An empty session id or folder counts as none.
+/// A report in which an empty session id or folder counts as none.
 pub fn report(
     session: Option<Text<'_>>,
     cwd: Option<Text<'_>>,
-    event: Option<HookEvent>,
+    events: impl IntoIterator<Item = HookEvent>,
 ) -> HookReport {
     HookReport {
         session: session.filter(|id| !id.is_empty()).map(Into::into),
         cwd: cwd.filter(|folder| !folder.is_empty()).map(Into::into),
-        events: event.into_iter().collect(),
+        events: events.into_iter().collect(),
     }
 }

@@ -1,7 +1,7 @@
 //! Saying what should travel, and under which task.
 
 use leftoff_core::Task;
-use leftoff_driver::{Declarer, Driver, Error, Workspace, variables};
+use leftoff_driver::{Declarer, Driver, Error, Workspace};
 use serde_json::json;
 use tracing::warn;
 
@@ -9,14 +9,11 @@ use super::snapshot::stay_inert;
 use crate::args::{Declare, Timeouts};
 use crate::failure::{COMPLETE, Result};
 use crate::output::Output;
-use crate::settings::{Settings, enclosing_run, is_handoff_on, named_task};
+use crate::settings::{Settings, enclosing_run, enclosing_workspace, is_handoff_on, named_task};
 
 pub(super) fn declare(settings: &Settings, args: &Declare, output: Output) -> Result<u8> {
-    // An agent may have left the workspace of the run that it is part of.
-    let workspace = match std::env::var_os(variables::WORKSPACE)
-        .filter(|_| settings.global.workspace.is_none())
-    {
-        Some(root) => Workspace::at(root.as_ref(), settings.state.clone())?,
+    let workspace = match enclosing_workspace().filter(|_| settings.global.workspace.is_none()) {
+        Some(root) => Workspace::at(&root, settings.state.clone())?,
         None => settings.workspace()?,
     };
     let (folder, options) = (

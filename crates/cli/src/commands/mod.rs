@@ -10,7 +10,6 @@ mod report;
 mod restore;
 mod run;
 mod snapshot;
-mod turn;
 mod upkeep;
 
 use crate::args::{Command, Global};

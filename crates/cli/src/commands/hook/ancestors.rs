@@ -10,7 +10,7 @@ const SETTLED_SECONDS: u64 = 5;
 const MOST_ANCESTORS: usize = 64;
 
 /// Nearest first, without the shells.
-pub(crate) struct Ancestors(Vec<Ancestor>);
+pub(super) struct Ancestors(Vec<Ancestor>);
 
 struct Ancestor {
     id: u32,
@@ -18,7 +18,7 @@ struct Ancestor {
 }
 
 impl Ancestors {
-    pub(crate) fn of_this_process() -> Self {
+    pub(super) fn of_this_process() -> Self {
         let mut found = Vec::new();
         let Ok(mut system) = System::new() else { return Self(found) };
         let mut next = Some(Pid::from_u32(std::os::unix::process::parent_id()));
@@ -35,12 +35,12 @@ impl Ancestors {
         Self(found)
     }
 
-    pub(crate) fn ids(&self) -> Vec<u32> {
+    pub(super) fn ids(&self) -> Vec<u32> {
         self.0.iter().map(|ancestor| ancestor.id).collect()
     }
 
     /// The nearest one that outlasts a hook: it was above the session's last hook too, or is old.
-    pub(crate) fn harness(&self, above_last_hook: &[u32]) -> Option<u32> {
+    pub(super) fn harness(&self, above_last_hook: &[u32]) -> Option<u32> {
         let lasts = |ancestor: &&Ancestor| {
             above_last_hook.contains(&ancestor.id) || ancestor.seconds >= SETTLED_SECONDS
         };

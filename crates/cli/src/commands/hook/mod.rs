@@ -1,24 +1,27 @@
 //! `leftoff hook`. A harness may show what a hook prints to the model, and may block the agent on
 //! its exit code. So this prints nothing, and whatever goes wrong goes to a log file.
 
+mod ancestors;
+mod detached;
+mod session;
+mod turn;
+
 use std::ffi::OsString;
 use std::io::{self, IsTerminal, Read};
-use std::path::PathBuf;
 
 use clap::Parser;
 use leftoff_core::{HookEvent, HookReport, Payload, Registry};
 use leftoff_driver::runs::RunId;
-use leftoff_driver::{
-    Declarer, Options, Session, State, Workspace, ask_for_save_point, observe, variables,
-};
+use leftoff_driver::{Declarer, Options, State, Workspace, ask_for_save_point, observe};
 use tracing::error;
 use tracing::level_filters::LevelFilter;
 
-use super::turn::{self, Turns};
+use self::session::Session;
+use self::turn::Turns;
 use crate::args::{Cli, Command, Global};
 use crate::failure::{Failure, Result};
 use crate::logging;
-use crate::settings::{enclosing_run, is_handoff_on, named_task};
+use crate::settings::{enclosing_run, enclosing_workspace, is_handoff_on, named_task};
 
 const LARGEST_PAYLOAD: u64 = 100 << 20;
 
@@ -35,13 +38,17 @@ pub(crate) fn run(words: &[OsString]) {
 fn handle(words: &[OsString]) -> Result<()> {
     // First, and all of it, so that the harness never writes to a closed pipe.
     let bytes = read_payload()?;
-    let Cli { global, command: Command::Hook(args) } = Cli::try_parse_from(words)? else {
-        return Ok(());
+    let (global, args) = match Cli::try_parse_from(words) {
+        Ok(Cli { global, command: Command::Hook(args) }) => (global, args),
+        Err(error) if error.use_stderr() => return Err(error.into()),
+        // Only a person asks for help at a terminal.
+        Err(help) if io::stdout().is_terminal() => return Ok(help.print()?),
+        _ => return Ok(()),
     };
     if args.watcher {
-        return turn::watch_detached(&global);
+        return detached::watch(&global);
     } else if args.detached {
-        return turn::finish_detached(&global, &args);
+        return detached::save(&global, &args);
     }
     let report = Registry::hook(&args.harness)?
         .parse(Payload { bytes: &bytes, event: args.event.as_deref() })?;
@@ -51,9 +58,9 @@ fn handle(words: &[OsString]) -> Result<()> {
     let (state, run) = (State::from_env()?, enclosing_run()?);
     let only_edits = report.events.iter().all(|event| matches!(event, HookEvent::FilesEdited(_)));
     let (mut session, lock) = session_of(&report, &args.harness, only_edits, &global, &state)?;
-    let workspace = session.workspace(state)?;
+    let workspace = Workspace::at(&session.root, state)?;
     // A store or a declarations file with a relative path must not follow the agent around.
-    let _ = std::env::set_current_dir(session.folder());
+    let _ = std::env::set_current_dir(&session.folder);
     workspace.note_hook(&args.harness);
 
     let task = global
@@ -113,14 +120,10 @@ fn session_of(
         (!only_edits || report.session.is_some()).then(|| Session::lock(state)).transpose()?;
     // A resumed session starts again, but some harnesses report the first prompt before the start.
     let starts = report.events.contains(&HookEvent::SessionStarted);
-    if let Some(session) = find().filter(|session| !starts || session.turn().is_some()) {
+    if let Some(session) = find().filter(|session| !starts || session.early_turn().is_some()) {
         return Ok((session, lock));
     }
-    let workspace = match global
-        .workspace
-        .clone()
-        .or_else(|| std::env::var_os(variables::WORKSPACE).map(PathBuf::from))
-    {
+    let workspace = match global.workspace.clone().or_else(enclosing_workspace) {
         Some(folder) => Workspace::at(&folder, state.clone())?,
         None => Workspace::around(
             report.cwd.as_deref().filter(|folder| folder.is_dir()).unwrap_or(".".as_ref()),

@@ -1,0 +1,167 @@
+//! A harness's session, across the many short processes that its hook runs as.
+
+use std::fs::{self, File};
+use std::io;
+use std::path::PathBuf;
+use std::time::{Duration, SystemTime};
+
+use leftoff_core::{Hash, HookEvent, Task, create_private_folder, replace_file, text};
+use leftoff_driver::runs::{RunId, Status};
+use leftoff_driver::{Error, State, Workspace};
+use serde::{Deserialize, Serialize};
+
+use crate::failure::Result;
+
+/// A hook that is installed twice reports each prompt twice, within this time.
+const ECHO: Duration = Duration::from_secs(2);
+/// A harness that reports its first prompt before its start reports both within this time.
+const EARLY: Duration = Duration::from_secs(10);
+
+/// What a session was bound to when it started. Where its harness goes later changes nothing.
+#[derive(Serialize, Deserialize)]
+pub(super) struct Session {
+    #[serde(with = "text")]
+    pub(super) root: PathBuf,
+    /// The working folder of the process that bound it.
+    #[serde(default, with = "text")]
+    pub(super) folder: PathBuf,
+    /// The ids of the processes above its last hook.
+    #[serde(default)]
+    pub(super) ancestors: Vec<u32>,
+    pub(super) task: Option<Task>,
+    turn: Option<Turn>,
+    #[serde(skip)]
+    file: PathBuf,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Turn {
+    run: RunId,
+    prompt: Hash,
+    began: SystemTime,
+    /// The agent has answered, and only work that it left in the background goes on.
+    #[serde(default)]
+    is_answered: bool,
+}
+
+impl Turn {
+    fn began_within(&self, time: Duration) -> bool {
+        self.began.elapsed().is_ok_and(|since| since < time)
+    }
+
+    /// How it ends if it has no end of its own.
+    fn cut_off(self) -> (RunId, Status) {
+        (self.run, if self.is_answered { Status::Completed } else { Status::Cancelled })
+    }
+}
+
+/// What an event leaves to do, once the session's lock is dropped.
+pub(super) enum Work {
+    /// Opens a record.
+    Begin { run: RunId, title: Option<String> },
+    /// Tells a record, if it is still open, whose process it belongs to.
+    Adopt(RunId),
+    /// Closes the record of a turn that the next one has cut off.
+    CutOff((RunId, Status)),
+    /// Gives the turn's record this status, which may be `Running`, and takes a snapshot.
+    Save { turn: Option<(RunId, Status)>, is_last: bool },
+}
+
+fn file_of(state: &State, harness: &str, id: &str) -> PathBuf {
+    state.sessions().join(format!("{:.32}", Hash::of_json(&(harness, id))))
+}
+
+impl Session {
+    pub(super) fn find(state: &State, harness: &str, id: &str) -> Option<Self> {
+        let file = file_of(state, harness, id);
+        Some(Self { file: file.clone(), ..serde_json::from_slice(&fs::read(file).ok()?).ok()? })
+    }
+
+    /// A session in this workspace, with any turn that it left open there. It lasts once it is
+    /// [saved](Self::save).
+    pub(super) fn bind(workspace: &Workspace, harness: &str, id: &str, task: Option<Task>) -> Self {
+        let earlier = Self::find(workspace.state(), harness, id);
+        Self {
+            root: workspace.root().to_owned(),
+            folder: std::env::current_dir().unwrap_or_default(),
+            ancestors: Vec::new(),
+            task,
+            turn: earlier.filter(|it| it.root == workspace.root()).and_then(|it| it.turn),
+            file: file_of(workspace.state(), harness, id),
+        }
+    }
+
+    /// Keeps other hooks from changing any session until the file is dropped.
+    pub(super) fn lock(state: &State) -> Result<File> {
+        let folder = state.sessions();
+        let file = create_private_folder(&folder)
+            .and_then(|()| File::open(&folder))
+            .map_err(|error| Error::At(folder, error))?;
+        file.lock()?;
+        Ok(file)
+    }
+
+    /// Hold the [lock](Self::lock).
+    pub(super) fn save(&self) -> Result<()> {
+        let json = serde_json::to_vec(self).map_err(io::Error::from)?;
+        Ok(replace_file(&self.file, &json, false)
+            .map_err(|error| Error::At(self.file.clone(), error))?)
+    }
+
+    /// The run of the turn that is open.
+    pub(super) fn turn(&self) -> Option<&RunId> {
+        self.turn.as_ref().map(|turn| &turn.run)
+    }
+
+    /// The run of a turn that began just now, before the session's start was reported.
+    pub(super) fn early_turn(&self) -> Option<&RunId> {
+        self.turn.as_ref().filter(|turn| turn.began_within(EARLY)).map(|turn| &turn.run)
+    }
+
+    /// Applies one payload's events.
+    pub(super) fn advance(&mut self, events: &[HookEvent]) -> Vec<Work> {
+        let goes_on =
+            events.ends_with(&[HookEvent::TurnEnded, HookEvent::TurnStarted { prompt: None }]);
+        let mut work = Vec::new();
+        for event in events {
+            match event {
+                HookEvent::TurnStarted { prompt } => work.extend(self.start_turn(prompt, goes_on)),
+                HookEvent::TurnEnded => {
+                    let turn = if goes_on {
+                        self.turn().map(|run| (run.clone(), Status::Running))
+                    } else {
+                        self.turn.take().map(|turn| (turn.run, Status::Completed))
+                    };
+                    work.push(Work::Save { turn, is_last: false });
+                }
+                HookEvent::SessionEnded => {
+                    work.push(Work::Save {
+                        turn: self.turn.take().map(Turn::cut_off),
+                        is_last: true,
+                    });
+                }
+                // Where the first prompt comes before the start, only now is the harness known for sure.
+                HookEvent::SessionStarted => {
+                    work.extend(self.early_turn().cloned().map(Work::Adopt))
+                }
+                HookEvent::FilesEdited(_) => {}
+            }
+        }
+        work
+    }
+
+    fn start_turn(&mut self, prompt: &Option<String>, is_answered: bool) -> Vec<Work> {
+        let hash = Hash::of_json(prompt);
+        // With no prompt, the agent goes on by itself.
+        if let Some(open) = &mut self.turn
+            && (prompt.is_none() || open.prompt == hash && open.began_within(ECHO))
+        {
+            open.is_answered = is_answered;
+            return Vec::new();
+        }
+        let run = RunId::generate();
+        let turn = Turn { run: run.clone(), prompt: hash, began: SystemTime::now(), is_answered };
+        let cut_off = self.turn.replace(turn).map(Turn::cut_off).map(Work::CutOff);
+        cut_off.into_iter().chain([Work::Begin { run, title: prompt.clone() }]).collect()
+    }
+}
