@@ -33,6 +33,9 @@ state=$(git status --porcelain=v2 --branch && cat a.txt b.txt)
 export HOME=$1/second && cd "$HOME/project"
 "$LEFTOFF" restore
 test "$(git status --porcelain=v2 --branch && cat a.txt b.txt)" = "$state"
+# Only its time of birth tells a new folder from the one that held the work.
+cd .. && mv project old && mkdir project && cd project
+"$LEFTOFF" run --restore -- test -e b.txt
 END
 }
 

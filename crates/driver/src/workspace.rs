@@ -6,9 +6,8 @@ use std::time::{Duration, SystemTime};
 
 use leftoff_core::{Deadline, Places, Task, create_private_folder, replace_file};
 use leftoff_git::{HashKind, Repo, is_work_tree};
-
 use leftoff_runs::Runs;
-use leftoff_worktree::{WORTH_WATCHING, Watcher};
+use leftoff_worktree::{WORTH_WATCHING, Watcher, birth};
 
 use crate::error::at;
 use crate::{Error, Result, State};
@@ -127,10 +126,7 @@ impl Workspace {
 
     /// When its folder and its `.git` were made, which tells it from a later clone at the same path.
     pub(crate) fn born(&self) -> Vec<SystemTime> {
-        [self.root.clone(), self.root.join(".git")]
-            .iter()
-            .filter_map(|path| path.metadata().ok()?.created().ok())
-            .collect()
+        [birth(&self.root), birth(&self.root.join(".git"))].into_iter().flatten().collect()
     }
 
     pub(crate) fn places(&self) -> Places {

@@ -1,7 +1,7 @@
 //! Looking at single paths of the workspace.
 
 use std::collections::HashMap;
-use std::fs::{self, Metadata};
+use std::fs::Metadata;
 use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
@@ -10,7 +10,7 @@ use std::time::UNIX_EPOCH;
 
 use bstr::{BString, ByteSlice};
 use leftoff_core::FileKind;
-use leftoff_worktree::{Stamp, under};
+use leftoff_worktree::{Stamp, birth, under};
 
 /// Seconds and nanoseconds by the clock that stamps files, which lags the system's by up to a tick.
 pub(crate) type FileTime = (i64, i64);
@@ -71,7 +71,7 @@ impl<'a> Disk<'a> {
 
     /// When a file was made, where the file system tells.
     pub(crate) fn birth(&self, path: &[u8]) -> Option<FileTime> {
-        let born = fs::symlink_metadata(under(self.root, path)).ok()?.created().ok()?;
+        let born = birth(&under(self.root, path))?;
         let born = born.duration_since(UNIX_EPOCH).ok()?;
         Some((born.as_secs().cast_signed(), born.subsec_nanos().into()))
     }

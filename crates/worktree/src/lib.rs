@@ -25,7 +25,7 @@ pub use restore::{
     staging_folders,
 };
 pub use scan::{Differences, Scan, Tree};
-pub use stamp::Stamp;
+pub use stamp::{Stamp, birth};
 pub use watch::{WORTH_WATCHING, Watcher};
 
 use std::ffi::OsStr;

@@ -22,6 +22,21 @@ pub struct Stamp {
     changed: (i64, u32),
 }
 
+/// When a path was made, where the file system tells. With musl, `std` never does.
+#[cfg(target_os = "linux")]
+pub fn birth(path: &Path) -> Option<SystemTime> {
+    use rustix::fs::{AtFlags, CWD, StatxFlags, statx};
+    let found = statx(CWD, path, AtFlags::SYMLINK_NOFOLLOW, StatxFlags::BTIME).ok();
+    let time = found.filter(|found| found.stx_mask & StatxFlags::BTIME.bits() != 0)?.stx_btime;
+    UNIX_EPOCH.checked_add(Duration::new(time.tv_sec.try_into().ok()?, time.tv_nsec))
+}
+
+/// When a path was made, where the file system tells.
+#[cfg(not(target_os = "linux"))]
+pub fn birth(path: &Path) -> Option<SystemTime> {
+    path.symlink_metadata().ok()?.created().ok()
+}
+
 impl From<rustix::fs::Stat> for Stamp {
     #[inline]
     #[allow(clippy::unnecessary_cast, reason = "the fields' types differ between systems")]

@@ -1,6 +1,6 @@
 use rustix::process::{Pid, Signal, kill_process, kill_process_group};
 
-use crate::support::{Bench, eventually, pid};
+use crate::support::{Bench, eventually};
 
 const COUNTER: &str = r#"
 for name in HUP INT QUIT TERM USR1 USR2 WINCH TSTP CONT; do trap "echo $name >>got" $name; done
@@ -108,7 +108,7 @@ fn a_kill_reaches_children_and_orphans() {
     );
     assert_eq!(bench.run("WRAP_GRACE_MS=50 wrap sh agent; echo $?").0, "137\n");
     for name in ["orphan", "child"] {
-        let program = format!("/proc/{}/exe", pid(&bench.wait_for_line(name)));
+        let program = format!("/proc/{}/exe", crate::support::pid(&bench.wait_for_line(name)));
         eventually(|| std::fs::read_link(&program).is_err(), || format!("the {name} lives"));
     }
 }
