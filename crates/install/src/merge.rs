@@ -100,11 +100,13 @@ impl<'a> Document<'a> {
         let mut entries = entries.iter();
         for item in list.elements() {
             if self.is_entry(&item)
-                && let Some(old) = item.as_object()
                 && let Some(new) = entries.next()
             {
-                if old.to_serde_value().as_ref() != Some(new) {
-                    old.replace_with(input(new));
+                if item.to_serde_value().as_ref() != Some(new) {
+                    match item.as_object() {
+                        Some(old) => old.replace_with(input(new)),
+                        None => item.as_string_lit().and_then(|old| old.replace_with(input(new))),
+                    };
                 }
             } else {
                 self.remove_entries(item);
@@ -149,19 +151,19 @@ impl<'a> Document<'a> {
         removed
     }
 
-    /// Whether an object holds the hook's command, or is a group of nothing but such objects.
+    /// Whether a node is the hook's command, an object that holds it, or a group of nothing else.
     fn is_entry(&self, node: &CstNode) -> bool {
-        let properties = node.as_object().map(|object| object.properties()).unwrap_or_default();
-        properties.iter().filter_map(CstObjectProp::value).any(|value| match value.as_array() {
-            Some(list) => {
-                let items = list.elements();
-                !items.is_empty() && items.iter().all(|item| self.is_entry(item))
-            }
-            None => {
-                let text = value.as_string_lit().and_then(|text| text.decoded_value().ok());
-                text.is_some_and(|text| program_in(&text, self.harness).is_some())
-            }
+        let Some(object) = node.as_object() else { return self.is_command(node) };
+        let mut values = object.properties().into_iter().filter_map(|property| property.value());
+        values.any(|value| match value.as_array().map(|list| list.elements()) {
+            Some(items) => !items.is_empty() && items.iter().all(|item| self.is_entry(item)),
+            None => self.is_command(&value),
         })
+    }
+
+    fn is_command(&self, node: &CstNode) -> bool {
+        let text = node.as_string_lit().and_then(|text| text.decoded_value().ok());
+        text.is_some_and(|text| program_in(&text, self.harness).is_some())
     }
 }
 

@@ -12,7 +12,12 @@ git init -q
 echo '*.log' >.gitignore
 seq 100000 >build.log
 "$LEFTOFF" install quill
-grep -q 'hook quill' .quill.json
+"$LEFTOFF" install quill | grep -q already
+cp "$LEFTOFF" ~/moved && ~/moved install quill
+test "$(grep -o '[a-z-]* hook quill' .quill.json)" = 'moved hook quill'
+rm -r ~/.local/state/leftoff/receipts
+"$LEFTOFF" uninstall quill
+test ! -e .quill.json
 "$LEFTOFF" declare --kind tail build.log
 "$LEFTOFF" declare --kind nonsense build.log 2>&1 | grep -q 'there are: .*tail'
 echo '{"event": "asked", "prompt": "Make a plan"}' | "$LEFTOFF" hook quill
