@@ -16,10 +16,11 @@ const WORK: &str = r"echo 1 >> b.txt; git stash -q; git switch -qc side; echo s 
     echo m >> a.txt; git commit -qam m; git tag -am v v; git merge side || true; ln -s a.txt link; printf '\0bin' > bin; mkdir -m 700 empty
     echo 1 > x.log; leftoff declare x.log; leftoff run --run one -- sh -c 'echo 2 >> b.txt; printf \\033[31mred\\n'";
 
-/// Runs leftoff with 512 MiB for its data and a minute of time, neither of which it may use up.
+/// Runs leftoff with 512 MiB for its data and a minute of processor time, neither of which it may use
+/// up. The clock only ends a hang, as a busy machine stretches any work.
 #[track_caller]
 fn capped(machine: &Machine, command: &str) -> Ran {
-    let ran = machine.feed(&format!("ulimit -d 524288; timeout 60 {command}"), b"");
+    let ran = machine.feed(&format!("ulimit -d 524288 -t 60; timeout 1800 {command}"), b"");
     assert!(
         matches!(ran.code, 0 | 1 | 3) && !ran.stderr.contains("panicked"),
         "`{command}` ended with {}: {}",
