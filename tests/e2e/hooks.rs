@@ -203,6 +203,7 @@ fn a_hook_is_silent_and_succeeds_whatever_it_gets() {
         assert_eq!((ran.code, ran.stdout + &ran.stderr), (0, String::new()), "{arguments}");
     }
     assert!(source.declarations().contains("/big"));
+    assert!(!source.sh("cat ~/.local/state/leftoff/hooks.log").contains("Examples"));
     source.sh("head -c 300000 /dev/zero >> ~/.local/state/leftoff/hooks.log; leftoff hook nobody");
     assert_eq!(source.sh("wc -l < ~/.local/state/leftoff/hooks.log"), "1");
 }
@@ -222,6 +223,10 @@ fn doctor_tells_what_is_hooked_what_has_fired_and_what_failed() {
     assert!(claude()["last_fired"].is_string());
     source.exits(0, "leftoff doctor").says("reachable").says("nobody");
     source.exits(1, "leftoff doctor --store a.txt/store").says("store cannot be used");
+
+    source.sh(r#"perl -pi -e 's|"/\S+ hook|"/gone hook|' ~/.codex/hooks.json"#);
+    source.exits(1, "leftoff doctor").says("`leftoff install codex --user` again");
+    source.exits(1, "leftoff install oz").says("run --harness");
 
     assert_eq!(source.sh("leftoff uninstall claude >&2; git status -s"), " M a.txt");
     source

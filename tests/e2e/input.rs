@@ -294,3 +294,27 @@ fn documents_that_are_too_large_or_too_nested_are_refused() {
     assert_eq!(capped(&target, "leftoff restore").code, 1);
     capped(&source, "leftoff snapshot --task other").says("over the limit");
 }
+
+#[test]
+fn a_mistyped_workspace_does_not_stand_for_every_workspace() {
+    let world = World::new();
+    let source = world.clone("source").without("LEFTOFF_TASK");
+    source.sh("leftoff run -- touch new");
+    for command in ["gc --older-than 0s", "gc --older-than 0s --task task", "list", "verify"] {
+        source.exits(1, &format!("leftoff -C typo {command}")).says("typo: No such file");
+    }
+    source.exits(0, "cd; leftoff gc --older-than 0s").says("removed 1 run");
+}
+
+#[test]
+fn a_mistyped_store_does_not_become_a_folder() {
+    let world = World::new();
+    let source = world.clone("source");
+    let before = source.bytes();
+    source.exits(1, "leftoff snapshot --store s3:/bucket").says("must start with s3://");
+    source.exits(1, r"LEFTOFF_STORE=$'caf\xe9' leftoff snapshot").says("not valid UTF-8");
+    source.sh(r#"LEFTOFF_STORE=" $LEFTOFF_STORE"$'\r' leftoff snapshot; leftoff restore"#);
+    source.sh(r#"mkdir -p ~/.config/leftoff; echo 'store = ""' > ~/.config/leftoff/config.toml"#);
+    source.without("LEFTOFF_STORE").exits(1, "leftoff snapshot").says("store: it is empty");
+    assert_same(&before, &source.bytes());
+}

@@ -6,6 +6,8 @@ use leftoff_core::text::printable;
 use leftoff_core::{Conflict, ErrorKind, RegistryError};
 use leftoff_driver::Error;
 use leftoff_driver::runs::Error as RunsError;
+use leftoff_install::InstallError;
+use serde_json::json;
 
 use crate::output::Output;
 
@@ -39,8 +41,10 @@ impl<E: std::error::Error + 'static> From<E> for Failure {
             .is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe);
         let unknown_plugin = matches!(any.downcast_ref(), Some(RegistryError::Unknown { .. }))
             .then_some("`leftoff plugins` lists what this program has");
+        let no_settings = matches!(any.downcast_ref(), Some(InstallError::Unsupported(_)))
+            .then_some("start it with `leftoff run --harness NAME -- CMD`");
         Self {
-            hint: any.downcast_ref().and_then(hint_for).or(unknown_plugin),
+            hint: any.downcast_ref().and_then(hint_for).or(unknown_plugin).or(no_settings),
             conflicts,
             is_broken_pipe,
             ..Self::new(message)
@@ -114,7 +118,9 @@ impl Failure {
         for line in lines {
             let _ = writeln!(io::stderr(), "{}", printable(&line));
         }
-        let _ = output.print(&serde_json::json!({ "error": self.message, "hint": self.hint, "conflicts": self.conflicts }), Vec::new);
+        let value =
+            json!({ "error": self.message, "hint": self.hint, "conflicts": self.conflicts });
+        let _ = output.print(&value, Vec::new);
         self.code
     }
 }

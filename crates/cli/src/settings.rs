@@ -8,11 +8,13 @@ use std::time::Duration;
 use etcetera::BaseStrategy;
 use leftoff_core::{Registry, SinkConfig, SnapshotSink, Task};
 use leftoff_driver::runs::RunId;
-use leftoff_driver::{Driver, Options, Pipeline, State, Workspace, variables};
+use leftoff_driver::{Driver, Error, Options, Pipeline, State, Workspace, variables};
 use serde::Deserialize;
 
 use crate::args::{Global, Timeouts};
 use crate::failure::{Failure, Result};
+
+pub(crate) const STORE_VARIABLE: &str = "LEFTOFF_STORE";
 
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
@@ -39,10 +41,9 @@ pub(crate) struct Settings {
 
 /// An empty variable counts as unset, as shells and CI systems often leave them.
 pub(crate) fn variable(name: &str) -> Option<String> {
-    std::env::var(name).ok().filter(|value| !value.is_empty())
+    Some(std::env::var_os(name)?.to_string_lossy().into_owned()).filter(|value| !value.is_empty())
 }
 
-/// The specs' `OzHandoff` flag.
 pub(crate) fn is_handoff_on() -> bool {
     !variable(variables::HANDOFF).is_some_and(|value| {
         ["off", "0", "false", "no"].iter().any(|off| value.trim().eq_ignore_ascii_case(off))
@@ -92,15 +93,30 @@ impl Settings {
     }
 
     pub(crate) fn workspace(&self) -> Result<Workspace> {
-        Ok(match &self.global.workspace {
-            Some(folder) => Workspace::at(folder, self.state.clone())?,
-            None => Workspace::around(Path::new("."), self.state.clone())?,
-        })
+        Ok(self.find_workspace()?)
     }
 
-    /// Outside any workspace there is no pinned task, which is no error.
+    /// None in a folder that is too broad to be one. A mistyped `-C` must not pass for that, since
+    /// some commands then act on every workspace and task.
+    pub(crate) fn workspace_if_any(&self) -> Result<Option<Workspace>> {
+        match self.find_workspace() {
+            Err(Error::TooBroad(_)) => Ok(None),
+            found => Ok(Some(found?)),
+        }
+    }
+
+    fn find_workspace(&self) -> leftoff_driver::Result<Workspace> {
+        match &self.global.workspace {
+            Some(folder) => Workspace::at(folder, self.state.clone()),
+            None => Workspace::around(Path::new("."), self.state.clone()),
+        }
+    }
+
     pub(crate) fn task(&self) -> Result<Option<Task>> {
-        Ok(named_task(&self.global)?.or_else(|| self.workspace().ok()?.pinned_task()))
+        match named_task(&self.global)? {
+            None => Ok(self.workspace_if_any()?.and_then(|workspace| workspace.pinned_task())),
+            named => Ok(named),
+        }
     }
 
     pub(crate) fn required_task(&self) -> Result<Task> {
@@ -113,18 +129,16 @@ impl Settings {
 
     /// The address that an option or the environment gives, good in any working folder.
     pub(crate) fn named_store(&self) -> Option<String> {
-        let address = self
-            .global
-            .store
-            .clone()
-            .filter(|address| !address.is_empty())
-            .or_else(|| variable("LEFTOFF_STORE"))?;
-        Some(self.anchored(address, &std::env::current_dir().unwrap_or_default()))
+        let mut named = [self.global.store.clone(), variable(STORE_VARIABLE)].into_iter().flatten();
+        let address = named.find(|address| !address.trim().is_empty())?;
+        Some(self.anchored(&address, &std::env::current_dir().unwrap_or_default()))
     }
 
-    fn anchored(&self, address: String, folder: &Path) -> String {
-        if address.contains("://") {
-            address
+    fn anchored(&self, address: &str, folder: &Path) -> String {
+        // A file of variables with CRLF line ends leaves a CR on each.
+        let address = address.trim();
+        if address.contains("://") || scheme_of(address).is_some() {
+            address.to_owned()
         } else {
             folder.join(self.expanded(address.as_ref())).to_string_lossy().into_owned()
         }
@@ -141,14 +155,17 @@ impl Settings {
     pub(crate) fn sink(&self) -> Result<Box<dyn SnapshotSink>> {
         let config_folder = self.config_path.parent().unwrap_or(&self.config_path);
         let config: Box<dyn SinkConfig> = match (self.named_store(), self.config.store.clone()) {
-            (Some(address), _) => Registry::sink_config(&address)?,
+            (Some(address), _) => sink_at(&address)?,
+            (None, Some(toml::Value::String(address))) if address.trim().is_empty() => {
+                return Err(bad_config(&self.config_path, "store: it is empty"));
+            }
             (None, Some(toml::Value::String(address))) => {
-                Registry::sink_config(&self.anchored(address, config_folder))?
+                sink_at(&self.anchored(&address, config_folder))?
             }
             (None, Some(table)) => table.try_into().map_err(|error: toml::de::Error| {
                 bad_config(&self.config_path, format!("store: {}", error.message()))
             })?,
-            (None, None) => Registry::sink_config(&self.state.default_store.to_string_lossy())?,
+            (None, None) => sink_at(&self.state.default_store.to_string_lossy())?,
         };
         Ok(config.build()?)
     }
@@ -193,6 +210,22 @@ impl Settings {
         Ok(Pipeline::new(self.workspace()?, self.required_task()?, self.sink()?)
             .with_options(options))
     }
+}
+
+/// The store's scheme that the address starts with, if it does.
+fn scheme_of(address: &str) -> Option<&str> {
+    let (scheme, _) = address.split_once(':')?;
+    Registry::sinks().ok()?.iter().any(|sink| sink.schemes.contains(&scheme)).then_some(scheme)
+}
+
+/// Refuses what would silently become another folder, where nobody would look for the work.
+fn sink_at(address: &str) -> Result<Box<dyn SinkConfig>> {
+    let problem = match scheme_of(address) {
+        Some(scheme) if !address.contains("://") => format!("it must start with {scheme}://"),
+        _ if address.contains(char::REPLACEMENT_CHARACTER) => "it is not valid UTF-8".into(),
+        _ => return Ok(Registry::sink_config(address)?),
+    };
+    Err(Failure::new(format!("the store's address is refused: {problem}")))
 }
 
 fn bad_config(path: &Path, cause: impl std::fmt::Display) -> Failure {

@@ -1,7 +1,7 @@
 //! Removing old local state.
 
 use std::fs;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use leftoff_core::Cancel;
@@ -12,29 +12,42 @@ use crate::{Result, State, Workspace};
 impl Workspace {
     /// Removes this workspace's run records, and what its restores saved, once older than `keep_for`.
     pub fn collect(&self, keep_for: Duration, dry_run: bool) -> Result<Freed> {
-        self.state().collect_in(&self.private(""), keep_for, dry_run)
+        self.state().collect_in([self.private("")], keep_for, dry_run)
     }
 }
 
 impl State {
     /// The same for every workspace, be it still there or not.
     pub fn collect(&self, keep_for: Duration, dry_run: bool) -> Result<Freed> {
+        let workspaces =
+            fs::read_dir(self.folder.join("workspaces")).into_iter().flatten().flatten();
+        self.collect_in(workspaces.map(|entry| entry.path()), keep_for, dry_run)
+    }
+
+    fn collect_in(
+        &self,
+        workspaces: impl IntoIterator<Item = PathBuf>,
+        keep_for: Duration,
+        dry_run: bool,
+    ) -> Result<Freed> {
+        if !dry_run {
+            let _ = self.scratch().reclaim();
+            // A session may be idle for a long time and still alive.
+            remove_older(&self.sessions(), keep_for.max(Duration::from_secs(30 * 24 * 3600)));
+        }
         let mut all = Freed::default();
-        for workspace in fs::read_dir(self.folder.join("workspaces")).into_iter().flatten() {
-            let freed = self.collect_in(&workspace?.path(), keep_for, dry_run)?;
+        for folder in workspaces {
+            let freed = self.collect_one(&folder, keep_for, dry_run)?;
             all = Freed { runs: all.runs + freed.runs, bytes: all.bytes + freed.bytes };
         }
         Ok(all)
     }
 
-    fn collect_in(&self, folder: &Path, keep_for: Duration, dry_run: bool) -> Result<Freed> {
+    fn collect_one(&self, folder: &Path, keep_for: Duration, dry_run: bool) -> Result<Freed> {
         if !dry_run {
-            let _ = self.scratch().reclaim();
             ["saved", "superseded", "attachments"]
                 .iter()
                 .for_each(|name| remove_older(&folder.join(name), keep_for));
-            // A session may be idle for a long time and still alive.
-            remove_older(&self.sessions(), keep_for.max(Duration::from_secs(30 * 24 * 3600)));
         }
         if !folder.join("runs").exists() {
             return Ok(Freed::default());

@@ -5,6 +5,7 @@ use std::path::Path;
 
 use clap::CommandFactory;
 use leftoff_core::Registry;
+use leftoff_driver::Error;
 use serde_json::json;
 
 use crate::args::Cli;
@@ -46,7 +47,8 @@ pub(super) fn completions(shell: clap_complete::Shell) -> Result<u8> {
 pub(super) fn man(folder: Option<&Path>) -> Result<u8> {
     match folder {
         Some(folder) => std::fs::create_dir_all(folder)
-            .and_then(|()| clap_mangen::generate_to(Cli::command(), folder))?,
+            .and_then(|()| clap_mangen::generate_to(Cli::command(), folder))
+            .map_err(|error| Error::At(folder.into(), error))?,
         None => clap_mangen::Man::new(Cli::command()).render(&mut io::stdout())?,
     }
     Ok(COMPLETE)

@@ -11,7 +11,7 @@ use serde::Serialize;
 use super::harness::installer;
 use crate::failure::{COMPLETE, FAILED, Result};
 use crate::output::{Output, age};
-use crate::settings::{Settings, is_handoff_on};
+use crate::settings::{Settings, is_handoff_on, named_task};
 
 const STORE_PATIENCE: Duration = Duration::from_secs(10);
 const FAILURES_SHOWN: usize = 5;
@@ -40,6 +40,8 @@ struct Store {
 #[derive(Serialize)]
 struct Harness {
     name: &'static str,
+    #[serde(skip)]
+    has_settings: bool,
     installed: Vec<String>,
     last_fired: Option<Timestamp>,
     next_steps: Vec<&'static str>,
@@ -49,11 +51,10 @@ pub(super) async fn doctor(settings: &Settings, output: Output) -> Result<u8> {
     let mut problems = Vec::new();
     let workspace =
         settings.workspace().inspect_err(|failure| problems.push(failure.message.clone())).ok();
-    let task = settings
-        .task()
+    let task = named_task(&settings.global)
         .inspect_err(|failure| problems.push(failure.message.clone()))
         .ok()
-        .flatten();
+        .and_then(|named| named.or_else(|| workspace.as_ref()?.pinned_task()));
     let git = std::process::Command::new("git")
         .arg("--version")
         .output()
@@ -123,17 +124,21 @@ fn check_harness(
     let name = hook.name();
     let mut harness = Harness {
         name,
+        has_settings: false,
         installed: Vec::new(),
         last_fired: workspace.and_then(|workspace| workspace.last_hook(name)),
         next_steps: Vec::new(),
     };
     for scope in [HookScope::Project, HookScope::User] {
         let Ok(installer) = installer(settings, scope) else { continue };
-        match installer.status(hook, scope) {
+        let status = installer.status(hook, scope);
+        harness.has_settings |= !matches!(status, Err(InstallError::Unsupported(_)));
+        match status {
             Ok(status) if status.state != State::Absent => {
                 if matches!(&status.state, State::Outdated { program } if !program.exists()) {
+                    let option = if scope == HookScope::User { " --user" } else { "" };
                     problems.push(format!(
-                        "{} calls a leftoff that is gone; run `leftoff install {name}` again",
+                        "{} calls a leftoff that is gone; run `leftoff install {name}{option}` again",
                         status.file.display()
                     ));
                 }
@@ -171,8 +176,10 @@ impl Diagnosis {
             format!("Config     {}", self.config),
             format!("Git        {}", or_none(&self.git)),
         ];
-        for Harness { name, installed, last_fired, next_steps } in &self.harnesses {
-            let hooked = if installed.is_empty() {
+        for Harness { name, has_settings, installed, last_fired, next_steps } in &self.harnesses {
+            let hooked = if !has_settings {
+                "needs no install".into()
+            } else if installed.is_empty() {
                 "not installed".into()
             } else {
                 format!("installed in {}", installed.join(" and "))

@@ -3,7 +3,7 @@
 use std::ffi::OsString;
 
 use leftoff_core::{EditHook, HookScope, Registry, Scratch};
-use leftoff_install::{Installer, State, Wired};
+use leftoff_install::{Change, Installer, State, Wired};
 use serde_json::json;
 use tracing::warn;
 
@@ -41,16 +41,21 @@ pub(super) fn install(
     let change =
         if adds { installer.install(hook, scope) } else { installer.uninstall(hook, scope) }?;
     let no_task = adds && settings.task().is_ok_and(|task| task.is_none());
-    output.print(&json!({ "file": change.file.to_string_lossy(), "changed": change.changed, "next_steps": change.next_steps }), || {
-        let what = match (adds, change.changed) {
-            (true, true) => "Added the hooks to",
-            (true, false) => "The hooks are already in",
-            (false, true) => "Removed the hooks from",
-            (false, false) => "There are no hooks in",
-        };
-        let steps = change.next_steps.iter().copied().chain(no_task.then_some("Turns will be recorded. To hand them off too, run `leftoff task NAME`."));
-        [format!("{what} {}", change.file.display())].into_iter().chain(steps.map(String::from)).collect()
-    })?;
+    let Change { file, changed, next_steps } = change;
+    let what = match (adds, changed) {
+        (true, true) => "Added the hooks to",
+        (true, false) => "The hooks are already in",
+        (false, true) => "Removed the hooks from",
+        (false, false) => "There are no hooks in",
+    };
+    let mut lines = vec![format!("{what} {}", file.display())];
+    lines.extend(next_steps.iter().map(ToString::to_string));
+    if no_task {
+        lines.push("Turns will be recorded. To hand them off too, run `leftoff task NAME`.".into());
+    }
+    let value =
+        json!({ "file": file.to_string_lossy(), "changed": changed, "next_steps": next_steps });
+    output.print(&value, || lines)?;
     Ok(COMPLETE)
 }
 

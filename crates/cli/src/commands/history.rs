@@ -11,7 +11,7 @@ use serde_json::json;
 use tracing::warn;
 
 use crate::failure::{COMPLETE, Failure, PARTIAL, Result};
-use crate::output::{Output, age, count, shown, table};
+use crate::output::{Output, age, count, table};
 use crate::pager;
 use crate::settings::{Settings, variable};
 
@@ -128,13 +128,9 @@ fn describe(record: &Record) -> Vec<String> {
         ("Folder", Some(summary.cwd.display().to_string())),
         (
             "Started",
-            Some(format!(
-                "{:.0} ({}), and took {}",
-                summary.started_at,
-                age(Some(summary.started_at)),
-                duration(summary)
-            )),
+            Some(format!("{:.0} ({})", summary.started_at, age(Some(summary.started_at)),)),
         ),
+        ("Took", summary.ended_at.map(|_| duration(summary))),
         ("Beside", (!overlapping.is_empty()).then(|| overlapping.join(", "))),
         ("Error", record.error.clone()),
         ("Changed", Some(totals(summary))),
@@ -212,11 +208,14 @@ pub(super) fn undo(settings: &Settings, run: &str, dry_run: bool, output: Output
         .iter()
         .for_each(|spared| warn!("{} is left alone: {}", spared.path, spared.reason));
     output.print(&undone, || {
+        if undone.files.is_empty() {
+            return vec![format!("There is nothing of {id} to take back")];
+        }
         let verb = if dry_run { "Would take back" } else { "Took back" };
         let heading = format!(
             "{verb} the edits of {id} to {} in {}",
             count(undone.files.len(), "file"),
-            shown(driver.workspace().root(), "".as_ref())
+            driver.workspace().root().display()
         );
         let files = undone.files.iter().map(|file| {
             format!(

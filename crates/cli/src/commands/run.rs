@@ -7,7 +7,9 @@ use std::process::Command;
 
 use leftoff_core::{Cancel, Registry};
 use leftoff_driver::runs::{About, RunId, Status};
-use leftoff_driver::{DEFAULT_GRACE, Driver, Error, RestoreOptions, Run, RunReport, variables};
+use leftoff_driver::{
+    DEFAULT_GRACE, Driver, Error, HandoffReport, RestoreOptions, Run, RunReport, variables,
+};
 use serde_json::json;
 use tracing::warn;
 
@@ -15,7 +17,7 @@ use super::{block_on, harness};
 use crate::args::{self, Global, Timeouts};
 use crate::failure::{COMPLETE, Failure, PARTIAL, Result};
 use crate::output::{Output, count};
-use crate::settings::{Settings, is_handoff_on};
+use crate::settings::{STORE_VARIABLE, Settings, is_handoff_on};
 
 /// As `env` and `timeout` have it.
 const NOT_STARTED: u8 = 125;
@@ -32,7 +34,11 @@ pub(super) fn run(global: &Global, args: args::Run) -> Result<u8> {
 }
 
 fn not_wrapped(error: &str, exit_code: Option<u8>) -> serde_json::Value {
-    json!({ "exit_code": exit_code, "error": error, "handoff": { "status": "failed", "snapshot": null, "problems": [], "error": error } })
+    json!({ "exit_code": exit_code, "error": error, "handoff": failed_handoff(error) })
+}
+
+fn failed_handoff(cause: &str) -> HandoffReport {
+    Some(Err(Error::Io(std::io::Error::other(cause)))).into()
 }
 
 fn wrap(global: &Global, args: args::Run) -> Result<RunReport> {
@@ -79,7 +85,7 @@ fn wrap(global: &Global, args: args::Run) -> Result<RunReport> {
     let mut run =
         Run::new(command_of(wired.as_ref().map_or(&args.command, |wired| &wired.command)));
     run.command.envs(wired.iter().flat_map(|wired| wired.variables.clone()));
-    run.command.envs(settings.named_store().map(|address| ("LEFTOFF_STORE", address)));
+    run.command.envs(settings.named_store().map(|address| (STORE_VARIABLE, address)));
     run.command
         .envs(settings.task().ok().flatten().map(|task| (variables::TASK, task.to_string())));
     run.id = args.run.unwrap_or(run.id);
@@ -100,7 +106,7 @@ fn wrap(global: &Global, args: args::Run) -> Result<RunReport> {
         })
     })?;
     if let Some(failure) = trouble.filter(|_| !args.no_snapshot) {
-        report.handoff = Some(Err(Error::Io(std::io::Error::other(failure.message)))).into();
+        report.handoff = failed_handoff(&failure.message);
     }
     Ok(report)
 }

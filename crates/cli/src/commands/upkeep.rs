@@ -76,7 +76,9 @@ pub(super) async fn list(settings: &Settings, all: bool, output: Output) -> Resu
             format!("{state}{}", if row.head { ", head" } else { "" }),
         ]
     });
-    let nothing = || vec![format!("No snapshots in {}", store.sink().capabilities().location)];
+    let of =
+        settings.task()?.filter(|_| !all).map(|task| format!(" of {task}")).unwrap_or_default();
+    let nothing = || vec![format!("No snapshots{of} in {}", store.sink().capabilities().location)];
     output.print(&listed, || {
         if listed.is_empty() {
             nothing()
@@ -109,7 +111,10 @@ pub(super) async fn verify(
         return Err(Error::UnknownSnapshot(id.clone()).into());
     }
     let damaged = results.iter().filter(|(_, verified)| !verified.damaged.is_empty()).count();
-    let value: Vec<_> = results.iter().map(|(task, verified)| json!({ "task": task, "id": verified.snapshot, "damaged": verified.damaged })).collect();
+    let value: Vec<_> = results
+        .iter()
+        .map(|(task, it)| json!({ "task": task, "id": it.snapshot, "damaged": it.damaged }))
+        .collect();
     output.print(&value, || {
         vec![format!("Checked {}: {damaged} damaged", count(results.len(), "snapshot"))]
     })?;
@@ -119,9 +124,10 @@ pub(super) async fn verify(
 pub(super) async fn gc(settings: &Settings, args: Gc, output: Output) -> Result<u8> {
     let store = Store::new(settings.sink()?);
     let keep_for = args.older_than.or(settings.config.keep_for).unwrap_or(KEEP_FOR);
-    let records = match settings.workspace() {
-        _ if args.drop_task.is_some() => Default::default(),
-        Ok(workspace) if !args.all => workspace.collect(keep_for, args.dry_run)?,
+    let drops_task = args.drop_task.is_some();
+    let records = match settings.workspace_if_any()? {
+        _ if drops_task => Default::default(),
+        Some(workspace) if !args.all => workspace.collect(keep_for, args.dry_run)?,
         _ => settings.state.collect(keep_for, args.dry_run)?,
     };
     let (tasks, retention) = match args.drop_task {
@@ -158,11 +164,10 @@ pub(super) async fn gc(settings: &Settings, args: Gc, output: Output) -> Result<
     if !store.sink().capabilities().can_remove {
         lines.push("This store cannot remove snapshots".into());
     }
-    lines.push(format!(
-        "Local records: {verb} {} and {}",
-        count(records.runs, "run"),
-        size(records.bytes)
-    ));
+    if !drops_task {
+        let (runs, bytes) = (count(records.runs, "run"), size(records.bytes));
+        lines.push(format!("Local records: {verb} {runs} and {bytes}"));
+    }
     output.print(
         &json!({ "dry_run": args.dry_run, "tasks": collected, "records": records }),
         || lines,
