@@ -163,6 +163,19 @@ fn a_session_in_a_large_repository_leaves_a_watcher_that_ends_with_the_workspace
 }
 
 #[test]
+fn a_record_that_cannot_be_read_for_now_travels_later() {
+    let world = World::new();
+    let (source, target) = world.pair();
+    let record = "~/.local/state/leftoff/workspaces/*/runs/runs/one/run";
+    source.sh(&format!(
+        "leftoff begin one --title One; touch new; leftoff end one; chmod 0 {record}"
+    ));
+    source.exits(0, &format!("{} snapshot", source.unprivileged())).says("does not travel yet");
+    source.sh(&format!("chmod 600 {record}; leftoff snapshot"));
+    assert_eq!(runs(&target), ["One completed 1"]);
+}
+
+#[test]
 fn the_last_change_of_a_burst_always_lands() {
     let world = World::new();
     let source = world.clone("source");

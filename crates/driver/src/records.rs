@@ -5,7 +5,7 @@ use std::fs;
 use std::path::PathBuf;
 
 use leftoff_core::{Blob, Credentials, Manifest, NamedBlob, Task, replace_file};
-use leftoff_runs::{Owner, RunId, Runs, Status, Summary};
+use leftoff_runs::{Error as RunsError, Owner, RunId, Runs, Status, Summary};
 use serde::{Deserialize, Serialize};
 use tracing::warn;
 
@@ -91,7 +91,17 @@ impl Outbox {
         {
             let record = match runs.get(id.as_str()) {
                 Ok(record) if record.summary.id == id => record.withholding(credentials),
-                _ => {
+                // The next snapshot tries again.
+                Err(RunsError::Io(error)) => {
+                    warn!("the record of {id} does not travel yet: {error}");
+                    continue;
+                }
+                gone_or_damaged => {
+                    if let Err(error @ (RunsError::Damaged(_) | RunsError::Malformed(_))) =
+                        gone_or_damaged
+                    {
+                        warn!("the record of {id} will not travel: {error}");
+                    }
                     self.forget(&id);
                     continue;
                 }
