@@ -35,6 +35,18 @@ fn the_page_is_private_and_replaces_the_old_one_whole() {
 }
 
 #[test]
+fn the_page_names_a_credential_file_without_its_diff() {
+    let world = World::new();
+    let machine = world.clone("laptop");
+    machine.sh("leftoff run --run one -- sh -c 'expr 6000000 + 789 > .env'");
+    let page =
+        |options| machine.sh(&format!("leftoff report --out ../page {options}; cat ../page"));
+    assert!(page("").contains("This is a credential") && !page("").contains("6000789"));
+    assert!(page("--send .env").contains("6000789"));
+    assert!(machine.sh("leftoff diff one").contains("6000789"));
+}
+
+#[test]
 fn a_place_that_cannot_hold_the_page_is_named() {
     let world = World::new();
     let machine = world.clone("laptop");

@@ -90,9 +90,7 @@ impl File {
             tags: tags.into_iter().filter_map(|(applies, tag)| applies.then_some(tag)).collect(),
             diff,
             why_empty: match change.lines_added.zip(change.lines_removed) {
-                _ if change.withheld => {
-                    "This is a credential, so its diff stayed on the machine of the run."
-                }
+                _ if change.withheld => "This is a credential, so its diff is left out.",
                 Some((0, 0)) => "No lines changed.",
                 _ => "The run's record has no diff of this file.",
             },

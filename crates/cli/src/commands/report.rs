@@ -5,6 +5,7 @@ use std::io::{self, BufWriter, Seek};
 use std::path::{Path, PathBuf};
 
 use futures::{StreamExt, stream};
+use leftoff_core::Credentials;
 use leftoff_core::text::AsText;
 use leftoff_driver::{History, Listed};
 use leftoff_report::{Heading, Run};
@@ -12,7 +13,7 @@ use serde_json::json;
 use tempfile::NamedTempFile;
 use tracing::warn;
 
-use crate::args::Report;
+use crate::args::{Report, Timeouts};
 use crate::failure::{COMPLETE, Failure, PARTIAL, Result};
 use crate::output::{Output, count};
 use crate::settings::Settings;
@@ -42,7 +43,12 @@ pub(super) async fn report(settings: &Settings, args: Report, output: Output) ->
         leftoff_report::write(BufWriter::new(&draft.file), &heading, runs).map(|()| draft)
     });
     let mut code = COMPLETE;
-    let mut runs = stream::iter(&listed).map(|listed| read(&history, listed)).buffered(AT_ONCE);
+    // A page is made to be shared, and one in the workspace travels with it.
+    let sent = settings.options(&Timeouts::default()).send;
+    let sent = sent.iter().map(|path| driver.workspace().root().join(path));
+    let credentials = Credentials::withheld_except(sent.collect());
+    let runs = stream::iter(&listed).map(|listed| read(&history, listed, &credentials));
+    let mut runs = runs.buffered(AT_ONCE);
     while let Some((run, problem)) = runs.next().await {
         if let Some(problem) = problem {
             warn!("{problem}");
@@ -70,7 +76,11 @@ pub(super) async fn report(settings: &Settings, args: Report, output: Output) ->
 type Readable = std::result::Result<Run, String>;
 
 /// A run, and what of it could not be read.
-async fn read(history: &History, listed: &Listed) -> (Readable, Option<String>) {
+async fn read(
+    history: &History,
+    listed: &Listed,
+    credentials: &Credentials,
+) -> (Readable, Option<String>) {
     let id = &listed.summary.id;
     let view = match history.view(listed).await {
         Ok(view) => view,
@@ -85,7 +95,10 @@ async fn read(history: &History, listed: &Listed) -> (Readable, Option<String>) 
     let terminal = view.terminal.and_then(|terminal| {
         terminal.ok_or_else(|| "none was recorded. Only “leftoff run” records one.".into())
     });
-    (Ok(Run { record: view.record, terminal, manifest: view.manifest }), problem)
+    (
+        Ok(Run { record: view.record.withholding(credentials), terminal, manifest: view.manifest }),
+        problem,
+    )
 }
 
 /// A file that has no name until it is whole, so that a command that is stopped leaves nothing.
