@@ -42,7 +42,7 @@ impl Default for Options {
 
 impl Options {
     /// The variable that overrides the declarations file, for leftoff and for what it starts.
-    pub const DECLARATIONS_VARIABLE: &str = "OZ_SNAPSHOT_DECLARATIONS_FILE";
+    pub(crate) const DECLARATIONS_VARIABLE: &str = "OZ_SNAPSHOT_DECLARATIONS_FILE";
 
     /// The defaults, with the `OZ_SNAPSHOT_*` variables applied.
     pub fn from_env() -> Self {

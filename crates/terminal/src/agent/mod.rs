@@ -103,9 +103,10 @@ impl From<ExitStatus> for Exit {
 
 /// A running command on this process's stdin, stdout and stderr. There is one at a time.
 ///
-/// Dropping it, as a panic does, puts the terminal back and leaves the command running.
+/// A terminal that it has is raw until [`Event::Exited`], so a line that this process prints there
+/// must end in CRLF. Dropping it, as a panic does, puts the terminal back and leaves the command
+/// running.
 pub struct Agent {
-    id: u32,
     screen: Screen,
     supervisor: mpsc::Sender<Message>,
     events: UnboundedReceiver<Event>,
@@ -129,13 +130,11 @@ impl Agent {
             Wiring::connect(&mut command, options)?;
         let (sender, inbox) = Inbox::open(signals);
         let (event_sender, events) = unbounded_channel();
-        let mut agent =
-            Self { id: 0, screen, supervisor: sender.clone(), events, exit: None, keyboard };
+        let agent = Self { screen, supervisor: sender.clone(), events, exit: None, keyboard };
 
         let program = command.get_program().to_owned();
         let process = Process::start(command, controlling)
             .map_err(|cause| SpawnError::Start { program, cause })?;
-        agent.id = process.pid.as_raw_pid().unsigned_abs();
         // Only now, so that what was typed ahead is not lost to a command that does not start.
         if let Some(keyboard) = &agent.keyboard {
             keyboard.pass_early_lines();
@@ -163,20 +162,9 @@ impl Agent {
         Ok(agent)
     }
 
-    /// The agent's process id.
-    pub fn id(&self) -> u32 {
-        self.id
-    }
-
     /// A handle for taking snapshots, at any time and from any thread.
     pub fn screen(&self) -> Screen {
         self.screen.clone()
-    }
-
-    /// Whether the agent has the user's terminal, which is then raw until [`Event::Exited`]:
-    /// a line that this process prints there must end in CRLF.
-    pub fn is_interactive(&self) -> bool {
-        self.keyboard.is_some()
     }
 
     /// Waits for the next event. Cancel-safe. [`Event::Exited`] is the last, and is repeated.

@@ -119,16 +119,11 @@ impl Signals {
         self.unclaimed.recv().await.expect("the route holds a sender")
     }
 
-    /// As [`next`](Self::next), without waiting.
-    pub fn try_next(&mut self) -> Option<Signal> {
-        self.unclaimed.try_recv().ok()
-    }
-
     /// Sends every signal to `claimant`, those that nobody has taken first, until it is released.
     pub(super) fn claim(&mut self, claimant: impl Fn(Raw) + Send + 'static) -> Arc<Route> {
         let route = self.route.clone();
         let mut place = lock(&route.claimant);
-        while let Some(signal) = self.try_next() {
+        while let Ok(signal) = self.unclaimed.try_recv() {
             claimant(signal.raw());
         }
         *place = Some(Box::new(claimant));
