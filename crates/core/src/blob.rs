@@ -116,16 +116,15 @@ impl Blob {
         if offset.checked_add(length as u64).is_none_or(|end| end > self.size()) {
             return Err(io::ErrorKind::UnexpectedEof.into());
         }
-        let path = match &self.backing {
-            Backing::Memory(bytes) => {
-                return Ok(bytes.slice(offset as usize..offset as usize + length));
-            }
-            Backing::File(path) => path,
-            Backing::Spooled(spooled) => spooled.path(),
+        let read = |file: &File| {
+            let mut part = vec![0; length];
+            file.read_exact_at(&mut part, offset).map(|()| part.into())
         };
-        let mut part = vec![0; length];
-        File::open(path)?.read_exact_at(&mut part, offset)?;
-        Ok(part.into())
+        match &self.backing {
+            Backing::Memory(bytes) => Ok(bytes.slice(offset as usize..offset as usize + length)),
+            Backing::File(path) => read(&File::open(path)?),
+            Backing::Spooled(spooled) => read(spooled.opened()?),
+        }
     }
 
     /// The whole content. This blocks, and refuses a blob that is larger than a manifest may be.

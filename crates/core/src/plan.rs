@@ -169,6 +169,9 @@ pub struct Operation {
     pub wanted: Option<(Version, Arc<dyn Content>)>,
     /// What is there if nobody has edited it. The source can always get this back.
     pub committed: Option<Version>,
+    /// The scanner's fingerprint of the file's stat, if that proves it to be `committed`. While the
+    /// stat is the same, the file need not be read.
+    pub unedited: Option<Hash>,
     /// What was there when this workspace and the snapshot last agreed.
     pub base: Option<Version>,
     /// Other states that the snapshot descends from.
@@ -185,6 +188,7 @@ impl Operation {
             is_work: wanted.is_some(),
             wanted,
             committed: None,
+            unedited: None,
             base: None,
             earlier: Vec::new(),
         }
@@ -248,4 +252,22 @@ pub struct Plan {
     pub notes: Vec<String>,
     /// What to declare here, so that it survives the next handoff.
     pub declare: Vec<crate::Declaration>,
+}
+
+impl Plan {
+    /// Adds another plan after this one.
+    pub fn append(&mut self, mut other: Self) {
+        // This may be most of a restore's memory, so it is not copied if it is all there is.
+        if self.operations.is_empty() {
+            std::mem::swap(&mut self.operations, &mut other.operations);
+        }
+        self.operations.extend(other.operations);
+        self.steps.extend(other.steps);
+        self.conflicts.extend(other.conflicts);
+        self.off_limits.extend(other.off_limits);
+        self.missing.extend(other.missing);
+        self.outside.extend(other.outside);
+        self.notes.extend(other.notes);
+        self.declare.extend(other.declare);
+    }
 }

@@ -3,7 +3,7 @@ use std::io::{self, BufWriter, Write};
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
 use bytes::Bytes;
 use tempfile::{NamedTempFile, TempDir, TempPath};
@@ -12,6 +12,8 @@ use crate::{Blob, BlobInfo};
 
 /// Spools stay in memory until together they hold this much.
 const MEMORY_BUDGET: usize = 48 << 20;
+/// Past this size, a file takes content in faster than fresh memory does.
+const QUICKER_IN_A_FILE: usize = 8 << 20;
 
 /// Creates a folder and its parents, readable by their owner alone.
 pub fn create_private_folder(path: &Path) -> io::Result<()> {
@@ -62,7 +64,7 @@ impl Scratch {
         self.spool_for(0)
     }
 
-    /// The same for content of about this size. If that will not fit, it takes no memory first.
+    /// The same for content of about this size. If that is large, it takes no memory.
     pub fn spool_for(&self, size: u64) -> Spool {
         let memory = Budgeted { bytes: Vec::new(), charged: 0, scratch: self.clone() };
         let expected = size.try_into().unwrap_or(usize::MAX);
@@ -112,7 +114,8 @@ impl Budgeted {
         let needed = expected.max(self.bytes.len() + more.len());
         let extra = needed - self.charged;
         let within = |used: usize| used.checked_add(extra).filter(|&total| total <= MEMORY_BUDGET);
-        let fits = self.scratch.0.in_memory.fetch_update(Relaxed, Relaxed, within).is_ok();
+        let fits = expected <= QUICKER_IN_A_FILE
+            && self.scratch.0.in_memory.fetch_update(Relaxed, Relaxed, within).is_ok();
         if fits {
             self.charged = needed;
             self.bytes.reserve(needed - self.bytes.len());
@@ -143,12 +146,22 @@ impl Drop for Budgeted {
 #[derive(Debug)]
 pub(crate) struct Spooled {
     path: TempPath,
+    /// Not opened until it is needed, as there may be more spools than a process can have open.
+    opened: OnceLock<File>,
     _scratch: Scratch,
 }
 
 impl Spooled {
     pub(crate) fn path(&self) -> &Path {
         &self.path
+    }
+
+    /// The file, for reads at an offset.
+    pub(crate) fn opened(&self) -> io::Result<&File> {
+        match self.opened.get() {
+            Some(file) => Ok(file),
+            None => File::open(&self.path).map(|file| self.opened.get_or_init(|| file)),
+        }
     }
 }
 
@@ -173,7 +186,10 @@ impl Spool {
             return Ok(Blob::in_memory(Bytes::from_owner(self.memory), info));
         };
         let path = file.into_inner()?.into_temp_path();
-        Ok(Blob::spooled(Spooled { path, _scratch: self.memory.scratch.clone() }, info))
+        Ok(Blob::spooled(
+            Spooled { path, opened: OnceLock::new(), _scratch: self.memory.scratch.clone() },
+            info,
+        ))
     }
 }
 
@@ -219,7 +235,9 @@ mod tests {
     fn a_spool_known_to_be_large_takes_no_memory() {
         let parent = tempfile::tempdir().unwrap();
         let scratch = Scratch::new(parent.path().into());
-        for (size, in_memory) in [(MEMORY_BUDGET, true), (MEMORY_BUDGET + 1, false)].repeat(2) {
+        for (size, in_memory) in
+            [(QUICKER_IN_A_FILE, true), (QUICKER_IN_A_FILE + 1, false)].repeat(8)
+        {
             let mut spool = scratch.spool_for(size as u64);
             spool.write_all(b"start").unwrap();
             assert_eq!(spool.finish().unwrap().as_bytes().is_some(), in_memory);

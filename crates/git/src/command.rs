@@ -2,7 +2,7 @@ use std::ffi::{OsStr, OsString};
 use std::io::{self, Read, Write};
 use std::os::unix::process::CommandExt;
 use std::process::{Command, Stdio};
-use std::sync::mpsc;
+use std::sync::{Mutex, mpsc};
 use std::time::Duration;
 
 use bstr::ByteSlice;
@@ -41,6 +41,10 @@ const SETTINGS: &[&str] = &[
     "core.packedGitLimit=64m",
 ];
 
+/// These may ask for a password at the terminal, so only one of them runs at a time.
+const MAY_PROMPT: &[&str] = &["fetch", "remote"];
+static TERMINAL: Mutex<()> = Mutex::new(());
+
 /// One run of the `git` program.
 pub struct Git {
     command: Command,
@@ -61,9 +65,8 @@ impl Git {
             ("GIT_NO_REPLACE_OBJECTS", "1"),
             ("LC_ALL", "C"),
         ]);
-        // A fetch may ask for a password at the terminal. The rest must outlast a Ctrl-C that is
-        // meant for the agent.
-        if subcommand != "fetch" {
+        // Unless it needs the terminal, it must outlast a Ctrl-C that is meant for the agent.
+        if !MAY_PROMPT.contains(&subcommand) {
             command.process_group(0);
         }
         let settings = SETTINGS.iter().map(|&setting| setting.into()).collect();
@@ -138,6 +141,7 @@ impl Git {
 
     /// Runs it between two streams. It is killed if the work is cancelled.
     pub fn stream(mut self, mut input: impl Read + Send, output: &mut dyn Write) -> Result<()> {
+        let _terminal = MAY_PROMPT.contains(&self.subcommand.as_str()).then(|| TERMINAL.lock());
         self.cancel.check()?;
         let failed = |message| Error::Command { command: self.subcommand.clone(), message };
         self.command

@@ -32,6 +32,19 @@ pub struct Conversions {
     fingerprint: Hash,
 }
 
+/// Whether a path in a work tree is a file of attributes.
+pub fn is_attributes_file(path: &BStr) -> bool {
+    path.strip_suffix(b".gitattributes")
+        .is_some_and(|folder| folder.is_empty() || folder.ends_with(b"/"))
+}
+
+impl Index {
+    /// The tracked files of attributes.
+    pub fn attribute_files(&self) -> impl Iterator<Item = &BStr> {
+        (0..self.len()).map(|at| self.path(at)).filter(|path| is_attributes_file(path))
+    }
+}
+
 impl Repo {
     /// `None` if no rule mentions a conversion, which spares looking up every path.
     /// `attribute_files` are the work tree's `.gitattributes`, relative to its root.

@@ -18,7 +18,7 @@ mod stream;
 mod url;
 
 pub use command::Git;
-pub use conversion::{Conversion, ConversionLookup, Conversions};
+pub use conversion::{Conversion, ConversionLookup, Conversions, is_attributes_file};
 pub use error::{Error, Result};
 pub use id::{HashKind, Id, Mode, TreeEntry};
 pub use ignore::IgnoreRules;

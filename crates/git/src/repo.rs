@@ -1,7 +1,7 @@
 use std::fs;
 use std::io::{Read, Write};
 use std::os::unix::ffi::OsStrExt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::Arc;
 
 use bstr::{BStr, ByteSlice};
@@ -20,9 +20,9 @@ const LARGEST_IN_MEMORY: u64 = 8 << 20;
 pub struct Repo {
     gix: Arc<gix::ThreadSafeRepository>,
     config: Arc<gix::config::File>,
-    root: PathBuf,
-    git_dir: PathBuf,
-    common_dir: PathBuf,
+    root: Arc<Path>,
+    git_dir: Arc<Path>,
+    common_dir: Arc<Path>,
     objects: Arc<Objects>,
     cancel: Cancel,
 }
@@ -81,10 +81,10 @@ impl Repo {
         let common_dir = repo.common_dir().canonicalize()?;
         Ok(Self {
             config: Arc::new(repo.config_snapshot().plumbing().clone()),
-            root: root.to_owned(),
-            git_dir: repo.git_dir().canonicalize()?,
+            root: root.into(),
+            git_dir: repo.git_dir().canonicalize()?.into(),
             objects: Arc::new(Objects::at(&common_dir.join("objects"), kind)?),
-            common_dir,
+            common_dir: common_dir.into(),
             gix: Arc::new(repo.into_sync()),
             cancel: cancel.clone(),
         })
@@ -109,8 +109,8 @@ impl Repo {
     /// The `git` program, aimed at this repository.
     pub fn git(&self, subcommand: &str) -> Git {
         let git = Git::new(subcommand, &self.cancel).within(&self.root);
-        git.env("GIT_DIR", &self.git_dir)
-            .env("GIT_WORK_TREE", &self.root)
+        git.env("GIT_DIR", self.git_dir())
+            .env("GIT_WORK_TREE", self.root())
             .env("GIT_OBJECT_DIRECTORY", self.objects.folder())
     }
 

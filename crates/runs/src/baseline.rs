@@ -8,7 +8,9 @@ use std::path::{Path, PathBuf};
 
 use bstr::{BStr, BString, ByteSlice};
 use leftoff_core::{Blob, BlobInfo, Cancel, Digest, Reason, Version, create_private_folder, text};
-use leftoff_git::{HashKind, IgnoreRules, Index, IndexEntry, Objects, Repo, is_work_tree};
+use leftoff_git::{
+    HashKind, IgnoreRules, Index, IndexEntry, Objects, Repo, is_attributes_file, is_work_tree,
+};
 use leftoff_worktree::{
     Algorithm, LARGE, Memory, Observed, Scan, Stamp, Tree, read_small, relative, under,
 };
@@ -293,13 +295,13 @@ fn survey(runs: &Runs, root: BString, pins: &Pins<'_>) -> io::Result<Surveyed> {
     };
     let pin = || -> io::Result<Vec<_>> {
         repo.iter().try_for_each(|repo| pins.objects(repo, &index))?;
-        Ok((0..index.len()).map(|at| index.path(at)).filter(|path| is_attributes(path)).collect())
+        Ok(index.attribute_files().collect())
     };
     let (attributes, scan) = rayon::join(pin, || tree.scan());
     let (attributes, mut scan) = (attributes?, scan?);
 
     let suspects = scan.files.iter().map(|(path, _)| path.as_bstr());
-    let attributes = attributes.into_iter().chain(suspects.filter(|path| is_attributes(path)));
+    let attributes = attributes.into_iter().chain(suspects.filter(|path| is_attributes_file(path)));
     let conversions = repo.as_ref().map(|repo| repo.conversions(&index, attributes)).transpose()?;
     let resized = scan.files.iter().filter(|(path, stamp)| {
         index.stages(path.as_ref()).any(|indexed| indexed.stat.size != stamp.size as u32)
@@ -311,10 +313,6 @@ fn survey(runs: &Runs, root: BString, pins: &Pins<'_>) -> io::Result<Surveyed> {
     memory.save();
     let tree = Pinned { root, index, pins: pins.folder.clone(), objects };
     Ok(Surveyed { tree, scan, differences, verified })
-}
-
-fn is_attributes(path: &BStr) -> bool {
-    path.ends_with(b".gitattributes")
 }
 
 impl Runs {

@@ -21,8 +21,8 @@ pub use entry::capture_file;
 pub use memory::Memory;
 pub use read::{Algorithm, LARGE, Observed, read_small, read_steadily};
 pub use restore::{
-    Edit, Reconciled, Replaces, Unsafe, apply, discard_staged, reconcile, staged_beside,
-    staging_folders,
+    Edit, Reconciled, Replaces, Unsafe, apply, apply_after, discard_staged, reconcile,
+    staged_beside, staging_folders,
 };
 pub use scan::{Differences, Scan, Tree};
 pub use stamp::{Stamp, birth};

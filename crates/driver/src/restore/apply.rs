@@ -1,12 +1,12 @@
 //! Carrying out a plan, under a journal that lets the next restore clean up after a crash.
 
-use std::fs;
+use std::fs::{self, File};
 use std::io;
 use std::path::PathBuf;
 use std::time::SystemTime;
 
 use leftoff_core::{Cancel, WorkHash, replace_file, text};
-use leftoff_worktree::{Edit, discard_staged, staging_folders};
+use leftoff_worktree::{Edit, apply, apply_after, discard_staged, staging_folders};
 use serde::{Deserialize, Serialize};
 use tracing::warn;
 
@@ -59,20 +59,24 @@ impl Job {
             folders: staging_folders(&planned.edits),
             saved: planned.restored.saved.clone().filter(|_| planned.restored.was_forced),
         };
-        replace_file(&path, &serde_json::to_vec(&journal).map_err(io::Error::from)?, true)
+        // That is enough for a kill. It reaches the disk before any path changes.
+        replace_file(&path, &serde_json::to_vec(&journal).map_err(io::Error::from)?, false)
             .map_err(at(&path))?;
+        let sync = || path.ancestors().take(2).try_for_each(|path| File::open(path)?.sync_all());
 
         let vacated: Vec<_> = planned.steps.iter().filter_map(|step| step.vacates()).collect();
         let waits = |edit: &mut Edit| {
             edit.is_leaf() && vacated.iter().any(|path| path.starts_with(&edit.path))
         };
         let waiting: Vec<_> = planned.edits.extract_if(.., waits).collect();
-        for (edits, vacating) in [(&planned.edits, true), (&waiting, false)] {
-            leftoff_worktree::apply(edits, self.workspace.root(), cancel)?;
-            let mut steps =
-                planned.steps.iter_mut().filter(|step| step.vacates().is_some() == vacating);
-            steps.try_for_each(|step| step.apply())?;
-        }
+        let (root, (vacating, others)) = (
+            self.workspace.root(),
+            planned.steps.iter_mut().partition::<Vec<_>, _>(|step| step.vacates().is_some()),
+        );
+        apply_after(sync, &std::mem::take(&mut planned.edits), root, cancel)?;
+        vacating.into_iter().try_for_each(|step| step.apply())?;
+        apply(&waiting, root, cancel)?;
+        others.into_iter().try_for_each(|step| step.apply())?;
         self.remember(&mut planned)?;
         fs::remove_file(&path).map_err(at(path))?;
         Ok(planned.restored)

@@ -117,15 +117,7 @@ fn joined(job: &Job, ancestors: &Ancestors, cancel: &Cancel) -> Result<Plan> {
     };
     let (sources, mut all) = (Registry::sources()?, Plan::default());
     for source in &sources {
-        let plan = source.plan(&context)?;
-        all.operations.extend(plan.operations);
-        all.steps.extend(plan.steps);
-        all.conflicts.extend(plan.conflicts);
-        all.off_limits.extend(plan.off_limits);
-        all.missing.extend(plan.missing);
-        all.outside.extend(plan.outside);
-        all.notes.extend(plan.notes);
-        all.declare.extend(plan.declare);
+        all.append(source.plan(&context)?);
     }
     let manifest = &job.snapshot.manifest;
     let mut needed: HashSet<_> = manifest

@@ -6,7 +6,9 @@ use std::path::{Path, PathBuf};
 
 use bstr::{BStr, BString, ByteSlice};
 use leftoff_core::{CaptureContext, FileKind, Hash, Omission, Version, text};
-use leftoff_git::{Conversions, Index, Mode, Repo, Result, TreeEntry, TreeView};
+use leftoff_git::{
+    Conversions, Index, Mode, Repo, Result, TreeEntry, TreeView, is_attributes_file,
+};
 use leftoff_worktree::{
     Differences, Memory, Observed, Stamp, Tree, is_behind_link, relative, under,
 };
@@ -62,10 +64,7 @@ impl Surveyed {
         };
         let against_head = || {
             let head = index.view(repo.objects(), setup.refs.head.commit)?;
-            let attribute_files: Vec<_> = (0..index.len())
-                .map(|at| index.path(at))
-                .filter(|path| is_attributes_file(path))
-                .collect();
+            let attribute_files: Vec<_> = index.attribute_files().collect();
             Result::<_>::Ok((IndexState::read(&index, &head), head, attribute_files))
         };
         let (scan, against_head) = rayon::join(|| tree.scan(), against_head);
@@ -155,11 +154,6 @@ impl Surveyed {
     }
 }
 
-fn is_attributes_file(path: &BStr) -> bool {
-    path.strip_suffix(b".gitattributes")
-        .is_some_and(|folder| folder.is_empty() || folder.ends_with(b"/"))
-}
-
 struct Comparison<'a> {
     repo: &'a Repo,
     tree: Tree<'a>,
@@ -231,7 +225,7 @@ impl Comparison<'_> {
             disk,
             clean_as: difference
                 .and(disk)
-                .filter(|disk| self.tree.is_clean_to_git(path, disk.stamp))
+                .filter(|disk| disk.stamp.is_clean_in(self.tree.index, path))
                 .and_then(|_| self.tree.index.staged(path)),
             in_submodule: head.is_none()
                 && path.find_iter("/").chain([path.len()]).any(|end| is_gitlink(&path[..end])),

@@ -1,19 +1,20 @@
 //! The operations on a repository's work tree.
 
-use std::collections::BTreeSet;
-use std::sync::Arc;
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use bstr::{BStr, ByteSlice};
 use leftoff_core::{
     Blob, Content, FileKind, Operation, Plan, RestoreContext, SourceError, Version,
 };
-use leftoff_git::{Conversion, Id, TreeEntry, TreeView};
-use leftoff_worktree::patch::quoted;
-use leftoff_worktree::{Algorithm, Memory, Observed, Stamp, under};
+use leftoff_git::{Id, TreeEntry, TreeView};
+use leftoff_worktree::{Algorithm, under};
+use rayon::prelude::*;
 
 use super::content::{Made, Recipe};
 use super::index::IndexPlan;
 use super::target::{Standing, Target};
+use super::unedited::{note_unedited, observe};
 use super::{Result, Sides, check_path, objects};
 use crate::lfs;
 use crate::state::{Change, Origin, covers};
@@ -30,10 +31,11 @@ struct Planner<'a> {
     target: &'a Target,
     sides: &'a Sides<'a>,
     views: &'a Views<'a>,
+    index: &'a IndexPlan,
     context: &'a RestoreContext<'a>,
-    /// The blobs that the operations read.
-    needed: Vec<Id>,
-    missing: &'a mut Vec<(std::path::PathBuf, String)>,
+    /// The blobs that the operations read, if some may have to be fetched.
+    needed: Option<Mutex<Vec<Id>>>,
+    missing: Mutex<Vec<(PathBuf, String)>>,
 }
 
 /// Only paths that some side lists, or on which the two HEADs differ, need a look. So the target
@@ -45,7 +47,7 @@ pub(super) fn plan(
     index: &IndexPlan,
     context: &RestoreContext<'_>,
     plan: &mut Plan,
-) -> Result<Vec<Operation>> {
+) -> Result<()> {
     let past = sides.base.iter().chain(sides.earlier.iter().filter(|_| sides.base.is_none()));
     let listed = past
         .chain([&sides.wanted])
@@ -56,27 +58,36 @@ pub(super) fn plan(
         .differing()
         .chain(views.theirs.differing())
         .filter(|path| views.ours.get(path) != views.theirs.get(path));
-    let paths: BTreeSet<_> =
+    let mut paths: Vec<_> =
         listed.chain(moved).chain(index.skip_changed.iter().map(AsRef::as_ref)).collect();
+    paths.par_sort();
+    paths.dedup();
+    paths.par_iter().try_for_each(|path| check_path(path))?;
 
-    let mut planner =
-        Planner { target, sides, views, context, needed: Vec::new(), missing: &mut plan.missing };
-    let mut operations = Vec::new();
-    for path in paths {
-        check_path(path)?;
-        operations.extend(planner.operation(path, index)?.map(|operation| (path, operation)));
-    }
-    if target.repo.partial_filter().is_some() || sides.wanted.state.history.filter.is_some() {
-        objects::require(target, &planner.needed, &sides.wanted.state)?;
+    let is_partial =
+        target.repo.partial_filter().is_some() || sides.wanted.state.history.filter.is_some();
+    let (needed, missing) = (is_partial.then(Mutex::default), Mutex::default());
+    let planner = Planner { target, sides, views, index, context, needed, missing };
+    let operations = paths.par_iter().map(|path| planner.operation(path));
+    let mut operations = operations.collect::<Result<Vec<_>>>()?;
+    if let Some(needed) = &planner.needed {
+        objects::require(target, &locked(needed), &sides.wanted.state)?;
     }
     if target.standing == Standing::Existing {
-        accept_converted(target, views, &mut operations, context)?;
+        note_unedited(target, views, &paths, &mut operations, context)?;
     }
-    Ok(operations.into_iter().map(|(_, operation)| operation).collect())
+    let mut missing = std::mem::take(&mut *locked(&planner.missing));
+    missing.sort();
+    plan.append(Plan { operations, missing, ..Plan::default() });
+    Ok(())
+}
+
+fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 impl Planner<'_> {
-    fn operation(&mut self, path: &BStr, index: &IndexPlan) -> Result<Option<Operation>> {
+    fn operation(&self, path: &BStr) -> Result<Operation> {
         let (wanted, target) = (&self.sides.wanted, self.target);
         let committed = self.views.ours.get(path).and_then(TreeEntry::version);
         let mut base =
@@ -95,47 +106,53 @@ impl Planner<'_> {
                 self.checkout(path)
             }
             None if covers(&wanted.state.index.skip_worktree, path)
-                || index.stays_sparse(target, path) =>
+                || self.index.stays_sparse(target, path) =>
             {
                 None
             }
             None if base.is_some_and(|base| base.kind == FileKind::Folder)
-                && self.has_files_under(path, index) =>
+                && self.has_files_under(path) =>
             {
                 Some((Version { loose_mode: true, ..Version::folder(0o755) }, Arc::new(()) as _))
             }
             None => self.checkout(path),
         };
-        Ok(Some(Operation {
+        Ok(Operation {
             path: under(&target.root, path),
             wanted: content,
             committed,
+            unedited: None,
             base,
             earlier,
             is_work: change.is_some(),
-        }))
+        })
     }
 
     /// A folder with files in it is listed only while its mode is unusual.
-    fn has_files_under(&self, folder: &BStr, index: &IndexPlan) -> bool {
+    fn has_files_under(&self, folder: &BStr) -> bool {
         let (wanted, prefix) = (&self.sides.wanted, [folder.as_bytes(), b"/"].concat());
         let files = &wanted.state.files;
         let mut listed = files[files.partition_point(|change| change.path < prefix)..]
             .iter()
             .take_while(|change| change.path.starts_with(&prefix));
-        let index = index.next.as_ref().unwrap_or(&self.target.index);
+        let index = self.index.next.as_ref().unwrap_or(&self.target.index);
         let mut tracked = index.entries_under(&prefix);
         listed.any(|change| change.version.is_some())
             || tracked.any(|indexed| wanted.listed(indexed.path).is_none())
     }
 
-    fn checkout(&mut self, path: &BStr) -> Wanted {
+    fn checkout(&self, path: &BStr) -> Wanted {
         let entry = self.views.theirs.get(path)?;
-        self.needed.extend(entry.version().map(|_| entry.id));
         self.made(entry.version()?, Recipe::Blob(entry.id))
     }
 
     fn made(&self, version: Version, recipe: Recipe) -> Wanted {
+        if let Some(needed) = &self.needed
+            && let Recipe::Blob(blob) | Recipe::Crlf(blob) | Recipe::Patch { old: Some(blob), .. } =
+                recipe
+        {
+            locked(needed).push(blob);
+        }
         Some((
             version,
             Arc::new(Made {
@@ -148,7 +165,7 @@ impl Planner<'_> {
     }
 
     /// `None` if the content cannot be had.
-    fn content_of(&mut self, change: &Change) -> Result<Option<Wanted>> {
+    fn content_of(&self, change: &Change) -> Result<Option<Wanted>> {
         let (wanted, path) = (&self.sides.wanted, change.path.as_bstr());
         let Some(version) = change.version else { return Ok(Some(None)) };
         let damaged = || SourceError::Refused(format!("it has no content for {path:?}"));
@@ -184,15 +201,10 @@ impl Planner<'_> {
                 None => return Ok(None),
             },
         };
-        if let Recipe::Blob(blob) | Recipe::Crlf(blob) | Recipe::Patch { old: Some(blob), .. } =
-            recipe
-        {
-            self.needed.push(blob);
-        }
         Ok(Some(self.made(version, recipe)))
     }
 
-    fn filtered(&mut self, blob: Id, path: &BStr, version: Version) -> Option<Recipe> {
+    fn filtered(&self, blob: Id, path: &BStr, version: Version) -> Option<Recipe> {
         let (repo, wanted) = (&self.target.repo, &self.sides.wanted);
         if let Some(pointee) = lfs::pointee(repo, blob) {
             let carried = wanted
@@ -219,61 +231,10 @@ impl Planner<'_> {
             let attributes_from = wanted.state.setup.refs.head.commit;
             return Some(Recipe::Filter { blob, path: path.to_owned(), attributes_from });
         }
-        self.missing.push((
+        locked(&self.missing).push((
             absolute,
             format!("its content needs git's {filter} filter, which is not set up here"),
         ));
         None
     }
-}
-
-fn observe(
-    path: &std::path::Path,
-    algorithm: Algorithm,
-    context: &RestoreContext<'_>,
-) -> Option<Version> {
-    let stamp = Stamp::of(path).ok()??;
-    Some(Observed::new(path, stamp, algorithm, &Memory::default(), context.cancel).ok()?.version)
-}
-
-/// A file that the target's own checkout converted differs from its blob without being an edit.
-fn accept_converted(
-    target: &Target,
-    views: &Views<'_>,
-    operations: &mut [(&BStr, Operation)],
-    context: &RestoreContext<'_>,
-) -> Result<()> {
-    let attribute_files = (0..target.index.len())
-        .map(|at| target.index.path(at))
-        .filter(|path| path.ends_with(b".gitattributes"));
-    let Some(conversions) = target.repo.conversions(&target.index, attribute_files)? else {
-        return Ok(());
-    };
-    let (mut lookup, algorithm) = (conversions.lookup(), Algorithm::Git(target.repo.hash_kind()));
-    let mut suspects = Vec::new();
-    for (path, operation) in operations.iter_mut().filter(|(path, operation)| {
-        operation.committed.is_some() && lookup.of(path) != Conversion::None
-    }) {
-        let is_converted = |found: &Version| {
-            found.kind == FileKind::File
-                && operation.committed.is_some_and(|committed| committed.digest != found.digest)
-        };
-        if let Some(found) = observe(&operation.path, algorithm, context).filter(is_converted) {
-            suspects.push((*path, found, operation));
-        }
-    }
-    if suspects.is_empty() {
-        return Ok(());
-    }
-    let paths: Vec<_> =
-        suspects.iter().flat_map(|(path, ..)| [quoted("", path), vec![b'\n']].concat()).collect();
-    // If a filter fails, the files count as edits, which is the safe side.
-    let cleaned =
-        target.repo.git("hash-object").arg("--stdin-paths").feed(paths).unwrap_or_default();
-    for ((path, found, operation), cleaned) in suspects.into_iter().zip(cleaned.lines()) {
-        if Id::from_hex(cleaned) == views.ours.get(path).map(|committed| committed.id) {
-            operation.earlier.push(Some(found));
-        }
-    }
-    Ok(())
 }

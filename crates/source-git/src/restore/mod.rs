@@ -10,7 +10,9 @@ mod removal;
 mod settings;
 mod stashes;
 mod step;
+mod steps;
 mod target;
+mod unedited;
 
 use std::collections::{BTreeMap, HashMap};
 use std::path::{Path, PathBuf};
@@ -22,10 +24,12 @@ use leftoff_core::{
 };
 use leftoff_git::{Id, Mode, Repo, is_dot_git};
 use leftoff_worktree::{relative, under};
+use rayon::prelude::*;
 
 use crate::state::{Change, Origin, RepoState};
 use removal::Removals;
 use step::RepoStep;
+use steps::Steps;
 use target::Target;
 
 type Result<T> = std::result::Result<T, SourceError>;
@@ -70,39 +74,57 @@ pub(crate) fn plan(context: &RestoreContext<'_>) -> Result<Plan> {
         }
     }
     // A repository before those nested in it, and a main work tree before its linked ones.
-    wanted.sort_by_key(|(root, _, recorded)| {
-        (recorded.as_ref().is_some_and(|recorded| recorded.state.linked_to.is_some()), root.clone())
-    });
+    let is_linked = |recorded: &Option<Recorded<'_>>| {
+        recorded.as_ref().is_some_and(|recorded| recorded.state.linked_to.is_some())
+    };
+    wanted.sort_by_key(|(root, _, recorded)| (is_linked(recorded), root.clone()));
     if let Some(pair) = wanted.windows(2).find(|pair| pair[0].0 == pair[1].0) {
         return Err(SourceError::Refused(format!("it lists the repository {:?} twice", pair[0].0)));
     }
     let roots: Vec<_> = wanted.iter().map(|(root, ..)| root.clone()).collect();
-    let (mut planned, mut gitlinks) = (BTreeMap::new(), Vec::new());
     // First, since a work tree that goes gives up its branch.
     let mut removals = Removals::new(&roots, context);
     removals.plan_those_of_the_base(&mut plan)?;
     let touched = [&roots[..], &removals.roots()].concat();
-    for (root, entry, recorded) in wanted {
-        match plan_repo(&root, entry, recorded, &touched, &planned, context, &mut plan) {
-            Ok((repo, removed)) => {
-                planned.insert(root, repo);
-                gitlinks.extend(removed);
+    let linked = wanted.split_off(wanted.partition_point(|(.., recorded)| !is_linked(recorded)));
+    let (mut mains, mut gitlinks, mut steps) = (BTreeMap::new(), Vec::new(), Steps::default());
+    for batch in [wanted, linked] {
+        let planned = batch.into_par_iter().with_max_len(1).map(|(root, entry, recorded)| {
+            (plan_repo(&root, entry, recorded, &touched, &mains, context), root)
+        });
+        for (planned, root) in planned.collect::<Vec<_>>() {
+            match planned {
+                Ok(planned) => {
+                    plan.append(planned.plan);
+                    steps.add(planned.step);
+                    gitlinks.extend(planned.removed);
+                    mains.insert(root, planned.repo);
+                }
+                // One nested repository that cannot be had should not cost the rest.
+                Err(SourceError::Unavailable(reason))
+                    if root != context.snapshot.here.workspace && roots.len() > 1 =>
+                {
+                    plan.missing.push((root, reason))
+                }
+                Err(error) => return Err(error),
             }
-            // One nested repository that cannot be had should not cost the rest.
-            Err(SourceError::Unavailable(reason))
-                if root != context.snapshot.here.workspace && roots.len() > 1 =>
-            {
-                plan.missing.push((root, reason))
-            }
-            Err(error) => return Err(error),
         }
     }
+    plan.steps.push(Box::new(steps));
     removals.plan_submodules(gitlinks, &mut plan)?;
     removals.finish(&mut plan);
     Ok(plan)
 }
 
-/// Gives the repository, and the submodules that the source deleted or emptied.
+/// One repository's part of the plan.
+struct Planned {
+    repo: Repo,
+    plan: Plan,
+    step: RepoStep,
+    /// The submodules that the source deleted or emptied.
+    removed: Vec<(PathBuf, Id)>,
+}
+
 fn plan_repo<'a>(
     root: &Path,
     entry: &'a RepoEntry,
@@ -110,14 +132,7 @@ fn plan_repo<'a>(
     roots: &[PathBuf],
     planned: &BTreeMap<PathBuf, Repo>,
     context: &RestoreContext<'a>,
-    plan: &mut Plan,
-) -> Result<(Repo, Vec<(PathBuf, Id)>)> {
-    let target =
-        Target::find(root, recorded.as_ref().map(|recorded| &recorded.state), planned, context)?;
-    let wanted = match recorded {
-        Some(recorded) => recorded,
-        None => plain::convert(entry, &target, context)?,
-    };
+) -> Result<Planned> {
     let same_repo = |snapshot: &'a Snapshot| {
         let entry = snapshot
             .manifest
@@ -126,11 +141,21 @@ fn plan_repo<'a>(
             .find(|entry| snapshot.place(&entry.path).is_ok_and(|place| place.path == root))?;
         Recorded::read(snapshot, entry).ok()?
     };
-    let sides = Sides {
-        wanted,
-        base: context.base.and_then(same_repo),
-        earlier: context.earlier.iter().filter_map(same_repo).collect(),
+    let (target, (base, earlier)) = rayon::join(
+        || Target::find(root, recorded.as_ref().map(|recorded| &recorded.state), planned, context),
+        || {
+            (
+                context.base.and_then(same_repo),
+                context.earlier.iter().filter_map(same_repo).collect(),
+            )
+        },
+    );
+    let target = target?;
+    let wanted = match recorded {
+        Some(recorded) => recorded,
+        None => plain::convert(entry, &target, context)?,
     };
+    let sides = Sides { wanted, base, earlier };
     let shallow = objects::bring(&target, &sides, context)?;
 
     let (repo, head) = (&target.repo, &sides.wanted.state.setup.refs.head);
@@ -138,9 +163,9 @@ fn plan_repo<'a>(
         ours: target.index.view(repo.objects(), target.setup.refs.head.commit)?,
         theirs: target.index.view(repo.objects(), head.commit)?,
     };
-    let mut conflicts = Vec::new();
+    let (mut plan, mut conflicts) = (Plan::default(), Vec::new());
     let index = index::plan(&target, &sides, &views, &mut conflicts)?;
-    let operations = files::plan(&target, &sides, &views, &index, context, plan)?;
+    files::plan(&target, &sides, &views, &index, context, &mut plan)?;
     let gitlinks = target.index.entries().filter(|indexed| indexed.entry.mode == Mode::Gitlink);
     let is_gone = |path| {
         index.next.as_ref().is_some_and(|next| {
@@ -166,21 +191,19 @@ fn plan_repo<'a>(
         .filter(|indexed| is_gone(indexed.path) || was_checked_out(indexed.path))
         .map(|indexed| (under(root, indexed.path), indexed.entry.id))
         .collect();
-    let step = RepoStep::plan(&target, &sides, index, shallow, roots, context, plan)?;
+    let step = RepoStep::plan(&target, &sides, index, shallow, roots, context, &mut plan)?;
 
     plan.conflicts.extend(
         conflicts.into_iter().map(|path| Conflict { path, reason: "has staged changes".into() }),
     );
     plan.operations.push(Operation::folder(root.to_owned()));
-    plan.operations.extend(operations);
     plan.off_limits.extend(target.git_folders());
     // As a folder, so that it is no fault if the repository is deleted later.
     plan.declare.extend(
         (root != context.snapshot.here.workspace)
             .then(|| Declaration::new(Declaration::FOLDER, root)),
     );
-    plan.steps.push(Box::new(step));
-    Ok((target.repo, removed))
+    Ok(Planned { repo: target.repo, plan, step, removed })
 }
 
 impl<'a> Recorded<'a> {

@@ -26,6 +26,8 @@ const LOCK_PATIENCE: Duration = Duration::from_secs(1);
 
 pub(super) struct RepoStep {
     root: PathBuf,
+    /// Where the files that its work trees share were, when it was planned.
+    pub(super) common_dir: PathBuf,
     standing: Standing,
     quarantine: Option<PathBuf>,
     shallow: Vec<Id>,
@@ -94,6 +96,7 @@ impl RepoStep {
         let history = &sides.wanted.state.history;
         Ok(Self {
             root: target.root.clone(),
+            common_dir: target.before.common_dir().to_owned(),
             standing: target.standing.clone(),
             quarantine: (!matches!(target.standing, Standing::New(_)))
                 .then(|| target.repo.objects().folder().to_owned()),

@@ -1,11 +1,14 @@
 //! Every write into a work tree. Paths are untrusted.
 //!
 //! A path's folders are checked to be real ones when the edits are planned, missing ones are made
-//! one at a time, and links are put in place last, so nothing is written through a link. This does
+//! under a staged name, and links are made last, so nothing is written through a link. This does
 //! not guard against another local process that swaps a folder for a link meanwhile.
 
+mod decide;
+mod reach;
 mod reconcile;
 mod sealed;
+mod staged;
 mod write;
 
 use std::path::PathBuf;
@@ -14,11 +17,12 @@ use std::sync::Arc;
 use leftoff_core::{Content, FileKind, Version};
 
 pub use reconcile::{Reconciled, Unsafe, reconcile};
-pub use sealed::apply;
-pub(crate) use write::is_staged_name;
-pub use write::{discard_staged, staged_beside, staging_folders};
+pub use sealed::{apply, apply_after};
+pub(crate) use staged::is_staged_name;
+pub use staged::{discard_staged, staged_beside, staging_folders};
 
 use crate::Stamp;
+use reach::Reach;
 
 /// One path to write or delete.
 #[derive(Clone)]
@@ -31,8 +35,7 @@ pub struct Edit {
     pub replaces: Replaces,
     /// What was there when the edit was planned.
     found: Option<Stamp>,
-    /// The deepest of the path's folders that exists.
-    existing_folder: PathBuf,
+    reach: Reach,
 }
 
 /// What an [`Edit`] overwrites.
@@ -51,15 +54,28 @@ pub enum Replaces {
 impl Edit {
     /// Whether it writes a file or a link.
     pub fn is_leaf(&self) -> bool {
-        self.wanted.as_ref().is_some_and(|(version, _)| version.kind != FileKind::Folder)
+        self.kind().is_some_and(|kind| kind != FileKind::Folder)
+    }
+
+    fn kind(&self) -> Option<FileKind> {
+        self.wanted.as_ref().map(|(version, _)| version.kind)
+    }
+
+    fn finds_folder(&self) -> bool {
+        self.found.is_some_and(|found| found.kind() == Some(FileKind::Folder))
+    }
+
+    /// Whether it removes a file or link, or puts something in place of one.
+    fn finds_leaf(&self) -> bool {
+        self.exists() && !self.finds_folder()
     }
 
     /// Whether it only keeps a folder that is there already, or clears up after a deletion.
     pub fn changes_nothing(&self) -> bool {
         (self.wanted.is_none() && !self.exists())
             || self.replaces == Replaces::Nothing
-                && self.found.is_some_and(|found| found.kind() == Some(FileKind::Folder))
-                && self.wanted.as_ref().is_some_and(|(version, _)| version.kind == FileKind::Folder)
+                && self.finds_folder()
+                && self.kind() == Some(FileKind::Folder)
     }
 
     /// Whether something is at the path now.

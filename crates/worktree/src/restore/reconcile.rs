@@ -1,23 +1,26 @@
-//! Deciding, path by path, what a restore may do. This only reads.
+//! Turning operations into edits and conflicts. This only reads.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, HashSet};
+use std::ffi::{OsStr, OsString};
 use std::fs;
 use std::io;
 use std::os::unix::ffi::OsStrExt;
-use std::path::{Component, Path, PathBuf};
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use leftoff_core::{Cancel, FileKind, Operation, Version};
 use leftoff_git::is_dot_git;
 use rayon::prelude::*;
 
+use super::decide::{Decision, decide};
+use super::reach::{Reach, Reaches, folders_of};
 use super::{Edit, Replaces};
-use crate::{Algorithm, Memory, Observed, Stamp};
+use crate::Stamp;
 
 /// What some operations come to on this disk.
 #[derive(Default)]
 pub struct Reconciled {
-    /// What must change, sorted by path. Those that replace [`Replaces::LocalWork`] are conflicts.
+    /// What must change, sorted by the bytes of the path. Those that replace [`Replaces::LocalWork`] are conflicts.
     pub edits: Vec<Edit>,
     /// Local edits that stay, as the snapshot did not touch those paths.
     pub kept: Vec<PathBuf>,
@@ -40,76 +43,83 @@ pub enum Unsafe {
     Unreadable(PathBuf, io::Error),
 }
 
-/// How far down a folder's path real folders go.
-#[derive(Clone)]
-struct Reach {
-    deepest: PathBuf,
-    /// What is in place of the next one.
-    obstacle: Option<(PathBuf, Stamp)>,
-}
-
 /// Compares each operation with the disk. With `force`, the snapshot's uncommitted work also
 /// replaces local edits that it could have left alone. What is `vacated` is in no edit's way.
 pub fn reconcile(
-    operations: Vec<Operation>,
+    mut operations: Vec<Operation>,
     off_limits: &[PathBuf],
     vacated: &[PathBuf],
     force: bool,
     cancel: &Cancel,
 ) -> Result<Reconciled, Unsafe> {
+    let off_limits = off_limits.iter().map(|folder| normal(folder).into()).collect();
+    operations.par_iter_mut().try_for_each(|operation| {
+        operation.path = normal(&operation.path);
+        check_path(&operation.path, &off_limits)
+    })?;
     let operations = merged(operations);
-    let mut reaches = HashMap::new();
-    for operation in &operations {
-        check_path(&operation.path, off_limits)?;
-        reach(operation.path.parent().unwrap_or(&operation.path), &mut reaches)?;
-    }
-    let decide = |operation: &Operation| {
-        let reach = &reaches[operation.path.parent().unwrap_or(&operation.path)];
-        decide(operation, reach, force, cancel)
-            .map_err(|error| Unsafe::Unreadable(operation.path.clone(), error))
-    };
-    let decisions: Vec<_> = operations.par_iter().map(decide).collect::<Result<_, _>>()?;
-
-    let mut reconciled = Reconciled::default();
-    let deleted = decisions.iter().filter_map(|decision| {
-        if let Decision::Make(edit) = decision {
-            edit.wanted.is_none().then_some(&edit.path)
-        } else {
-            None
-        }
+    let reaches = Reaches::new(operations.iter().map(|operation| operation.path.as_path()))?;
+    let decided = operations.par_iter().map(|operation| {
+        let (path, reach) = (&operation.path, reaches.of(&operation.path));
+        let look = || {
+            let found = if reach.is_whole(path) { Stamp::of(path)? } else { None };
+            Ok((found, decide(operation, found, reach, force, cancel)?))
+        };
+        look().map_err(|error| Unsafe::Unreadable(path.clone(), error))
     });
-    let emptied: HashSet<_> =
-        deleted.flat_map(|path| path.ancestors().skip(1)).map(Path::to_owned).collect();
-    for (operation, decision) in operations.iter().zip(decisions) {
-        match decision {
-            // A folder that deletions may empty stays only if an edit asks for it.
-            Decision::Done if operation.wanted.is_some() && emptied.contains(&operation.path) => {
-                let Operation { path, wanted, .. } = operation.clone();
-                let (found, existing_folder) =
-                    (Stamp::of(&path).ok().flatten(), path.parent().unwrap_or(&path).to_owned());
-                reconciled.edits.push(Edit {
-                    path,
-                    wanted,
-                    replaces: Replaces::Nothing,
-                    found,
-                    existing_folder,
-                });
-            }
-            Decision::Done => {}
-            Decision::Keep => reconciled.kept.push(operation.path.clone()),
-            Decision::Make(edit) => reconciled.edits.push(*edit),
+    let decided: Vec<_> = decided.collect::<Result<_, _>>()?;
+
+    let mut emptied = HashSet::<OsString>::new();
+    for (operation, (_, decision)) in operations.iter().zip(&decided) {
+        if operation.wanted.is_none() && matches!(decision, Decision::Make(_)) {
+            folders_of(&operation.path).all(|folder| emptied.insert(folder.into()));
         }
     }
-    let in_the_way = in_the_way(&reconciled.edits, &reaches, off_limits, vacated)?;
+    let mut reconciled = Reconciled::default();
+    for (Operation { path, mut wanted, .. }, (found, decision)) in
+        operations.into_iter().zip(decided)
+    {
+        let replaces = match decision {
+            // A folder that deletions may empty stays only if an edit asks for it.
+            Decision::Done if wanted.is_some() && emptied.contains(path.as_os_str()) => {
+                Replaces::Nothing
+            }
+            Decision::Done => continue,
+            Decision::Keep => {
+                reconciled.kept.push(path);
+                continue;
+            }
+            Decision::Make(replaces) => replaces,
+            Decision::ResetMode => {
+                wanted = Some((Version::folder(Stamp::new_folder_mode()), Arc::new(())));
+                Replaces::Committed
+            }
+        };
+        reconciled.edits.push(Edit { reach: reaches.of(&path), path, wanted, replaces, found });
+    }
+    let in_the_way = in_the_way(&reconciled.edits, &off_limits, vacated)?;
     reconciled.kept.retain(|path| !in_the_way.contains_key(path));
-    reconciled.edits.extend(in_the_way.into_values());
-    reconciled.edits.sort_by(|a, b| a.path.cmp(&b.path));
+    reconciled.edits.extend(in_the_way.into_iter().map(|(path, stamp)| Edit {
+        reach: Reach::whole(&path),
+        path,
+        wanted: None,
+        replaces: Replaces::LocalWork,
+        found: Some(stamp),
+    }));
+    reconciled.edits.sort_unstable_by(|a, b| a.path.as_os_str().cmp(b.path.as_os_str()));
     Ok(reconciled)
+}
+
+/// The one spelling of a path, with no `.` and no spare `/`.
+fn normal(path: &Path) -> PathBuf {
+    let mut normal = PathBuf::with_capacity(path.as_os_str().len());
+    normal.extend(path);
+    normal
 }
 
 /// One operation for each path. What the others knew of its past still counts.
 fn merged(mut operations: Vec<Operation>) -> Vec<Operation> {
-    operations.sort_by(|a, b| {
+    operations.par_sort_by(|a, b| {
         (a.path.as_os_str(), a.wanted.is_none()).cmp(&(b.path.as_os_str(), b.wanted.is_none()))
     });
     operations.dedup_by(|other, first| {
@@ -125,11 +135,12 @@ fn merged(mut operations: Vec<Operation>) -> Vec<Operation> {
     operations
 }
 
-fn check_path(path: &Path, off_limits: &[PathBuf]) -> Result<(), Unsafe> {
-    if !path.is_absolute() || path.components().any(|part| part == Component::ParentDir) {
+fn check_path(path: &Path, off_limits: &HashSet<OsString>) -> Result<(), Unsafe> {
+    let names = || path.as_os_str().as_bytes().split(|&byte| byte == b'/');
+    if !path.is_absolute() || names().any(|name| name == b"..") {
         Err(Unsafe::Escapes(path.to_owned()))
-    } else if path.iter().any(|name| is_dot_git(name.as_bytes()))
-        || off_limits.iter().any(|folder| path.starts_with(folder))
+    } else if names().any(is_dot_git)
+        || folders_of(path).chain([path.as_os_str()]).any(|part| off_limits.contains(part))
     {
         Err(Unsafe::Reserved(path.to_owned()))
     } else {
@@ -137,204 +148,37 @@ fn check_path(path: &Path, off_limits: &[PathBuf]) -> Result<(), Unsafe> {
     }
 }
 
-fn reach<'a>(folder: &'a Path, known: &mut HashMap<&'a Path, Reach>) -> Result<(), Unsafe> {
-    let unknown: Vec<_> =
-        folder.ancestors().take_while(|folder| !known.contains_key(folder)).collect();
-    for folder in unknown.into_iter().rev() {
-        let here = Reach { deepest: folder.to_owned(), obstacle: None };
-        let reach = match folder.parent().map(|parent| (parent, &known[parent])) {
-            None => here,
-            Some((parent, above)) if above.deepest != parent => above.clone(),
-            Some((_, above)) => match Stamp::of(folder)
-                .map_err(|error| Unsafe::Unreadable(folder.to_owned(), error))?
-            {
-                Some(stamp) if stamp.kind() == Some(FileKind::Folder) => here,
-                other => Reach {
-                    deepest: above.deepest.clone(),
-                    obstacle: other.map(|stamp| (folder.to_owned(), stamp)),
-                },
-            },
-        };
-        known.insert(folder, reach);
-    }
-    Ok(())
-}
-
-enum Decision {
-    Done,
-    Keep,
-    Make(Box<Edit>),
-}
-
-fn decide(
-    operation: &Operation,
-    reach: &Reach,
-    force: bool,
-    cancel: &Cancel,
-) -> io::Result<Decision> {
-    let Operation { path, committed, base, .. } = operation;
-    let wanted = operation.wanted.as_ref().map(|(version, _)| *version);
-    let found = if path.parent().is_none_or(|parent| parent == reach.deepest) {
-        Stamp::of(path)?
-    } else {
-        None
-    };
-    let edit = |wanted, replaces| {
-        let edit = Edit {
-            path: path.clone(),
-            wanted,
-            replaces,
-            found,
-            existing_folder: reach.deepest.clone(),
-        };
-        Ok(Decision::Make(Box::new(edit)))
-    };
-
-    let make = |replaces| edit(operation.wanted.clone(), replaces);
-
-    // A killed restore may have deleted the path, and not yet the folder that this emptied.
-    let is_empty = |folder| fs::read_dir(folder).is_ok_and(|mut names| names.next().is_none());
-    if wanted.is_none()
-        && found.is_none()
-        && base.or(*committed).is_some()
-        && is_empty(&reach.deepest)
-    {
-        return make(Replaces::Nothing);
-    }
-
-    // A folder is no content of its own: what counts is the files in it.
-    let is_folder =
-        |version: &Option<Version>| version.is_some_and(|version| version.kind == FileKind::Folder);
-    if let Some(stamp) = found.filter(|stamp| stamp.kind() == Some(FileKind::Folder)) {
-        match wanted {
-            Some(version) if version.kind != FileKind::Folder => {}
-            Some(version) if !version.loose_mode && version.mode != stamp.permissions() => {
-                return make(Replaces::Committed);
-            }
-            // The source has undone a chmod.
-            Some(version)
-                if version.loose_mode
-                    && !stamp.has_usual_mode()
-                    && [base]
-                        .into_iter()
-                        .chain(&operation.earlier)
-                        .any(|past| *past == Some(stamp.folder_version())) =>
-            {
-                let usual = Version::folder(Stamp::new_folder_mode());
-                return edit(Some((usual, Arc::new(()))), Replaces::Committed);
-            }
-            None if (is_folder(base) || operation.earlier.iter().any(is_folder))
-                && fs::read_dir(path)?.next().is_none() =>
-            {
-                return make(Replaces::Committed);
-            }
-            _ => return Ok(Decision::Done),
-        }
-    }
-
-    let file = found.filter(|stamp| stamp.kind() != Some(FileKind::Folder));
-    let (memory, mut hashed) = (Memory::default(), Vec::new());
-    let mut holds = |version: &Option<Version>| -> io::Result<bool> {
-        let (Some(stamp), Some(version)) =
-            (file, version.filter(|version| version.kind != FileKind::Folder))
-        else {
-            return Ok(file.is_none() && (version.is_none() || is_folder(version)));
-        };
-        let algorithm = Algorithm::of(version.digest);
-        if stamp.kind() == Some(version.kind)
-            && !hashed.iter().any(|(known, _)| *known == algorithm)
-        {
-            hashed
-                .push((algorithm, Observed::new(path, stamp, algorithm, &memory, cancel)?.version));
-        }
-        Ok(hashed.iter().any(|(_, current)| current.agrees_with(&version)))
-    };
-    let loosely =
-        |version: &Option<Version>| version.map(|version| Version { loose_mode: true, ..version });
-    let unless_absent = |replaces| if file.is_some() { replaces } else { Replaces::Nothing };
-
-    if !is_folder(&wanted) && holds(&wanted)? {
-        // Only the mode can be left to take back, where the source has undone a chmod.
-        let was_chmodded = wanted.is_some_and(|wanted| wanted.loose_mode)
-            && file.is_some_and(|stamp| !stamp.has_usual_mode());
-        let is_ours = was_chmodded && base.is_some_and(|base| !base.loose_mode) && holds(base)?;
-        return if is_ours { make(Replaces::Committed) } else { Ok(Decision::Done) };
-    }
-    let is_untouched = match (wanted, base) {
-        (Some(wanted), Some(base)) => wanted.agrees_with(base),
-        (wanted, base) => wanted.is_none() && base.is_none(),
-    };
-    let may_keep = is_untouched && !(force && operation.is_work);
-    if holds(committed)? {
-        return make(unless_absent(Replaces::Committed));
-    }
-    for superseded in [base].into_iter().chain(&operation.earlier) {
-        if holds(superseded)? || (!may_keep && holds(&loosely(superseded))?) {
-            return make(unless_absent(Replaces::Superseded));
-        }
-    }
-    if may_keep {
-        return Ok(Decision::Keep);
-    }
-    let same_bytes = wanted
-        .map(|wanted| Version { mode: file.map_or(0, |stamp| stamp.permissions()), ..wanted });
-    make(if file.is_some() && holds(&loosely(&same_bytes))? {
-        Replaces::Committed
-    } else {
-        Replaces::LocalWork
-    })
-}
-
-/// Deletions of what no operation speaks of, but stands where an edit needs a folder or a file.
+/// What no operation speaks of, but stands where an edit needs a folder or a file.
 fn in_the_way(
     edits: &[Edit],
-    reaches: &HashMap<&Path, Reach>,
-    off_limits: &[PathBuf],
+    off_limits: &HashSet<OsString>,
     vacated: &[PathBuf],
-) -> Result<BTreeMap<PathBuf, Edit>, Unsafe> {
-    let edited: HashMap<&Path, &Edit> =
-        edits.iter().map(|edit| (edit.path.as_path(), edit)).collect();
-    let (mut deletions, mut checked) = (BTreeMap::new(), HashSet::new());
-    let mut delete = |path: PathBuf, stamp| {
-        let existing_folder = path.parent().unwrap_or(&path).to_owned();
-        deletions.insert(
-            path.clone(),
-            Edit {
-                path,
-                wanted: None,
-                replaces: Replaces::LocalWork,
-                found: Some(stamp),
-                existing_folder,
-            },
-        );
+) -> Result<BTreeMap<PathBuf, Stamp>, Unsafe> {
+    let edited = |path: &OsStr| {
+        edits.binary_search_by(|edit| edit.path.as_os_str().cmp(path)).ok().map(|at| &edits[at])
     };
+    let (mut found, mut checked) = (BTreeMap::new(), HashSet::new());
     for edit in edits.iter().filter(|edit| edit.wanted.is_some()) {
-        let through = |obstacle: &Path| Unsafe::ThroughLink(edit.path.clone(), obstacle.to_owned());
-        let mut folders =
-            edit.path.ancestors().skip(1).take_while(|folder| checked.insert(*folder));
-        if let Some(leaf) =
-            folders.find(|folder| edited.get(folder).is_some_and(|edit| edit.is_leaf()))
-        {
+        let through = |obstacle: &OsStr| Unsafe::ThroughLink(edit.path.clone(), obstacle.into());
+        let mut folders = folders_of(&edit.path).take_while(|folder| checked.insert(*folder));
+        if let Some(leaf) = folders.find(|folder| edited(folder).is_some_and(Edit::is_leaf)) {
             return Err(through(leaf));
         }
-        match edit.path.parent().and_then(|parent| reaches[parent].obstacle.as_ref()) {
-            Some((path, _))
-                if edited
-                    .get(path.as_path())
-                    .is_some_and(|edit| edit.replaces != Replaces::LocalWork) => {}
-            Some((path, stamp)) if stamp.kind() == Some(FileKind::Link) => {
-                return Err(through(path));
+        if edit.reach.is_blocked {
+            let obstacle = edit.reach.top(&edit.path);
+            let stamp = Stamp::of(obstacle)
+                .map_err(|error| Unsafe::Unreadable(obstacle.to_owned(), error))?;
+            match (edited(obstacle.as_os_str()), stamp) {
+                (Some(edit), _) if edit.replaces != Replaces::LocalWork => {}
+                (_, Some(stamp)) if stamp.kind() == Some(FileKind::Link) => {
+                    return Err(through(obstacle.as_os_str()));
+                }
+                (None, Some(stamp)) => _ = found.insert(obstacle.to_owned(), stamp),
+                _ => {}
             }
-            Some((path, stamp)) if !edited.contains_key(path.as_path()) => {
-                delete(path.clone(), *stamp)
-            }
-            _ => {}
         }
-        let mut folders = Vec::from_iter(
-            (edit.is_leaf()
-                && edit.found.is_some_and(|stamp| stamp.kind() == Some(FileKind::Folder)))
-            .then(|| edit.path.clone()),
-        );
+        let mut folders =
+            Vec::from_iter((edit.is_leaf() && edit.finds_folder()).then(|| edit.path.clone()));
         while let Some(folder) = folders.pop() {
             let unreadable = |error| Unsafe::Unreadable(folder.clone(), error);
             for entry in fs::read_dir(&folder).map_err(unreadable)? {
@@ -345,11 +189,13 @@ fn in_the_way(
                 check_path(&path, off_limits)?;
                 match Stamp::of(&path).map_err(unreadable)? {
                     Some(stamp) if stamp.kind() == Some(FileKind::Folder) => folders.push(path),
-                    Some(stamp) if !edited.contains_key(path.as_path()) => delete(path, stamp),
+                    Some(stamp) if edited(path.as_os_str()).is_none() => {
+                        found.insert(path, stamp);
+                    }
                     _ => {}
                 }
             }
         }
     }
-    Ok(deletions)
+    Ok(found)
 }

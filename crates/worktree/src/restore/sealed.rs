@@ -4,10 +4,14 @@ use std::collections::HashSet;
 use std::fs::{self, Permissions};
 use std::io;
 use std::os::unix::fs::PermissionsExt;
+use std::panic::resume_unwind;
 use std::path::Path;
+use std::thread;
 
 use leftoff_core::Cancel;
+use rayon::prelude::*;
 
+use super::reach::folders_of;
 use super::{Edit, write};
 
 const OWNER_WRITES: u32 = 0o200;
@@ -15,26 +19,42 @@ const OWNER_WRITES: u32 = 0o200;
 /// Makes the edits, conflicts included. Folders that deletions leave empty are removed, except
 /// `root` and those outside it.
 pub fn apply(edits: &[Edit], root: &Path, cancel: &Cancel) -> io::Result<()> {
+    apply_after(|| Ok(()), edits, root, cancel)
+}
+
+/// The same, except that no path changes until `first` has succeeded. That runs on a thread of its
+/// own while the content is staged, which hides a wait for the disk.
+pub fn apply_after(
+    first: impl FnOnce() -> io::Result<()> + Send,
+    edits: &[Edit],
+    root: &Path,
+    cancel: &Cancel,
+) -> io::Result<()> {
     let mut folders = HashSet::new();
     for edit in edits {
-        let mut above = edit.existing_folder.ancestors().take_while(|path| path.starts_with(root));
-        above.all(|folder| folders.insert(folder));
+        folders_of(edit.reach.top(&edit.path)).all(|folder| folders.insert(folder));
     }
     let open = |folder| {
+        let folder = Some(Path::new(folder)).filter(|folder| folder.starts_with(root))?;
         let mode = fs::symlink_metadata(folder).ok()?.permissions().mode();
         (mode & OWNER_WRITES == 0).then_some(())?;
         fs::set_permissions(folder, Permissions::from_mode(mode | OWNER_WRITES)).ok()?;
         Some((folder, mode))
     };
-    let opened: Vec<_> = folders.into_iter().filter_map(open).collect();
-    let applied = write::apply(edits, root, cancel);
-    let has_new_mode = |folder: &Path| {
-        let is_exact = |edit: &Edit| edit.wanted.as_ref().is_some_and(|(new, _)| !new.loose_mode);
-        edits.iter().any(|edit| edit.path == folder && (is_exact(edit) || edit.is_leaf()))
-    };
+    let opened: Vec<_> = folders.into_par_iter().filter_map(open).collect();
+    let applied = thread::scope(|scope| {
+        let first = thread::Builder::new().spawn_scoped(scope, first)?;
+        write::apply(edits, root, cancel, || {
+            first.join().unwrap_or_else(|panic| resume_unwind(panic))
+        })
+    });
+    let is_exact = |edit: &Edit| edit.wanted.as_ref().is_some_and(|(new, _)| !new.loose_mode);
+    let changed =
+        edits.iter().filter(|edit| edit.finds_folder() && (is_exact(edit) || edit.is_leaf()));
+    let changed: HashSet<_> = changed.map(|edit| edit.path.as_path()).collect();
     for (folder, mode) in opened {
         let is_still_folder = fs::symlink_metadata(folder).is_ok_and(|found| found.is_dir());
-        if is_still_folder && (applied.is_err() || !has_new_mode(folder)) {
+        if is_still_folder && (applied.is_err() || !changed.contains(folder)) {
             fs::set_permissions(folder, Permissions::from_mode(mode))?;
         }
     }

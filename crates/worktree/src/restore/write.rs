@@ -1,182 +1,119 @@
-//! Making the edits. All content is first written beside its place and checked, so a damaged
-//! snapshot or a full disk changes nothing. Then each path changes in one rename, so a restore
-//! that is killed leaves every file either old or new.
+//! Making the edits. All content is first staged and checked, so a damaged snapshot or a full disk
+//! changes nothing. Then each path changes in one rename, so a restore that is killed leaves every
+//! file either old or new.
 
-use std::collections::{BTreeSet, HashSet};
-use std::ffi::OsStr;
-use std::fs::{self, OpenOptions, Permissions};
+use std::collections::HashSet;
+use std::fs::{self, Permissions};
 use std::io;
-use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::{OpenOptionsExt, PermissionsExt, symlink};
-use std::path::{Path, PathBuf};
+use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
 
-use leftoff_core::{Cancel, Content, FileKind, Version};
+use leftoff_core::{Cancel, FileKind};
 use rayon::prelude::*;
 use rustix::fs::{CWD, RenameFlags};
 
-use super::Edit;
+use super::staged::{Move, stage};
+use super::{Edit, discard_staged, staging_folders};
 use crate::Stamp;
 
-const STAGED_PREFIX: &str = ".leftoff-staged-";
-const EDITS_PER_THREAD: usize = 8;
-const LONGEST_LINK: usize = 4096;
+/// Freeing an old file's blocks may wait on the disk, so that takes more threads than cores.
+const REMOVALS_PER_THREAD: usize = 16;
+const MOST_THREADS: usize = 32;
 
-/// Whether this is content on its way into place, which no scan should take for work.
-pub(crate) fn is_staged_name(name: &[u8]) -> bool {
-    name.starts_with(STAGED_PREFIX.as_bytes())
-}
-
-/// A name for content on its way to `path`, which [`discard_staged`] removes after a crash.
-pub fn staged_beside(path: &Path) -> PathBuf {
-    path.with_file_name(format!("{STAGED_PREFIX}{}", std::process::id()))
-}
-
-/// Where [`apply`](crate::apply) may leave staged content if it is killed. Note them before it runs.
-pub fn staging_folders(edits: &[Edit]) -> Vec<PathBuf> {
-    let wanted = edits.iter().filter_map(|edit| Some((edit, edit.wanted.as_ref()?.0.kind)));
-    let folders: HashSet<_> = wanted
-        .map(|(edit, kind)| {
-            if kind == FileKind::Folder { &edit.path } else { &edit.existing_folder }.as_os_str()
-        })
-        .collect();
-    folders.into_iter().map(PathBuf::from).collect()
-}
-
-/// Removes what a killed [`apply`](crate::apply) left in these folders.
-pub fn discard_staged(folders: &[PathBuf]) {
-    for entry in folders.iter().flat_map(fs::read_dir).flatten().flatten() {
-        if is_staged_name(entry.file_name().as_bytes()) {
-            let _ = fs::remove_file(entry.path()).or_else(|_| fs::remove_dir_all(entry.path()));
-        }
-    }
-}
-
-/// The folders of the edits must be writable.
-pub(super) fn apply(edits: &[Edit], root: &Path, cancel: &Cancel) -> io::Result<()> {
-    let prefix = format!("{STAGED_PREFIX}{}", std::process::id());
-    let staged = |at: usize| edits[at].existing_folder.join(format!("{prefix}-{at}"));
-    let of_kind = |kind| {
-        let wanted = edits
-            .iter()
-            .enumerate()
-            .filter_map(|(at, edit)| Some((at, edit, edit.wanted.as_ref()?)));
-        wanted.filter(move |(_, _, (version, _))| version.kind == kind).collect::<Vec<_>>()
-    };
-    let (files, links, folders) =
-        (of_kind(FileKind::File), of_kind(FileKind::Link), of_kind(FileKind::Folder));
-    let apply = || -> io::Result<()> {
-        files.par_iter().chain(&links).try_for_each(|&(at, edit, (version, content))| {
-            cancel.check()?;
-            stage(&staged(at), version, content.as_ref()).map_err(naming(&edit.path))
-        })?;
+/// The folders of the edits must be writable. `may_switch` is asked once all is staged.
+pub(super) fn apply(
+    edits: &[Edit],
+    root: &Path,
+    cancel: &Cancel,
+    may_switch: impl FnOnce() -> io::Result<()>,
+) -> io::Result<()> {
+    let write = || {
+        let moves = stage(edits, cancel)?;
+        may_switch()?;
         edits.par_iter().try_for_each(|edit| check_unchanged(edit).map_err(naming(&edit.path)))?;
-
-        edits.iter().try_for_each(|edit| clear(edit).map_err(naming(&edit.path)))?;
-        let needed = folders.iter().map(|(_, edit, _)| (edit.path.as_path(), edit));
-        let needed = needed.chain(
-            files.iter().chain(&links).filter_map(|(_, edit, _)| Some((edit.path.parent()?, edit))),
-        );
-        let missing = needed.flat_map(|(folder, edit)| {
-            folder.ancestors().take_while(|folder| *folder != edit.existing_folder)
-        });
-        missing
-            .collect::<BTreeSet<_>>()
-            .into_iter()
-            .try_for_each(|folder| make_folder(folder).map_err(naming(folder)))?;
-        for batch in [&files, &links] {
-            batch.par_iter().try_for_each(|&(at, edit, _)| {
-                put_in_place(&staged(at), edit).map_err(naming(&edit.path))
-            })?;
+        let threads = edits.iter().filter(|edit| edit.finds_leaf()).count() / REMOVALS_PER_THREAD;
+        if threads <= rayon::current_num_threads() {
+            return switch(edits, &moves);
         }
-        for (_, edit, (version, _)) in
-            folders.iter().rev().filter(|(_, _, (version, _))| !version.loose_mode)
-        {
+        let pool = rayon::ThreadPoolBuilder::new().num_threads(threads.min(MOST_THREADS)).build();
+        pool.map_err(io::Error::other)?.install(|| switch(edits, &moves))
+    };
+    write().inspect_err(|_| discard_staged(&staging_folders(edits)))?;
+
+    let mut folders = HashSet::new();
+    for edit in edits.iter().rev() {
+        let Some((version, _)) = edit.wanted.as_ref().filter(|_| !edit.is_leaf()) else { continue };
+        folders.insert(edit.path.as_path());
+        if !version.loose_mode {
             fs::set_permissions(&edit.path, Permissions::from_mode(version.mode & 0o777))
                 .map_err(naming(&edit.path))?;
         }
-        Ok(())
-    };
-    // Freeing an old file's blocks waits on the disk, so that takes more threads than cores.
-    let (cores, replaced) =
-        (rayon::current_num_threads(), edits.iter().filter(|edit| edit.exists()).count());
-    let threads = (replaced / EDITS_PER_THREAD).clamp(cores, 4 * cores);
-    let pool =
-        rayon::ThreadPoolBuilder::new().num_threads(threads).build().map_err(io::Error::other)?;
-    pool.install(apply).inspect_err(|_| discard_staged(&staging_folders(edits)))?;
-
-    let wanted_folders: HashSet<_> =
-        folders.iter().map(|(_, edit, _)| edit.path.as_path()).collect();
+    }
     for edit in edits.iter().filter(|edit| edit.wanted.is_none()) {
-        let emptied = edit.path.ancestors().skip(1).take_while(|folder| {
-            folder.starts_with(root) && *folder != root && !wanted_folders.contains(folder)
+        let mut emptied = edit.path.ancestors().skip(1).take_while(|folder| {
+            folder.starts_with(root) && *folder != root && !folders.contains(folder)
         });
-        let _ = emptied.into_iter().try_for_each(fs::remove_dir);
+        let _ = emptied.try_for_each(fs::remove_dir);
     }
     Ok(())
 }
 
-fn naming(path: &Path) -> impl Fn(io::Error) -> io::Error {
+pub(super) fn naming(path: &Path) -> impl Fn(io::Error) -> io::Error {
     move |error| io::Error::new(error.kind(), format!("cannot write {}: {error}", path.display()))
 }
 
-fn stage(staged: &Path, version: &Version, content: &dyn Content) -> io::Result<()> {
-    if version.kind == FileKind::Link {
-        let mut buffer = [0; LONGEST_LINK];
-        let mut target = io::Cursor::new(&mut buffer[..]);
-        content.write_to(&mut target)?;
-        let length = target.position() as usize;
-        return symlink(OsStr::from_bytes(&buffer[..length]), staged);
-    }
-    let mode = match version.loose_mode {
-        true if version.is_executable() => 0o777,
-        true => 0o666,
-        false => version.mode & 0o777,
-    };
-    let mut file = OpenOptions::new().write(true).create_new(true).mode(mode).open(staged)?;
-    content.write_to(&mut file)?;
-    if version.loose_mode { Ok(()) } else { file.set_permissions(Permissions::from_mode(mode)) }
-}
-
-fn is_folder(stamp: Option<Stamp>) -> bool {
-    stamp.is_some_and(|stamp| stamp.kind() == Some(FileKind::Folder))
-}
-
 fn check_unchanged(edit: &Edit) -> io::Result<()> {
-    let is_reachable = edit.path.parent() == Some(&edit.existing_folder);
-    if is_reachable && !is_folder(edit.found) && Stamp::of(&edit.path)? != edit.found {
+    if !edit.reach.is_blocked && !edit.finds_folder() && Stamp::of(&edit.path)? != edit.found {
         return Err(io::Error::other("it changed during the restore; nothing was written"));
     }
     Ok(())
 }
 
+/// Takes away what goes, and then moves in what comes, links last.
+fn switch(edits: &[Edit], moves: &[Move<'_>]) -> io::Result<()> {
+    edits.par_iter().try_for_each(|edit| clear(edit).map_err(naming(&edit.path)))?;
+    [false, true].into_iter().try_for_each(|links| {
+        let is_link = |moved: &Move<'_>| moved.leaf.and_then(Edit::kind) == Some(FileKind::Link);
+        let batch = moves.par_iter().filter(|moved| is_link(moved) == links);
+        batch.try_for_each(|moved| put_in_place(moved).map_err(naming(moved.path)))
+    })
+}
+
 /// Removes a file that is deleted, or that a folder replaces.
 fn clear(edit: &Edit) -> io::Result<()> {
-    match edit.wanted.as_ref().map(|(version, _)| version.kind) {
+    match edit.kind() {
         // It stays if something was staged in it.
-        None if is_folder(edit.found) => fs::remove_dir(&edit.path).or(Ok(())),
-        None | Some(FileKind::Folder) if edit.exists() && !is_folder(edit.found) => {
-            fs::remove_file(&edit.path)
-        }
+        None if edit.finds_folder() => fs::remove_dir(&edit.path).or(Ok(())),
+        None | Some(FileKind::Folder) if edit.finds_leaf() => fs::remove_file(&edit.path),
         _ => Ok(()),
     }
 }
 
-fn make_folder(folder: &Path) -> io::Result<()> {
-    fs::create_dir(folder)
-        .or_else(|error| if is_folder(Stamp::of(folder)?) { Ok(()) } else { Err(error) })
-}
-
-fn put_in_place(staged: &Path, edit: &Edit) -> io::Result<()> {
-    if is_folder(edit.found) {
-        remove_empty_folders(&edit.path)?;
+fn put_in_place(Move { staged, path, leaf }: &Move<'_>) -> io::Result<()> {
+    if leaf.is_some_and(Edit::finds_folder) {
+        remove_empty_folders(path)?;
     }
     // Renaming over a file makes ext4 start writing it out, which costs more than all else here.
     // Where the file system cannot swap two names, a plain rename is just as atomic.
-    let swap = || rustix::fs::renameat_with(CWD, staged, CWD, &edit.path, RenameFlags::EXCHANGE);
-    if edit.exists() && !is_folder(edit.found) && swap().is_ok() {
+    let swap = || rustix::fs::renameat_with(CWD, staged, CWD, *path, RenameFlags::EXCHANGE);
+    if leaf.is_some_and(Edit::finds_leaf) && swap().is_ok() {
         return fs::remove_file(staged);
     }
-    fs::rename(staged, &edit.path)
+    move_in(staged, path)
+}
+
+/// A folder that was missing may be there by now, as where names differ only in case.
+fn move_in(staged: &Path, path: &Path) -> io::Result<()> {
+    match fs::rename(staged, path) {
+        Err(error) if error.kind() == io::ErrorKind::DirectoryNotEmpty => {
+            for entry in fs::read_dir(staged)? {
+                let name = entry?.file_name();
+                move_in(&staged.join(&name), &path.join(&name))?;
+            }
+            fs::remove_dir(staged)
+        }
+        result => result,
+    }
 }
 
 /// Fails on any file, since only planned deletions may remove those.

@@ -75,13 +75,6 @@ impl Tree<'_> {
         )
     }
 
-    /// Whether git holds this file to be as the index has it, as it does a converted one.
-    pub fn is_clean_to_git(&self, path: &BStr, stamp: Stamp) -> bool {
-        self.index
-            .stages(path)
-            .any(|indexed| stamp.is_as_indexed(&indexed, self.index.written_at()))
-    }
-
     fn hash(&self, path: &BStr, stamp: Stamp, algorithm: Algorithm) -> io::Result<Observed> {
         Observed::new(&under(self.root, path), stamp, algorithm, self.memory, self.cancel)
     }

@@ -1,0 +1,117 @@
+//! Content on its way into place. It is written under a hidden name beside the path that it is for,
+//! or, if that lies in a new folder, beside the outermost such folder, which then moves in whole.
+
+use std::collections::{HashMap, HashSet};
+use std::ffi::OsStr;
+use std::fs::{self, OpenOptions, Permissions};
+use std::io;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::{OpenOptionsExt, PermissionsExt, symlink};
+use std::path::{Path, PathBuf};
+
+use leftoff_core::{Cancel, Content, FileKind, Version};
+use rayon::prelude::*;
+
+use super::Edit;
+use super::write::naming;
+use crate::Stamp;
+
+const PREFIX: &str = ".leftoff-staged-";
+const LONGEST_LINK: usize = 4096;
+/// Files differ much in size, so threads take few at a time.
+const FILES_PER_JOB: usize = 32;
+
+/// Whether this is content on its way into place, which no scan should take for work.
+pub(crate) fn is_staged_name(name: &[u8]) -> bool {
+    name.starts_with(PREFIX.as_bytes())
+}
+
+/// A name for content on its way to `path`, which [`discard_staged`] removes after a crash.
+pub fn staged_beside(path: &Path) -> PathBuf {
+    path.with_file_name(format!("{PREFIX}{}", std::process::id()))
+}
+
+/// Where [`apply`](crate::apply), or [`staged_beside`] in a folder that it makes, may leave staged
+/// content if it is killed. Note them before it runs.
+pub fn staging_folders(edits: &[Edit]) -> Vec<PathBuf> {
+    let existing = edits.iter().filter(|edit| edit.wanted.is_some());
+    let existing = existing.map(|edit| edit.reach.existing(&edit.path));
+    let made = edits.iter().filter(|edit| edit.kind() == Some(FileKind::Folder));
+    let folders = existing.chain(made.map(|edit| edit.path.as_path()));
+    folders.map(Path::as_os_str).collect::<HashSet<_>>().into_iter().map(PathBuf::from).collect()
+}
+
+/// Removes what a killed [`apply`](crate::apply) left in these folders.
+pub fn discard_staged(folders: &[PathBuf]) {
+    for entry in folders.iter().flat_map(fs::read_dir).flatten().flatten() {
+        if is_staged_name(entry.file_name().as_bytes()) {
+            let _ = fs::remove_file(entry.path()).or_else(|_| fs::remove_dir_all(entry.path()));
+        }
+    }
+}
+
+/// One staged name, and the path that it is to become.
+pub(super) struct Move<'a> {
+    pub(super) staged: PathBuf,
+    pub(super) path: &'a Path,
+    /// The edit of that very path, unless it is a folder.
+    pub(super) leaf: Option<&'a Edit>,
+}
+
+/// Writes and checks all that the edits want, and changes no path of theirs.
+pub(super) fn stage<'a>(edits: &'a [Edit], cancel: &Cancel) -> io::Result<Vec<Move<'a>>> {
+    let name = format!("{PREFIX}{}", std::process::id());
+    let (mut moves, mut places, mut jobs) = (Vec::new(), HashMap::new(), Vec::new());
+    for edit in edits.iter().filter(|edit| edit.is_leaf() || !edit.finds_folder()) {
+        let Some((version, content)) = &edit.wanted else { continue };
+        let path = edit.reach.top(&edit.path);
+        let at = *places.entry(path.as_os_str()).or_insert_with(|| {
+            let staged = edit.reach.existing(path).join(format!("{name}-{}", moves.len()));
+            let leaf = (edit.is_leaf() && edit.reach.is_whole(&edit.path)).then_some(edit);
+            moves.push(Move { staged, path, leaf });
+            moves.len() - 1
+        });
+        jobs.push((at, edit, version, content.as_ref()));
+    }
+    let for_each = |write: fn(&Path, &Version, &dyn Content) -> io::Result<()>| {
+        jobs.par_iter().with_max_len(FILES_PER_JOB).try_for_each(|&(at, edit, version, content)| {
+            cancel.check()?;
+            let below = &edit.path.as_os_str().as_bytes()[moves[at].path.as_os_str().len()..];
+            let staged = [moves[at].staged.as_os_str().as_bytes(), below].concat();
+            write(OsStr::from_bytes(&staged).as_ref(), version, content).map_err(naming(&edit.path))
+        })
+    };
+    // A file system may take two names for one, so no folder is made once there are links.
+    for_each(write_all_but_link)?;
+    for_each(write_link)?;
+    Ok(moves)
+}
+
+fn write_all_but_link(staged: &Path, version: &Version, content: &dyn Content) -> io::Result<()> {
+    let make_parent = || staged.parent().map_or(Ok(()), fs::create_dir_all);
+    let mode = match (version.kind, version.loose_mode) {
+        (FileKind::Folder, _) => return fs::create_dir_all(staged),
+        (FileKind::Link, _) => return make_parent(),
+        (FileKind::File, true) if version.is_executable() => 0o777,
+        (FileKind::File, true) => 0o666,
+        (FileKind::File, false) => version.mode & 0o777,
+    };
+    let create = || OpenOptions::new().write(true).create_new(true).mode(mode).open(staged);
+    let mut file = create().or_else(|_| make_parent().and_then(|()| create()))?;
+    content.write_to(&mut file)?;
+    if version.loose_mode || Stamp::from(rustix::fs::fstat(&file)?).permissions() == mode {
+        return Ok(());
+    }
+    file.set_permissions(Permissions::from_mode(mode))
+}
+
+fn write_link(staged: &Path, version: &Version, content: &dyn Content) -> io::Result<()> {
+    if version.kind != FileKind::Link {
+        return Ok(());
+    }
+    let mut buffer = [0; LONGEST_LINK];
+    let mut target = io::Cursor::new(&mut buffer[..]);
+    content.write_to(&mut target)?;
+    let length = target.position() as usize;
+    symlink(OsStr::from_bytes(&buffer[..length]), staged)
+}
