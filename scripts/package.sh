@@ -1,10 +1,11 @@
 #!/usr/bin/env bash
 # Checks that leftoff, installed as its users would, hands off a workspace away from the checkout.
 #
-#   scripts/package.sh [--debug]                builds it from `cargo package` output, and from the
-#                                               last commit with `cargo install --git`
-#   scripts/package.sh --archive PROGRAM NAME   packs a built program with its completions and
-#                                               manual pages as NAME.tar.gz
+#   scripts/package.sh [--debug]
+#       builds it from `cargo package` output, and from the last commit with `cargo install --git`
+#   scripts/package.sh --archive PROGRAM TARGET DIR
+#       packs a program that was built for TARGET, with its completions, manual and licence notices,
+#       as DIR/leftoff-TARGET.tar.gz
 #
 # Set CARGO_TARGET_DIR to reuse built dependencies.
 set -euo pipefail
@@ -69,19 +70,18 @@ from_git() {
 }
 
 archive() {
-  local program=$1 name folder
-  name=$(basename "$2")
-  folder=$work/$name
-  mkdir -p "$folder/completions" "$(dirname "$2")"
+  local program=$1 name=leftoff-$2 folder=$work/leftoff-$2
+  mkdir -p "$folder/completions" "$3"
   cp "$program" "$folder/leftoff"
-  cp "$root"/LICENSE-* "$root/README.md" "$root/CHANGELOG.md" "$folder"
+  cp -R "$root"/{LICENSE-*,README.md,CHANGELOG.md,docs} "$folder"
+  "$root/scripts/notices.sh" "$2" "$folder/notices"
   "$folder/leftoff" completions bash >"$folder/completions/leftoff.bash"
   "$folder/leftoff" completions fish >"$folder/completions/leftoff.fish"
   "$folder/leftoff" completions zsh >"$folder/completions/_leftoff"
   "$folder/leftoff" man --out "$folder/man1"
   hands_off "$folder/leftoff"
-  tar -czf "$2.tar.gz" -C "$work" "$name"
-  echo "ok    $2.tar.gz"
+  tar -czf "$3/$name.tar.gz" -C "$work" "$name"
+  echo "ok    $3/$name.tar.gz"
 }
 
 case $#:${1:-} in
@@ -91,6 +91,6 @@ case $#:${1:-} in
     from_packages "$@"
     from_git "$@"
     ;;
-  3:--archive) archive "$2" "$3" ;;
-  *) echo "usage: package.sh [--debug] | --archive PROGRAM NAME" >&2 && exit 2 ;;
+  4:--archive) archive "$2" "$3" "$4" ;;
+  *) echo "usage: package.sh [--debug] | --archive PROGRAM TARGET DIR" >&2 && exit 2 ;;
 esac

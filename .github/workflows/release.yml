@@ -39,7 +39,7 @@ jobs:
       - name: Check that the tag is its version
         if: github.ref_type == 'tag'
         run: test "$("$PROGRAM" --version)" = "leftoff ${GITHUB_REF_NAME#v}"
-      - run: scripts/package.sh --archive "$PROGRAM" "dist/leftoff-$TARGET"
+      - run: scripts/package.sh --archive "$PROGRAM" "$TARGET" dist
       - uses: actions/upload-artifact@v4
         with:
           name: ${{ matrix.target }}
