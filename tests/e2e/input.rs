@@ -318,3 +318,18 @@ fn a_mistyped_store_does_not_become_a_folder() {
     source.without("LEFTOFF_STORE").exits(1, "leftoff snapshot").says("store: it is empty");
     assert_same(&before, &source.bytes());
 }
+
+#[test]
+fn a_store_in_the_config_file_is_the_same_folder_from_anywhere() {
+    let world = World::new();
+    let source = world.clone("source").without("LEFTOFF_STORE");
+    for (path, folder) in [("~/kept", "kept"), ("kept", ".config/leftoff/kept")] {
+        for key in ["store", "[store]\ntype = 'localfs'\npath"] {
+            let config = format!("\u{feff}{key} = '{path}'\n").replace('\n', "\r\n");
+            let script =
+                "mkdir -p ~/.config/leftoff; cat > ~/.config/leftoff/config.toml; leftoff list";
+            let wanted = format!("in {}\n", source.home.join(folder).display());
+            source.feed(script, config.as_bytes()).says(&wanted);
+        }
+    }
+}

@@ -162,12 +162,28 @@ impl Settings {
             (None, Some(toml::Value::String(address))) => {
                 sink_at(&self.anchored(&address, config_folder))?
             }
-            (None, Some(table)) => table.try_into().map_err(|error: toml::de::Error| {
-                bad_config(&self.config_path, format!("store: {}", error.message()))
-            })?,
+            (None, Some(mut table)) => {
+                self.anchor_paths(&mut table, config_folder);
+                table.try_into().map_err(|error: toml::de::Error| {
+                    bad_config(&self.config_path, format!("store: {}", error.message()))
+                })?
+            }
             (None, None) => sink_at(&self.state.default_store.to_string_lossy())?,
         };
         Ok(config.build()?)
+    }
+
+    /// Makes a store's table mean the same in every working folder.
+    fn anchor_paths(&self, table: &mut toml::Value, folder: &Path) {
+        let is_folder = table.get("type").and_then(toml::Value::as_str) == Some("localfs");
+        for (key, value) in table.as_table_mut().into_iter().flatten() {
+            if let toml::Value::String(text) = value
+                && (text.starts_with("~/") || key == "token_file" || is_folder && key == "path")
+                && !text.is_empty()
+            {
+                *text = self.anchored(text, folder);
+            }
+        }
     }
 
     pub(crate) fn options(&self, timeouts: &Timeouts) -> Options {
