@@ -163,6 +163,11 @@ fn recipe_laptop_to_sandbox_and_back() {
     assert!(laptop.sh(&come_back).contains("completed"));
     assert_same(&sandbox.state(), &laptop.state());
     assert!(laptop.read("a.txt").ends_with("mine\nagent\n"));
+
+    let laptop = laptop.with("RUN", laptop.json("leftoff log --json")[0]["id"].as_str().unwrap());
+    laptop.exits(1, "leftoff undo $RUN").says("another machine").says("git apply --reverse");
+    laptop.sh("leftoff diff $RUN | git apply --reverse");
+    assert!(laptop.read("a.txt").ends_with("mine\n") && !laptop.has("new.txt"));
 }
 
 #[test]

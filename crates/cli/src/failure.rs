@@ -68,7 +68,7 @@ fn hint_for(error: &Error) -> Option<&'static str> {
             "`--worktree DIR` restores beside this work, and `--force` overwrites it after saving it"
         }
         Error::Runs(RunsError::NoSuchRun(_) | RunsError::Ambiguous(..)) => {
-            "`leftoff log` lists the runs; one from another machine needs its `--task`, and cannot be undone here"
+            "`leftoff log` lists the runs; one from another machine needs its `--task`"
         }
         Error::Runs(RunsError::Conflicts(_)) => {
             "undo the later runs first, or take the edit back by hand from `leftoff diff`"

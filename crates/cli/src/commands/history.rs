@@ -1,12 +1,11 @@
-//! Looking at runs, and taking one back.
+//! Looking at runs.
 
 use std::io::{self, Write};
 use std::path::PathBuf;
 
 use jiff::Timestamp;
-use leftoff_core::Cancel;
+use leftoff_driver::Listed;
 use leftoff_driver::runs::{Attribution, ChangeKind, FileChange, Record, Summary};
-use leftoff_driver::{Error, Listed};
 use serde_json::json;
 use tracing::warn;
 
@@ -140,7 +139,7 @@ fn describe(record: &Record) -> Vec<String> {
     fields.chain(record.files.iter().map(file_line)).collect()
 }
 
-fn letter(kind: ChangeKind) -> char {
+pub(super) fn letter(kind: ChangeKind) -> char {
     match kind {
         ChangeKind::Added => 'A',
         ChangeKind::Modified => 'M',
@@ -196,45 +195,4 @@ pub(super) async fn diff(
         pager::show_diff(&diff)?;
     }
     Ok(COMPLETE)
-}
-
-pub(super) fn undo(settings: &Settings, run: &str, dry_run: bool, output: Output) -> Result<u8> {
-    let driver = settings.driver()?;
-    let id = driver.runs().resolve(run).map_err(Error::from)?;
-    let undone = driver.runs().undo(&id, dry_run, &Cancel::default()).map_err(Error::from)?;
-    undone.run.iter().for_each(|undo| driver.send_later(undo));
-    undone
-        .spared
-        .iter()
-        .for_each(|spared| warn!("{} is left alone: {}", spared.path, spared.reason));
-    output.print(&undone, || {
-        if undone.files.is_empty() {
-            return vec![format!("There is nothing of {id} to take back")];
-        }
-        let verb = if dry_run { "Would take back" } else { "Took back" };
-        let heading = format!(
-            "{verb} the edits of {id} to {} in {}",
-            count(undone.files.len(), "file"),
-            driver.workspace().root().display()
-        );
-        let files = undone.files.iter().map(|file| {
-            format!(
-                "  {} {}{}",
-                letter(file.kind),
-                file.path,
-                if file.merged { "  keeping later edits" } else { "" }
-            )
-        });
-        [heading]
-            .into_iter()
-            .chain(files)
-            .chain(undone.run.iter().map(|undo| format!("`leftoff undo {undo}` brings them back.")))
-            .collect()
-    })?;
-    // Another run's files were never this one's to take back.
-    Ok(if undone.spared.iter().all(|spared| spared.attribution == Attribution::Other) {
-        COMPLETE
-    } else {
-        PARTIAL
-    })
 }

@@ -6,10 +6,12 @@ mod doctor;
 mod harness;
 mod history;
 pub(crate) mod hook;
+mod record;
 mod report;
 mod restore;
 mod run;
 mod snapshot;
+mod undo;
 mod upkeep;
 
 use crate::args::{Command, Global};
@@ -30,9 +32,9 @@ pub(crate) fn run(command: Command, global: &Global, output: Output) -> Result<u
         Command::Declare(args) => declare::declare(&settings()?, &args, output),
         Command::Task { name, clear } => declare::task(&settings()?, name, clear, output),
         Command::Run(args) => run::run(global, args),
-        Command::Begin(args) => run::begin(&settings()?, args, output),
+        Command::Begin(args) => record::begin(&settings()?, args, output),
         Command::End { run, status, exit_code } => {
-            run::end(&settings()?, &run, status, exit_code, output)
+            record::end(&settings()?, &run, status, exit_code, output)
         }
         Command::Watch { pace, timeouts } => block_on(run::watch(&settings()?, &timeouts, &pace)),
         Command::Log { limit } => block_on(history::log(&settings()?, limit, output)),
@@ -40,7 +42,7 @@ pub(crate) fn run(command: Command, global: &Global, output: Output) -> Result<u
             block_on(history::show(&settings()?, &run, terminal, output))
         }
         Command::Diff { run, paths } => block_on(history::diff(&settings()?, &run, &paths, output)),
-        Command::Undo { run, dry_run } => history::undo(&settings()?, &run, dry_run, output),
+        Command::Undo { run, dry_run } => block_on(undo::undo(&settings()?, &run, dry_run, output)),
         Command::Report(args) => block_on(report::report(&settings()?, args, output)),
         Command::Install(args) => harness::install(&settings()?, &args, true, output),
         Command::Uninstall(args) => harness::install(&settings()?, &args, false, output),

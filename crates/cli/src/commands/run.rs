@@ -1,12 +1,11 @@
-//! Running an agent, and the same record for a runner that starts its own.
+//! Checkpointing a workspace, around an agent or with none.
 
 use std::io::Write;
 use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::Command;
 
-use leftoff_core::{Cancel, Registry};
-use leftoff_driver::runs::{About, RunId, Status};
+use leftoff_core::Registry;
 use leftoff_driver::{
     DEFAULT_GRACE, Driver, Error, HandoffReport, RestoreOptions, Run, RunReport, variables,
 };
@@ -16,7 +15,6 @@ use tracing::warn;
 use super::{block_on, harness};
 use crate::args::{self, Global, Timeouts};
 use crate::failure::{COMPLETE, Failure, PARTIAL, Result};
-use crate::output::{Output, count};
 use crate::settings::{STORE_VARIABLE, Settings, is_handoff_on};
 
 /// As `env` and `timeout` have it.
@@ -127,31 +125,6 @@ fn write_result(path: &Path, value: &serde_json::Value) {
     if let Err(error) = write() {
         warn!("cannot write the result file {}: {error}", path.display());
     }
-}
-
-pub(super) fn begin(settings: &Settings, args: args::Begin, output: Output) -> Result<u8> {
-    let about =
-        About { title: args.title, harness: args.harness, owner: args.pid, ..About::default() };
-    settings.driver()?.begin(&args.run, about, &Cancel::default())?;
-    output.print(&json!({ "id": args.run, "status": Status::Running }), Vec::new)?;
-    Ok(COMPLETE)
-}
-
-pub(super) fn end(
-    settings: &Settings,
-    run: &RunId,
-    status: Status,
-    exit_code: Option<i32>,
-    output: Output,
-) -> Result<u8> {
-    let record = settings.driver()?.end(run, status, exit_code, &Cancel::default())?;
-    let changed =
-        record.changed_files.as_ref().map_or("its changes were not captured".into(), |files| {
-            format!("{} changed", count(files.len(), "file"))
-        });
-    output
-        .print(&record, || vec![format!("{run} is {}: {changed}", record.summary.status.name())])?;
-    Ok(COMPLETE)
 }
 
 pub(super) async fn watch(
