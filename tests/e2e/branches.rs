@@ -166,3 +166,18 @@ fn inherited_git_variables_are_ignored() {
     assert_same(&source.state(), &target.state());
     assert_same(&before, &world.author.bytes());
 }
+
+#[test]
+fn another_name_for_a_branch_travels_and_replaces_none() {
+    let world = World::new();
+    let (source, target) = world.pair();
+    source.snapshot("for name in master taken; do git symbolic-ref refs/heads/$name refs/heads/main; done
+        git symbolic-ref HEAD refs/heads/master; git commit -q --allow-empty -m 1; git branch alias-there");
+    target.sh("git branch taken; git symbolic-ref refs/heads/alias-there refs/heads/taken");
+    target.exits(0, "leftoff restore").says("taken cannot be another name for main");
+    assert_eq!(target.sh("git rev-parse HEAD master"), source.sh("git rev-parse HEAD master"));
+    assert_eq!(
+        target.sh("git for-each-ref refs/heads --format='%(refname:short)=%(symref:short)'"),
+        "alias-there=taken\nmain=\nmaster=main\ntaken="
+    );
+}

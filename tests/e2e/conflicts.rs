@@ -173,3 +173,26 @@ fn a_restore_pins_the_task_and_its_loose_files_travel_on() {
     middle.sh("echo 2 >> a.txt");
     hand_off(&middle.without("LEFTOFF_TASK"), &world.clone("last"));
 }
+
+#[test]
+fn an_edit_that_keeps_size_and_time_is_a_conflict() {
+    let world = World::new();
+    let (source, target) = world.pair();
+    source.snapshot("echo 1 | tee -a a.txt b.txt");
+    target.sh(
+        "sleep 0.05; git status -s; git update-index --assume-unchanged a.txt; cp -p a.txt ../a
+        printf X | dd of=a.txt conv=notrunc status=none; touch -r ../a a.txt",
+    );
+    let refused = target.exits(1, "leftoff restore --json").json();
+    assert_eq!(refused["conflicts"].as_array().unwrap().len(), 1);
+    assert!(refused["conflicts"][0]["path"].as_str().unwrap().ends_with("a.txt"));
+}
+
+#[test]
+fn a_kept_edit_is_not_hidden_from_git_by_the_new_index() {
+    let world = World::new();
+    let (source, target) = world.pair();
+    source.snapshot("git mv a.txt moved; git commit -qm 1; git update-index --chmod=+x b.txt");
+    target.sh("printf X | dd of=b.txt conv=notrunc status=none; sleep 0.05; leftoff restore");
+    assert_eq!(target.sh("git status -s; git diff --numstat"), "MM b.txt\n1\t1\tb.txt");
+}

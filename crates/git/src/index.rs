@@ -1,18 +1,15 @@
-use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::{BufWriter, Write};
 use std::ops::Range;
 use std::path::Path;
 
-use bstr::{BStr, BString, ByteSlice};
+use bstr::{BStr, ByteSlice};
 use gix::index::entry::{self, Flags as GixFlags};
-use gix::index::extension::Tree as CachedTree;
 
 pub use gix::index::entry::Stat as IndexStat;
 
 use crate::error::corrupt;
 use crate::extent::Extent;
-use crate::objects::Child;
 use crate::{HashKind, Id, Mode, Objects, Result, TreeEntry};
 
 /// An index in any of git's formats, with a sparse one expanded to files. Entries are sorted by
@@ -95,6 +92,11 @@ impl Index {
         flags.set(GixFlags::ASSUME_VALID, entry.flags.assume_unchanged);
         let mode = entry::Mode::from_bits_retain(entry.entry.mode.bits());
         self.0.dangerously_push_entry(entry.stat, entry.entry.id.0, flags, mode, entry.path);
+    }
+
+    /// Notes what the file of the entry at a position looks like.
+    pub fn set_stat(&mut self, at: usize, stat: IndexStat) {
+        self.0.entries_mut()[at].stat = stat;
     }
 
     /// Writes a new index file, in the plainest format that holds the entries.
@@ -182,87 +184,5 @@ impl Index {
         range.start
             + self.0.entries()[range]
                 .partition_point(|entry| entry.path(&self.0).starts_with(prefix))
-    }
-
-    /// A commit's files, or none, held as their difference from this index. Git's cached tree ids
-    /// make this cost what the difference does.
-    pub fn view(&self, objects: &Objects, commit: Option<Id>) -> Result<TreeView<'_>> {
-        let tree = commit.map(|commit| objects.tree_of(commit)).transpose()?;
-        let mut view =
-            TreeView { index: self, differing: BTreeMap::new(), extent: Extent::of(tree) };
-        view.compare(objects, tree, b"".as_bstr(), 0..self.len(), self.0.tree())?;
-        Ok(view)
-    }
-}
-
-/// A commit's files; see [`Index::view`].
-pub struct TreeView<'a> {
-    index: &'a Index,
-    differing: BTreeMap<BString, Option<TreeEntry>>,
-    extent: Extent,
-}
-
-impl TreeView<'_> {
-    /// What the commit has at a path.
-    pub fn get(&self, path: &BStr) -> Option<TreeEntry> {
-        self.differing.get(path).copied().unwrap_or_else(|| self.index.staged(path))
-    }
-
-    /// The paths at which the index is not simply what the commit has, in order.
-    pub fn differing(&self) -> impl Iterator<Item = &BStr> {
-        self.differing.keys().map(AsRef::as_ref)
-    }
-
-    fn compare(
-        &mut self,
-        objects: &Objects,
-        tree: Option<Id>,
-        prefix: &BStr,
-        range: Range<usize>,
-        cached: Option<&CachedTree>,
-    ) -> Result<()> {
-        if cached.is_some_and(|cached| cached.num_entries.is_some() && tree == Some(Id(cached.id)))
-        {
-            return Ok(());
-        }
-        let index = self.index;
-        let mut at = range.start;
-        for Child { name, id, mode } in
-            tree.map(|tree| objects.children(tree)).transpose()?.unwrap_or_default()
-        {
-            let path = BString::from([prefix.as_bytes(), &name].concat());
-            while at < range.end && index.path(at) < path {
-                self.differing.entry(index.path(at).to_owned()).or_insert(None);
-                at += 1;
-            }
-            if let Some(mode) = mode {
-                let committed = TreeEntry { mode, id };
-                let staged = (at < range.end)
-                    .then(|| index.entry(at))
-                    .filter(|entry| entry.path == path && entry.is_staged());
-                if staged.is_some_and(|staged| staged.entry == committed) {
-                    at += 1;
-                } else {
-                    self.differing.insert(path, Some(committed));
-                }
-                continue;
-            }
-            let end = index.end_of(&path, at..range.end);
-            if at == end {
-                objects.walk(id, path.as_ref(), &mut self.extent, &mut |path, entry| {
-                    _ = self.differing.insert(path, Some(entry))
-                })?;
-            } else {
-                let cached = cached.and_then(|cached| {
-                    cached.children.iter().find(|child| child.name[..] == name[..name.len() - 1])
-                });
-                self.compare(objects, Some(id), path.as_ref(), at..end, cached)?;
-            }
-            at = end;
-        }
-        for at in at..range.end {
-            self.differing.entry(index.path(at).to_owned()).or_insert(None);
-        }
-        Ok(())
     }
 }

@@ -16,14 +16,16 @@ mod refs;
 mod repo;
 mod stream;
 mod url;
+mod view;
 
 pub use command::Git;
 pub use conversion::{Conversion, ConversionLookup, Conversions, is_attributes_file};
 pub use error::{Error, Result};
 pub use id::{HashKind, Id, Mode, TreeEntry};
 pub use ignore::IgnoreRules;
-pub use index::{Flags, Index, IndexEntry, IndexStat, TreeView};
+pub use index::{Flags, Index, IndexEntry, IndexStat};
 pub use objects::{ObjectKind, Objects};
 pub use refs::{Head, LogEntry, Refs, is_ref_name};
 pub use repo::{Repo, git_accepts_path, is_dot_git, is_work_tree};
 pub use url::{is_safe_url, without_secrets};
+pub use view::TreeView;

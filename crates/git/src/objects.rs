@@ -83,6 +83,12 @@ impl Objects {
         if found { Ok(buffer) } else { Err(Error::Missing(id)) }
     }
 
+    /// A blob, if it is here and has at most `limit` bytes.
+    pub fn small_blob(&self, id: Id, limit: u64) -> Option<Vec<u8>> {
+        self.header(id).filter(|&(kind, size)| kind == ObjectKind::Blob && size <= limit)?;
+        self.read(id).ok()
+    }
+
     /// The one object whose id starts with these hex digits.
     pub fn expand(&self, hex: &str) -> Option<Id> {
         let prefix = gix::hash::Prefix::from_hex(hex)

@@ -13,6 +13,9 @@ use serde::{Deserialize, Serialize};
 use crate::error::corrupt;
 use crate::{Error, Id, Repo, Result};
 
+/// Git follows no more symbolic refs.
+const LONGEST_CHAIN: usize = 5;
+
 /// Where HEAD points.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Head {
@@ -92,7 +95,10 @@ impl Repo {
             }
         }
         let head = repo.head().map_err(corrupt)?;
-        refs.head.branch = head.referent_name().map(|name| name.as_bstr().to_owned());
+        // HEAD may name an alias of the branch.
+        let branch = head.referent_name().map(|name| name.as_bstr().to_owned());
+        let names = std::iter::successors(branch, |name| refs.symbolic.get(name).cloned());
+        refs.head.branch = names.take(LONGEST_CHAIN).last();
         refs.head.commit = head.id().map(|id| Id(id.detach()));
         if refs.head.commit.is_none() && !head.is_unborn() {
             refs.head.commit = Some(Id(repo.head_id().map_err(corrupt)?.detach()));

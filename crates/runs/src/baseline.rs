@@ -7,27 +7,21 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use bstr::{BStr, BString, ByteSlice};
-use leftoff_core::{Blob, BlobInfo, Cancel, Digest, Reason, Version, create_private_folder, text};
-use leftoff_git::{
-    HashKind, IgnoreRules, Index, IndexEntry, Objects, Repo, is_attributes_file, is_work_tree,
-};
-use leftoff_worktree::{
-    Algorithm, LARGE, Memory, Observed, Scan, Stamp, Tree, read_small, relative, under,
-};
+use leftoff_core::{Cancel, Reason, text};
+use leftoff_git::{HashKind, Index, IndexEntry, Objects};
+use leftoff_worktree::{Observed, under};
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
 use crate::content::Store;
 use crate::disk::{FileTime, changed_at};
-use crate::files::{remove_folder, seal, unseal};
+use crate::files::{seal, unseal};
+use crate::intake::{batches, keep, take_in};
+use crate::loose::Loose;
 use crate::pin::{Pins, index_in, unused_copies};
-use crate::saved::{Change, Folder, Held, Side};
-use crate::{Result, Runs};
-
-/// Files are read, packed and compared in batches of about this many bytes.
-const BATCH: u64 = 8 << 20;
-/// How often a large file that changes while it is stored is tried again.
-const ATTEMPTS: usize = 3;
+use crate::saved::{Change, Folder, Side};
+use crate::survey::{Surveyed, survey};
+use crate::{Result, RunId, Runs};
 
 /// A relative path as a key in JSON.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -82,26 +76,9 @@ pub(crate) fn join(root: &[u8], path: &[u8]) -> BString {
 }
 
 /// The inverse of [`join`].
-pub(crate) fn within<'a>(root: &[u8], path: &'a [u8]) -> Option<&'a BStr> {
+fn within<'a>(root: &[u8], path: &'a [u8]) -> Option<&'a BStr> {
     let rest = if root.is_empty() { path } else { path.strip_prefix(root)?.strip_prefix(b"/")? };
     Some(rest.as_bstr())
-}
-
-/// Splits work so that no part holds more than a batch of small files in memory.
-pub(crate) fn batches<T>(mut items: &mut [T], size: impl Fn(&T) -> u64) -> Vec<&mut [T]> {
-    let mut batches = Vec::new();
-    while !items.is_empty() {
-        let mut total = 0;
-        let fitting = items.iter().take_while(|item| {
-            total += size(item).min(2 * LARGE);
-            total <= BATCH
-        });
-        let (count, batch);
-        count = fitting.count();
-        (batch, items) = items.split_at_mut(count);
-        batches.push(batch);
-    }
-    batches
 }
 
 impl Baseline {
@@ -123,42 +100,28 @@ impl Baseline {
         Ok(baseline)
     }
 
-    /// Completes `self`, and saves it in the run's folder `open`.
+    /// Completes `self`, and saves it in the run's open folder.
     pub(crate) fn capture(
         mut self,
         runs: &Runs,
-        open: &Path,
+        id: &RunId,
         store: &Store,
         cancel: &Cancel,
     ) -> io::Result<Self> {
+        let (open, copies, loose) =
+            (&runs.open_folder(id), &runs.copies(), Loose::open(runs, cancel)?);
         let (mut roots, mut dirty) = (vec![BString::default()], BTreeMap::new());
-        while let Some(root) = roots.pop() {
-            let pins = Pins {
-                folder: open.join(self.trees.len().to_string()),
-                copies: &runs.copies(),
-                cancel,
-            };
-            let Surveyed { tree, scan, differences, verified } = survey(runs, root, &pins)?;
-            let key = |path: &[u8]| Key(join(&tree.root, path));
-            roots.extend(scan.repos.iter().map(|path| key(path).0));
-            // A file that an outer repository tracks too is the inner one's only if that sees it.
-            for (path, observed) in differences {
-                let known = dirty.entry(key(&path)).or_insert(None);
-                *known = observed.or(*known);
+        while !roots.is_empty() {
+            let level = std::mem::take(&mut roots).into_par_iter().enumerate().map(|(at, root)| {
+                let folder = open.join((self.trees.len() + at).to_string());
+                survey(runs, root, &Pins { folder, copies, loose: &loose, cancel })
+            });
+            for surveyed in level.collect::<io::Result<Vec<_>>>()? {
+                roots.extend(self.add(runs, surveyed, &mut dirty));
             }
-            dirty.extend(runs.omitted(&scan, Reason::Special).map(|path| (Key(path), None)));
-            self.verified.extend(verified.iter().map(|path| key(path)));
-            self.ignored.extend(scan.ignored.iter().map(|path| key(path)));
-            self.unreadable.extend(runs.omitted(&scan, Reason::Unreadable).map(Key));
-            self.folders.extend(scan.folders.iter().map(|(path, stamp)| Folder {
-                path: key(path).0,
-                version: stamp.folder_version(),
-                is_gone: false,
-            }));
-            self.roots.push((Key(tree.root.clone()), tree.objects.kind()));
-            self.trees.push(tree);
         }
-        for (path, _) in unused_copies(&runs.copies())? {
+        loose.remove_unused(runs, Some(id));
+        for (path, _) in unused_copies(copies)? {
             let _ = fs::remove_file(path);
         }
 
@@ -188,141 +151,38 @@ impl Baseline {
         Ok(self)
     }
 
+    /// Takes in one tree, and gives the repositories in it.
+    fn add(
+        &mut self,
+        runs: &Runs,
+        Surveyed { tree, scan, differences, verified }: Surveyed,
+        dirty: &mut BTreeMap<Key, Option<Observed>>,
+    ) -> Vec<BString> {
+        let key = |path: &[u8]| Key(join(&tree.root, path));
+        // A file that an outer repository tracks too is the inner one's only if that sees it.
+        for (path, observed) in differences {
+            let known = dirty.entry(key(&path)).or_insert(None);
+            *known = observed.or(*known);
+        }
+        dirty.extend(runs.omitted(&scan, Reason::Special).map(|path| (Key(path), None)));
+        self.verified.extend(verified.iter().map(|path| key(path)));
+        self.ignored.extend(scan.ignored.iter().map(|path| key(path)));
+        self.unreadable.extend(runs.omitted(&scan, Reason::Unreadable).map(Key));
+        self.folders.extend(scan.folders.iter().map(|(path, stamp)| Folder {
+            path: key(path).0,
+            version: stamp.folder_version(),
+            is_gone: false,
+        }));
+        let repos = scan.repos.iter().map(|path| key(path).0).collect();
+        self.roots.push((Key(tree.root.clone()), tree.objects.kind()));
+        self.trees.push(tree);
+        repos
+    }
+
     /// The entry for a path in the innermost index that has one.
     pub(crate) fn indexed<'a>(&'a self, path: &'a [u8]) -> Option<(&'a Pinned, IndexEntry<'a>)> {
         self.trees.iter().rev().find_map(|tree| {
             Some((tree, tree.index.stages(within(&tree.root, path)?).find(IndexEntry::is_staged)?))
         })
-    }
-}
-
-/// Reads a file that the store may lack. A large one is stored, and a small one's bytes are given
-/// for [`keep`]. If the file has changed since it was `seen`, the result is what it holds now.
-pub(crate) fn take_in(
-    path: &Path,
-    seen: &Observed,
-    store: &Store,
-    cancel: &Cancel,
-) -> io::Result<(Held, Option<Vec<u8>>)> {
-    let (mut seen, mut attempts) = (*seen, 0);
-    loop {
-        let (version, size) = (seen.version, seen.stamp.size);
-        if let Some(spans) = store.find(version.digest) {
-            return Ok((Held { version, size, spans: Some(spans) }, None));
-        }
-        let error = match version.digest {
-            Digest::Blake3(hash) if size > LARGE => {
-                let blob = Blob::in_file(path.to_owned(), BlobInfo { size, hash });
-                match store.put_large(version.digest, &blob) {
-                    Ok(spans) => return Ok((Held { version, size, spans: Some(spans) }, None)),
-                    Err(error) => error,
-                }
-            }
-            digest => match read_small(path, version.kind, cancel)? {
-                (stamp, Some(bytes)) => {
-                    let is_same = seen.is_settled && stamp == seen.stamp;
-                    let digest =
-                        if is_same { digest } else { Algorithm::of(digest).digest(&bytes)? };
-                    let version = Version::new(version.kind, stamp.permissions(), digest);
-                    return Ok((Held { version, size: stamp.size, spans: None }, Some(bytes)));
-                }
-                (_, None) => io::ErrorKind::InvalidData.into(),
-            },
-        };
-        attempts += 1;
-        if error.kind() != io::ErrorKind::InvalidData || attempts == ATTEMPTS {
-            return Err(error);
-        }
-        let stamp = Stamp::of(path)?.ok_or(io::ErrorKind::NotFound)?;
-        seen = Observed::new(path, stamp, Algorithm::Blake3, &Memory::default(), cancel)?;
-    }
-}
-
-/// Packs the small contents that are not stored yet, and notes in each side where its content is.
-pub(crate) fn keep<'a>(
-    store: &Store,
-    sides: impl Iterator<Item = (&'a mut Side, Option<&'a [u8]>)>,
-) -> io::Result<()> {
-    let new = sides.filter_map(|pair| match pair {
-        (Side::File(held), Some(bytes)) if held.spans.is_none() => Some((held, bytes)),
-        _ => None,
-    });
-    let new: Vec<_> = new.collect();
-    store.put_small(&Vec::from_iter(
-        new.iter().map(|(held, bytes)| (held.version.digest, *bytes)),
-    ))?;
-    new.into_iter().for_each(|(held, _)| held.spans = store.find(held.version.digest));
-    Ok(())
-}
-
-struct Surveyed {
-    tree: Pinned,
-    scan: Scan,
-    differences: leftoff_worktree::Differences,
-    verified: Vec<BString>,
-}
-
-fn survey(runs: &Runs, root: BString, pins: &Pins<'_>) -> io::Result<Surveyed> {
-    let (path, cancel) = (under(&runs.workspace, &root), pins.cancel);
-    let open = || -> io::Result<_> {
-        let repo = Repo::open(&path, cancel)?;
-        Ok((pins.index(&repo)?, repo))
-    };
-    let (opened, memory) =
-        rayon::join(|| is_work_tree(&path).then(open).transpose(), || runs.memory(&path));
-    cancel.check()?;
-    let opened = opened.unwrap_or_else(|error| {
-        tracing::warn!(
-            "recording {path:?} as a plain folder, as git's files are unusable: {error}"
-        );
-        None
-    });
-    let (index, repo) = opened.unzip();
-    if repo.is_none() {
-        remove_folder(&pins.folder)?;
-        create_private_folder(&pins.folder)?;
-    }
-    let kind = repo.as_ref().map(Repo::hash_kind).unwrap_or_default();
-    let index = index.unwrap_or_else(|| Index::empty(kind));
-    let ignores = repo.as_ref().map_or_else(IgnoreRules::global, Repo::ignore_rules);
-    let tree = Tree {
-        root: &path,
-        index: &index,
-        ignores: &ignores,
-        excluded: &runs.excluded,
-        memory: &memory,
-        cancel,
-    };
-    let pin = || -> io::Result<Vec<_>> {
-        repo.iter().try_for_each(|repo| pins.objects(repo, &index))?;
-        Ok(index.attribute_files().collect())
-    };
-    let (attributes, scan) = rayon::join(pin, || tree.scan());
-    let (attributes, mut scan) = (attributes?, scan?);
-
-    let suspects = scan.files.iter().map(|(path, _)| path.as_bstr());
-    let attributes = attributes.into_iter().chain(suspects.filter(|path| is_attributes_file(path)));
-    let conversions = repo.as_ref().map(|repo| repo.conversions(&index, attributes)).transpose()?;
-    let resized = scan.files.iter().filter(|(path, stamp)| {
-        index.stages(path.as_ref()).any(|indexed| indexed.stat.size != stamp.size as u32)
-    });
-    let mut verified: Vec<_> = resized.map(|(path, _)| path.clone()).collect();
-    let objects = Objects::at(&pins.folder, kind)?;
-    let differences = tree.differences(&mut scan, &objects, conversions.flatten().as_ref())?;
-    verified.retain(|path| !differences.contains_key(path));
-    memory.save();
-    let tree = Pinned { root, index, pins: pins.folder.clone(), objects };
-    Ok(Surveyed { tree, scan, differences, verified })
-}
-
-impl Runs {
-    pub(crate) fn memory(&self, root: &Path) -> Memory {
-        Memory::load(&self.cache, root).asking_watcher(self.asks_watcher)
-    }
-
-    /// The relative paths that a scan left out for this reason.
-    pub(crate) fn omitted(&self, scan: &Scan, reason: Reason) -> impl Iterator<Item = BString> {
-        let omissions = scan.omissions.iter().filter(move |omission| omission.reason == reason);
-        omissions.filter_map(|omission| Some(relative(&self.workspace, &omission.path)?.to_owned()))
     }
 }

@@ -2,17 +2,17 @@
 //! with what the baseline has for it, so it does not matter which repository a path is in by now,
 //! or whether it is ignored by now.
 
-use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::io;
 
 use bstr::BString;
 use leftoff_core::{Cancel, Reason};
 use leftoff_git::{HashKind, Id, IgnoreRules, Index, Repo};
-use leftoff_worktree::{Algorithm, LARGE, Memory, Observed, Stamp, Tree, under};
+use leftoff_worktree::{Algorithm, LARGE, Memory, Observed, Scan, Stamp, Tree, is_within, under};
 use rayon::prelude::*;
 
 use crate::Runs;
-use crate::baseline::{Baseline, Key, join, within};
+use crate::baseline::{Baseline, Key, Pinned, join};
 use crate::disk::{Disk, at_and_above, folders_of};
 use crate::files::optional;
 use crate::saved::{Change, Folder, Held, Side};
@@ -31,13 +31,19 @@ pub(crate) struct Found {
     pub(crate) seen: Option<Observed>,
 }
 
+enum Scanned {
+    Whole(Box<(Scan, Memory)>),
+    Gone,
+    Unreadable,
+}
+
 struct Comparison<'a> {
     runs: &'a Runs,
     baseline: &'a Baseline,
     cancel: &'a Cancel,
     disk: Disk<'a>,
-    /// Each scanned root, outer ones first.
-    scanned: Vec<(BString, HashKind, Memory)>,
+    /// By the root of each tree.
+    scanned: HashMap<BString, (HashKind, Memory)>,
     /// With a stamp if a scan saw a file there.
     candidates: BTreeMap<BString, Option<Stamp>>,
     /// Those that are empty or have an unusual mode.
@@ -53,14 +59,23 @@ pub(crate) fn compare(runs: &Runs, baseline: &Baseline, cancel: &Cancel) -> io::
         baseline,
         cancel,
         disk: Disk::new(&runs.workspace),
-        scanned: Vec::new(),
+        scanned: HashMap::new(),
         folders: BTreeSet::new(),
         candidates: known.map(|path| (path.clone(), None)).collect(),
         unreadable: baseline.unreadable.iter().map(|Key(path)| path.clone()).collect(),
     };
-    let mut roots: BTreeSet<_> = baseline.trees.iter().map(|tree| tree.root.clone()).collect();
-    while let Some(root) = roots.pop_first() {
-        roots.extend(comparison.scan(root)?);
+    let pinned: HashMap<_, _> = baseline.trees.iter().map(|tree| (&tree.root, tree)).collect();
+    let mut known: BTreeSet<_> = baseline.trees.iter().map(|tree| tree.root.clone()).collect();
+    let mut roots = Vec::from_iter(known.clone());
+    while !roots.is_empty() {
+        let scans = std::mem::take(&mut roots).into_par_iter().map(|root| {
+            let pinned = pinned.get(&root).copied();
+            Ok((comparison.scan(&root, pinned)?, root, pinned))
+        });
+        for (scanned, root, pinned) in scans.collect::<io::Result<Vec<_>>>()? {
+            let repos = comparison.add(root, pinned, scanned).into_iter();
+            roots.extend(repos.filter(|repo| known.insert(repo.clone())));
+        }
     }
 
     let candidates = Vec::from_iter(std::mem::take(&mut comparison.candidates));
@@ -68,7 +83,7 @@ pub(crate) fn compare(runs: &Runs, baseline: &Baseline, cancel: &Cancel) -> io::
         .map(|(path, stamp)| (comparison.compare(&path, stamp), path))
         .collect();
     cancel.check()?;
-    comparison.scanned.iter().for_each(|(_, _, memory)| memory.save());
+    comparison.scanned.par_iter().for_each(|(_, (_, memory))| memory.save());
     let mut changes = Vec::new();
     for (result, path) in results {
         match result {
@@ -97,18 +112,12 @@ pub(crate) fn compare(runs: &Runs, baseline: &Baseline, cancel: &Cancel) -> io::
 }
 
 impl Comparison<'_> {
-    /// Adds one tree's candidates, and gives the repositories in it.
-    fn scan(&mut self, root: BString) -> io::Result<Vec<BString>> {
-        let path = under(&self.runs.workspace, &root);
-        let empty = Index::empty(HashKind::default());
-        let pinned = self.baseline.trees.iter().find(|tree| tree.root == root);
-        let index = pinned.map_or(&empty, |tree| &tree.index);
-        if !root.is_empty() && !self.disk.is_folder(&root).unwrap_or(true) {
-            for indexed in index.entries() {
-                self.candidates.entry(join(&root, indexed.path)).or_default();
-            }
-            return Ok(Vec::new());
+    fn scan(&self, root: &[u8], pinned: Option<&Pinned>) -> io::Result<Scanned> {
+        if !root.is_empty() && !self.disk.is_folder(root).unwrap_or(true) {
+            return Ok(Scanned::Gone);
         }
+        let (path, empty) = (under(&self.runs.workspace, root), Index::empty(HashKind::default()));
+        let index = pinned.map_or(&empty, |tree| &tree.index);
         let rules = || {
             Repo::open(&path, self.cancel)
                 .map_or_else(|_| IgnoreRules::global(), |repo| repo.ignore_rules())
@@ -117,12 +126,26 @@ impl Comparison<'_> {
         let (excluded, cancel) = (&self.runs.excluded, self.cancel);
         let tree =
             Tree { root: &path, index, ignores: &ignores, excluded, memory: &memory, cancel };
-        let scan = match tree.scan() {
-            Err(_) if !root.is_empty() && cancel.check().is_ok() => {
-                self.unreadable.insert(root);
-                return Ok(Vec::new());
+        match tree.scan() {
+            Err(_) if !root.is_empty() && cancel.check().is_ok() => Ok(Scanned::Unreadable),
+            scan => Ok(Scanned::Whole(Box::new((scan?, memory)))),
+        }
+    }
+
+    /// Adds one tree's candidates, and gives the repositories in it.
+    fn add(&mut self, root: BString, pinned: Option<&Pinned>, scanned: Scanned) -> Vec<BString> {
+        let (scan, memory) = match scanned {
+            Scanned::Whole(whole) => *whole,
+            Scanned::Gone => {
+                for indexed in pinned.iter().flat_map(|tree| tree.index.entries()) {
+                    self.candidates.entry(join(&root, indexed.path)).or_default();
+                }
+                return Vec::new();
             }
-            scan => scan?,
+            Scanned::Unreadable => {
+                self.unreadable.insert(root);
+                return Vec::new();
+            }
         };
         let absent = scan.absent.iter().map(|path| join(&root, path));
         for gone in absent.chain(self.runs.omitted(&scan, Reason::Special)) {
@@ -134,14 +157,14 @@ impl Comparison<'_> {
         self.unreadable.extend(self.runs.omitted(&scan, Reason::Unreadable));
         let repos = scan.repos.iter().map(|repo| join(&root, repo)).collect();
         let kind = pinned.map(|tree| tree.objects.kind()).unwrap_or_default();
-        self.scanned.push((root, kind, memory));
-        Ok(repos)
+        self.scanned.insert(root, (kind, memory));
+        repos
     }
 
     fn compare(&self, path: &BString, stamp: Option<Stamp>) -> io::Result<Option<Found>> {
         self.cancel.check()?;
         let absolute = under(&self.runs.workspace, path);
-        if self.runs.excluded.iter().any(|excluded| absolute.starts_with(excluded))
+        if self.runs.excluded.iter().any(|excluded| is_within(&absolute, excluded))
             || at_and_above(path).any(|path| self.unreadable.contains(path))
         {
             return Ok(None);
@@ -196,8 +219,8 @@ impl Comparison<'_> {
 
     /// Hashes a file so that it can be compared with `before`.
     fn observe(&self, path: &[u8], stamp: Stamp, before: &Side) -> io::Result<Observed> {
-        let innermost = self.scanned.iter().rfind(|(root, ..)| within(root, path).is_some());
-        let (_, kind, memory) = innermost.ok_or(io::ErrorKind::NotFound)?;
+        let innermost = folders_of(path).chain([&b""[..]]).find_map(|root| self.scanned.get(root));
+        let (kind, memory) = innermost.ok_or(io::ErrorKind::NotFound)?;
         let absolute = under(&self.runs.workspace, path);
         let hash = |algorithm| Observed::new(&absolute, stamp, algorithm, memory, self.cancel);
         let usual = if stamp.size > LARGE { Algorithm::Blake3 } else { Algorithm::Git(*kind) };

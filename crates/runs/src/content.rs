@@ -14,7 +14,8 @@ use leftoff_core::{Blob, Cancel, Content, Digest, Hash};
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
-use crate::files::{Lock, optional, seal, unseal};
+use crate::files::{optional, seal, unseal};
+use crate::lock::Lock;
 
 /// Small files are packed into chunks of about this size.
 const PACK: usize = LARGEST_CHUNK / 2;

@@ -9,9 +9,10 @@ use leftoff_worktree::patch::{self, Binary, LineCounts, is_binary};
 use leftoff_worktree::{Algorithm, LARGE, under};
 use rayon::prelude::*;
 
-use crate::baseline::{Baseline, batches, keep, take_in};
+use crate::baseline::Baseline;
 use crate::compare::Found;
 use crate::content::Store;
+use crate::intake::{batches, keep, take_in};
 use crate::record::{header, looks_like_key};
 use crate::saved::{Change, Held, Side};
 use crate::{Attribution, ChangeKind, FileChange, Runs};

@@ -34,12 +34,17 @@ mod disk;
 mod error;
 mod files;
 mod id;
+mod intake;
 mod lifecycle;
+mod lock;
+mod loose;
 mod owner;
 mod pin;
+mod reap;
 mod record;
 mod runs;
 mod saved;
+mod survey;
 mod sweep;
 mod undo;
 

@@ -1,4 +1,4 @@
-//! Beginning, checkpointing and ending runs, and closing those whose owner died.
+//! Beginning, checkpointing and ending runs.
 
 use std::fs;
 use std::io;
@@ -13,7 +13,9 @@ use crate::compare::compare;
 use crate::content::Store;
 use crate::describe::Describer;
 use crate::disk::{FileTime, changed_at};
-use crate::files::{Lock, optional, remove_folder};
+use crate::files::{optional, remove_folder};
+use crate::lock::Lock;
+use crate::loose::Loose;
 use crate::owner::Owner;
 use crate::runs::Begun;
 use crate::saved::{Change, Saved, Side, State};
@@ -73,10 +75,10 @@ impl Runs {
             let mut start = Baseline::default();
             (start.began, start.earlier) = (began, saved.state.changes.clone());
             start.folders = saved.state.folders.clone();
-            baseline = match start.capture(self, &open, &store, cancel) {
+            baseline = match start.capture(self, id, &store, cancel) {
                 Ok(captured) => Some(Arc::new(captured)),
                 Err(error) => {
-                    fail(&mut saved, format!("the workspace could not be captured: {error}"));
+                    saved.fail(format!("the workspace could not be captured: {error}"));
                     optional(fs::remove_file(Baseline::file_in(&open)))?;
                     None
                 }
@@ -146,6 +148,7 @@ impl Runs {
         self.begun().remove(id);
         // What is left is cleared by the next command.
         let _ = remove_folder(&self.open_folder(id));
+        let _ = Loose::open(self, cancel).map(|loose| loose.release_if_few(self));
         Ok(saved.record)
     }
 
@@ -193,7 +196,7 @@ impl Runs {
         self.refreshed(saved.clone(), store, cancel).unwrap_or_else(|error| {
             match error {
                 Error::NotCaptured(_) if saved.record.error.is_some() => {}
-                error => fail(&mut saved, format!("the changes could not be captured: {error}")),
+                error => saved.fail(format!("the changes could not be captured: {error}")),
             }
             saved.record.overlapping =
                 self.overlapping(&saved.record.summary.id).unwrap_or_default();
@@ -254,61 +257,4 @@ impl Runs {
             None => Baseline::load(&open).map(Arc::new),
         }
     }
-
-    /// Closes the runs whose owner is dead, and clears what killed commands left. It never waits.
-    pub(crate) fn reap(&self, except: Option<&RunId>) {
-        for id in self.open_ids().unwrap_or_default().iter().filter(|id| Some(*id) != except) {
-            if let Err(error) = self.reap_one(id) {
-                tracing::warn!("cannot close the run {id}: {error}");
-            }
-        }
-        self.clear_killed_undo();
-    }
-
-    fn reap_one(&self, id: &RunId) -> Result<()> {
-        let (folder, open) = (self.run_folder(id), self.open_folder(id));
-        create_private_folder(&folder)?;
-        let Some(_lock) = Lock::if_free(&folder) else { return Ok(()) };
-        if self.is_open(id) {
-            if Lock::if_free(&open).is_none() {
-                return Ok(());
-            }
-            match self.read(id, |file| file.state()) {
-                Ok(state) if state.owner.as_ref().is_none_or(Owner::is_alive) => return Ok(()),
-                Ok(_) | Err(Error::Damaged(_)) => self.interrupt(id)?,
-                Err(error) => return Err(error),
-            }
-        }
-        if !self.exists(id) {
-            self.withdraw_overlaps(id)?;
-        }
-        remove_folder(&open)?;
-        if !self.exists(id) {
-            remove_folder(&folder)?;
-        }
-        Ok(())
-    }
-
-    /// Makes the last checkpoint the record.
-    fn interrupt(&self, id: &RunId) -> io::Result<()> {
-        let mut saved = self.read(id, |file| file.all()).unwrap_or_else(|error| {
-            let mut saved = self.blank(id);
-            fail(&mut saved, error.to_string());
-            saved
-        });
-        let Record { summary, error, diff, overlapping, .. } = &mut saved.record;
-        summary.status = Status::Interrupted;
-        let stored_at = Timestamp::try_from(self.open_file(id).metadata()?.modified()?).ok();
-        summary.ended_at = stored_at.max(Some(summary.started_at));
-        *overlapping = self.overlapping(id)?;
-        if diff.is_none() {
-            error.get_or_insert_with(|| "it was interrupted before its first checkpoint".into());
-        }
-        saved.write(&self.ended_file(id), false)
-    }
-}
-
-fn fail(saved: &mut Saved, error: String) {
-    tracing::warn!("run {}: {error}", saved.record.summary.id);
-    saved.record.set_failure(error);
 }

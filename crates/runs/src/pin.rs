@@ -8,10 +8,13 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use leftoff_core::{Cancel, Hash, create_private_folder};
-use leftoff_git::{Id, Index, Objects, Repo};
+use leftoff_git::{Index, Objects, Repo};
+use rustix::fs::{AtFlags, CWD};
 
 use crate::disk::changed_at;
-use crate::files::{Lock, names_in, optional};
+use crate::files::{names_in, optional};
+use crate::lock::Lock;
+use crate::loose::{FROM_PINS, Loose};
 
 /// A repack may remove packs between listing and pinning them.
 const ATTEMPTS: usize = 5;
@@ -25,6 +28,7 @@ pub(crate) struct Pins<'a> {
     pub(crate) folder: PathBuf,
     /// Copies of what could not be linked, which later runs link to.
     pub(crate) copies: &'a Path,
+    pub(crate) loose: &'a Loose<'a>,
     pub(crate) cancel: &'a Cancel,
 }
 
@@ -51,7 +55,12 @@ impl Pins<'_> {
             return Ok(());
         }
         // Loose ones first, since a repack removes them only after their pack is there.
-        folders.iter().try_for_each(|folder| self.loose(folder, index))?;
+        for folder in &folders {
+            if self.loose.pin(folder, index)? {
+                create_private_folder(&self.folder.join("info"))?;
+                fs::write(self.folder.join("info/alternates"), FROM_PINS)?;
+            }
+        }
         let packs = || folders.iter().try_for_each(|folder| self.packs(folder));
         for _ in 1..ATTEMPTS {
             if optional(packs())?.is_some() {
@@ -99,27 +108,6 @@ impl Pins<'_> {
         Ok(())
     }
 
-    fn loose(&self, objects: &Path, index: &Index) -> io::Result<()> {
-        let mut loose = HashSet::new();
-        for start in names_in(objects)?.into_iter().filter(|name| name.len() == 2) {
-            let names = names_in(&objects.join(&start))?.into_iter();
-            loose.extend(names.filter_map(|rest| Id::from_hex((start.clone() + &rest).as_bytes())));
-        }
-        if !loose.is_empty() && !may_be_sparse(index) {
-            let ids = index.entries().map(|indexed| indexed.entry.id);
-            loose = ids.filter(|id| loose.contains(id)).collect();
-        }
-        let mut made = HashSet::new();
-        for hex in loose.iter().map(Id::to_string) {
-            let (start, rest) = hex.split_at(2);
-            if made.insert(start.to_owned()) {
-                create_private_folder(&self.folder.join(start))?;
-            }
-            optional(self.pin(objects, &format!("{start}/{rest}"), false))?;
-        }
-        Ok(())
-    }
-
     fn packs(&self, objects: &Path) -> io::Result<()> {
         let names: HashSet<_> = names_in(&objects.join("pack"))?.into_iter().collect();
         let stems = names.iter().filter_map(|name| name.strip_suffix(".idx"));
@@ -134,10 +122,9 @@ impl Pins<'_> {
     fn pin(&self, from: &Path, name: &str, is_rewritten: bool) -> io::Result<()> {
         self.cancel.check()?;
         let (source, pinned) = (from.join(name), self.folder.join(name));
-        // Following a link pins the file itself, and not a name that git may remove.
-        let (here, follow) = (rustix::fs::CWD, rustix::fs::AtFlags::SYMLINK_FOLLOW);
-        match rustix::fs::linkat(here, &source, here, &pinned, follow) {
-            Ok(()) | Err(rustix::io::Errno::EXIST) => Ok(()),
+        match link(&source, &pinned) {
+            Ok(()) => Ok(()),
+            Err(error) if error.kind() == io::ErrorKind::AlreadyExists => Ok(()),
             Err(_) => self.copy(File::open(source)?, name, is_rewritten, &pinned),
         }
     }
@@ -165,8 +152,13 @@ impl Pins<'_> {
     }
 }
 
+/// It follows a link, so as to pin the file itself, and not a name that git may remove.
+pub(crate) fn link(file: &Path, pin: &Path) -> io::Result<()> {
+    Ok(rustix::fs::linkat(CWD, file, CWD, pin, AtFlags::SYMLINK_FOLLOW)?)
+}
+
 /// A sparse index is expanded from trees, which its entries do not name.
-fn may_be_sparse(index: &Index) -> bool {
+pub(crate) fn may_be_sparse(index: &Index) -> bool {
     index.entries().any(|indexed| indexed.flags.skip_worktree)
 }
 

@@ -9,7 +9,8 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use leftoff_core::{Cancel, Scratch, replace_file};
 
 use crate::baseline::Baseline;
-use crate::files::{Lock, append, names_in, optional};
+use crate::files::{append, names_in, optional};
+use crate::lock::Lock;
 use crate::saved::Reader;
 use crate::{Error, Owner, Record, Result, RunId, Summary};
 
@@ -45,6 +46,7 @@ impl Runs {
         scratch: Scratch,
     ) -> Self {
         excluded.push(folder.clone());
+        excluded.iter_mut().for_each(|path| *path = path.components().collect());
         excluded.retain(|path| !workspace.starts_with(path));
         let cache = folder.join("cache");
         Self {

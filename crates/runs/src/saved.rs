@@ -160,6 +160,12 @@ impl Reader<'_> {
 }
 
 impl Saved {
+    /// Leaves the record without changes, and says why.
+    pub(crate) fn fail(&mut self, error: String) {
+        tracing::warn!("run {}: {error}", self.record.summary.id);
+        self.record.set_failure(error);
+    }
+
     /// Whether the run overwrote content that git never had.
     pub(crate) fn holds_only_copy(&self) -> bool {
         let mut earlier = self.state.changes.iter().filter_map(|change| change.before.version());

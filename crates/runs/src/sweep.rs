@@ -10,7 +10,9 @@ use serde::Serialize;
 
 use crate::baseline::Baseline;
 use crate::content::{Span, Store};
-use crate::files::{Lock, names_in, optional, remove_folder};
+use crate::files::{names_in, optional, remove_folder};
+use crate::lock::Lock;
+use crate::loose::Loose;
 use crate::pin::unused_copies;
 use crate::saved::{Change, Side};
 use crate::{Error, Result, RunId, Runs};
@@ -60,7 +62,8 @@ impl Runs {
                 remove_folder(&self.run_folder(id))?;
             }
         }
-        let mut garbage = unused_copies(&self.copies())?;
+        let (_no_pinning, mut garbage) = Loose::open(self, cancel)?.unused(self, None);
+        garbage.extend(unused_copies(&self.copies())?);
         for name in names_in(&content)?.into_iter().filter(|name| !needed.contains(name)) {
             garbage.push((content.join(&name), content.join(name).metadata()?.len()));
         }

@@ -10,7 +10,7 @@ use leftoff_core::{
     Status, Survey, open_regular,
 };
 use leftoff_git::is_dot_git;
-use leftoff_worktree::{Algorithm, Memory, Observed, Stamp, capture_file};
+use leftoff_worktree::{Algorithm, Memory, Observed, Stamp, capture_file, is_within};
 use rayon::prelude::*;
 
 use crate::past::with_past;
@@ -40,10 +40,13 @@ impl SnapshotSource for FileSource {
         } else {
             Memory::load(&context.cache, Path::new(self.kind()))
         };
-        let folders: HashSet<_> = paths.iter().flat_map(|path| path.ancestors().skip(1)).collect();
+        let parents: HashSet<_> =
+            paths.iter().filter_map(|path| Some(path.parent()?.as_os_str())).collect();
+        let folders = parents.into_iter().flat_map(|parent| Path::new(parent).ancestors());
+        let folders: HashSet<_> = folders.map(Path::as_os_str).collect();
         let files = paths.par_iter().map(|path| {
             // The files in it travel by themselves.
-            let seen = if folders.contains(path.as_path())
+            let seen = if folders.contains(path.as_os_str())
                 && path.symlink_metadata().is_ok_and(|found| found.is_dir())
             {
                 Seen::Read(Err(io::Error::new(io::ErrorKind::NotFound, "it is a folder now")))
@@ -88,8 +91,8 @@ fn own_entries(snapshot: &Snapshot) -> impl Iterator<Item = &FileEntry> {
 }
 
 fn look(path: &Path, memory: &Memory, context: &CaptureContext) -> Seen {
-    if path.iter().any(|name| is_dot_git(name.as_bytes()))
-        || context.excluded.iter().any(|own| path.starts_with(own))
+    if path.as_os_str().as_bytes().split(|&byte| byte == b'/').any(is_dot_git)
+        || context.excluded.iter().any(|own| is_within(path, own))
     {
         return Seen::Omitted(Reason::Reserved);
     }
@@ -119,8 +122,8 @@ impl Survey for Files {
     }
 
     fn fingerprint(&self) -> Fingerprint {
-        let work = self
-            .readable()
+        let readable: Vec<_> = self.readable().collect();
+        let work = (readable.into_par_iter())
             .map(|(path, observed)| (path.clone(), Hash::of_json(&observed.version)));
         Fingerprint { work: work.collect(), setup: Vec::new() }
     }

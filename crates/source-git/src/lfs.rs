@@ -4,19 +4,15 @@
 use std::path::PathBuf;
 
 use bstr::ByteSlice;
-use leftoff_git::{Id, ObjectKind, Repo};
+use leftoff_git::{Id, Repo};
 
 const LARGEST_POINTER: u64 = 1024;
 const LARGEST_ENCRYPTED: u64 = 16 << 20;
 
 /// The SHA-256 of the content that a blob points to, if it is an LFS pointer.
 pub(crate) fn pointee(repo: &Repo, blob: Id) -> Option<Id> {
-    let (ObjectKind::Blob, ..=LARGEST_POINTER) = repo.objects().header(blob)? else { return None };
-    let pointer = repo
-        .objects()
-        .read(blob)
-        .ok()
-        .filter(|bytes| bytes.starts_with(b"version https://git-lfs"))?;
+    let pointer = repo.objects().small_blob(blob, LARGEST_POINTER);
+    let pointer = pointer.filter(|bytes| bytes.starts_with(b"version https://git-lfs"))?;
     pointer.lines().find_map(|line| Id::from_hex(line.strip_prefix(b"oid sha256:")?))
 }
 
@@ -31,6 +27,8 @@ pub(crate) fn reversible_filter(repo: &Repo, blob: Id) -> Option<&'static str> {
     if pointee(repo, blob).is_some() {
         return Some("lfs");
     }
-    repo.objects().header(blob).filter(|(_, size)| *size <= LARGEST_ENCRYPTED)?;
-    repo.objects().read(blob).ok()?.starts_with(b"\0GITCRYPT\0").then_some("git-crypt")
+    repo.objects()
+        .small_blob(blob, LARGEST_ENCRYPTED)?
+        .starts_with(b"\0GITCRYPT\0")
+        .then_some("git-crypt")
 }

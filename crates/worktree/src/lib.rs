@@ -44,6 +44,13 @@ pub fn relative<'a>(root: &Path, path: &'a Path) -> Option<&'a BStr> {
     Some(path.strip_prefix(root).ok()?.as_os_str().as_bytes().as_bstr())
 }
 
+/// [`Path::starts_with`] for paths with no `.` or spare `/` in them, and many times faster.
+pub fn is_within(path: &Path, folder: &Path) -> bool {
+    let (path, folder) = (path.as_os_str().as_bytes(), folder.as_os_str().as_bytes());
+    let rest = path.strip_prefix(folder.strip_suffix(b"/").unwrap_or(folder));
+    rest.is_some_and(|rest| matches!(rest, [] | [b'/', ..]))
+}
+
 /// Whether a link has taken the place of one of a real path's folders, so that the path now
 /// reaches some other file.
 pub fn is_behind_link(path: &Path) -> bool {

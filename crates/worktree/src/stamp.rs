@@ -18,6 +18,7 @@ pub struct Stamp {
     /// A write through one of its other names may come from anywhere.
     pub(crate) has_other_names: bool,
     mode: u32,
+    owner: (u32, u32),
     inode: u64,
     modified: (i64, u32),
     changed: (i64, u32),
@@ -46,6 +47,7 @@ impl From<rustix::fs::Stat> for Stamp {
             size: stat.st_size as u64,
             has_other_names: stat.st_nlink > 1,
             mode: stat.st_mode as u32,
+            owner: (stat.st_uid, stat.st_gid),
             inode: stat.st_ino as u64,
             modified: (stat.st_mtime as i64, stat.st_mtime_nsec as u32),
             changed: (stat.st_ctime as i64, stat.st_ctime_nsec as u32),
@@ -153,11 +155,12 @@ impl Stamp {
             && self.kind().is_some_and(|kind| kind != FileKind::Folder && Mode::of(kind, self.mode) == indexed.entry.mode)
     }
 
-    /// These figures as an index holds them, cut to 32 bits, without device and owner.
+    /// These figures as an index holds them, cut to 32 bits, without the device, which git ignores.
     #[inline]
     pub fn index_stat(&self) -> IndexStat {
         let mut stat =
             IndexStat { ino: self.inode as u32, size: self.size as u32, ..IndexStat::default() };
+        (stat.uid, stat.gid) = self.owner;
         (stat.mtime.secs, stat.mtime.nsecs) = (self.modified.0 as u32, self.modified.1);
         (stat.ctime.secs, stat.ctime.nsecs) = (self.changed.0 as u32, self.changed.1);
         stat

@@ -8,6 +8,8 @@ use leftoff_core::{
     BlobNames, Cancel, CaptureContext, Credentials, Declaration, FORMAT, Hash, Manifest, NamedBlob,
     Omission, Places, Registry, SnapshotSource, Survey, WorkHash,
 };
+use leftoff_worktree::is_within;
+use rayon::iter::Either;
 use rayon::prelude::*;
 use tracing::{error, warn};
 
@@ -132,7 +134,7 @@ impl Capturer {
                     self.scan_roots.as_deref().unwrap_or_default()
                 };
                 source.kind() != Declaration::FOLDER
-                    || roots.iter().chain(&folders).any(|root| found.path.starts_with(root))
+                    || roots.iter().chain(&folders).any(|root| is_within(&found.path, root))
             };
             pending.extend(survey.found().into_iter().filter(is_wanted));
             surveys.push((source.kind(), survey));
@@ -191,14 +193,18 @@ fn print_of(surveys: &[(&'static str, Box<dyn Survey>)], places: &Places) -> Pri
         (Vec::new(), Vec::new(), Vec::new(), Vec::new());
     for (_, survey) in surveys {
         let fingerprint = survey.fingerprint();
-        for (path, hash) in fingerprint.work {
+        let portable = |(path, hash): (PathBuf, Hash)| {
+            let at = |path: &Path| Hash::of(&[&hash.0, path.as_os_str().as_bytes()].concat());
             let in_home = || path.strip_prefix(places.home.as_ref()?).ok();
-            let (list, portable) = match path.strip_prefix(&places.workspace) {
-                Ok(relative) => (&mut inside, relative),
-                Err(_) => (&mut outside, in_home().unwrap_or(&path)),
-            };
-            list.push(Hash::of(&[&hash.0, portable.as_os_str().as_bytes()].concat()));
-        }
+            match path.strip_prefix(&places.workspace) {
+                Ok(relative) => Either::Left(at(relative)),
+                Err(_) => Either::Right(at(in_home().unwrap_or(&path))),
+            }
+        };
+        let (within, beyond): (Vec<_>, Vec<_>) =
+            fingerprint.work.into_par_iter().partition_map(portable);
+        inside.extend(within);
+        outside.extend(beyond);
         setup.extend(fingerprint.setup);
         problems.extend(survey.problems().iter().map(|path| Hash::of(path.as_os_str().as_bytes())));
     }

@@ -20,12 +20,14 @@ use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
 use self::plan::{Current, Verdict};
-use crate::baseline::{Baseline, batches, keep, take_in};
+use crate::baseline::Baseline;
 use crate::compare::Found;
 use crate::content::{Store, Stored};
 use crate::describe::Describer;
 use crate::disk::{Disk, changed_at, folders_of};
-use crate::files::{Lock, append, optional, remove_folder, seal, unseal};
+use crate::files::{append, optional, remove_folder, seal, unseal};
+use crate::intake::{batches, keep, take_in};
+use crate::lock::Lock;
 use crate::saved::{Change, Folder, Held, Saved, Side, State};
 use crate::{Attribution, ChangeKind, Error, Result, RunId, Runs, Status};
 

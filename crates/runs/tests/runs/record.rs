@@ -1,6 +1,7 @@
 use std::fs;
 use std::os::unix::fs::MetadataExt;
 
+use bstr::ByteSlice;
 use leftoff_runs::{About, Attribution, ChangeKind, Error, Status};
 
 use crate::world::*;
@@ -44,6 +45,23 @@ fn the_repository_is_only_read_and_nothing_clean_is_stored() {
     world.undo("r").unwrap();
     assert_eq!(files_in(&world.workspace.join(".git")), git);
     assert_eq!(world.sh("find .git -type f -links +1; ls ../state/open"), "");
+}
+
+#[test]
+fn pins_of_loose_objects_last_while_a_run_may_need_them() {
+    let world = World::repo("mkdir many; seq 600 | (cd many; split -l 1); git add many");
+    let pins = || world.sh("find ../state/loose -type f | wc -l").trim().to_vec();
+    world.run("first", "true");
+    assert_eq!(pins(), b"603");
+    world.begin("long");
+    world.sh(&format!("rm -rf .git b dir many/xaa; git init -q; {COMMIT}"));
+    world.run("short", "true");
+    world.runs().remove(&[], false, &go()).unwrap();
+    assert!(world.end("long").diff.unwrap().contains_str("\n-b\n"));
+    world.run("next", "true");
+    assert_eq!(pins(), b"600");
+    world.runs().remove(&[], false, &go()).unwrap();
+    assert_eq!(world.sh("find .git -type f -links +1"), "");
 }
 
 const DESTROY: &str = "git reset -q --hard HEAD~; git reflog expire --expire=now --all

@@ -69,6 +69,7 @@ impl Repos {
                     || found.name.starts_with(b"refs/rewritten/")
             });
             setup.refs.stashes.clear();
+            setup.refs.aliases.clear();
             taken.push((main.clone(), branch));
         }
         for (main, branch) in taken {

@@ -120,7 +120,7 @@ impl Piece {
             disk => (disk, None),
         };
         let mut piece = Self { text: Vec::new(), disk, from: Origin::Nowhere };
-        let old_bytes = changed.head.and_then(|head| read_if_small(repo, head.id));
+        let old_bytes = changed.head.and_then(|head| repo.objects().small_blob(head.id, LARGE));
         let mut old = changed.head.map(|entry| Side { entry, bytes: old_bytes.as_deref() });
         let is_link = |mode| mode == Mode::Link;
         if old.is_some_and(|old| {
@@ -182,11 +182,6 @@ fn can_be_made_again(repo: &Repo, blob: Id) -> bool {
         || lfs::reversible_filter(repo, blob).is_some(),
         |pointee| lfs::object_path(repo, pointee).exists(),
     )
-}
-
-fn read_if_small(repo: &Repo, blob: Id) -> Option<Vec<u8>> {
-    repo.objects().header(blob).filter(|(_, size)| *size <= LARGE)?;
-    repo.objects().read(blob).ok()
 }
 
 /// The file as it is now, with its bytes if it is small. It may have changed since the survey.

@@ -13,8 +13,7 @@ use crate::state::Setup;
 
 fn withholds_blob(repo: &Repo, path: &BStr, blob: Id, credentials: &Credentials) -> bool {
     credentials.withholds(&under(repo.root(), path), || {
-        repo.objects().header(blob).filter(|(_, size)| *size <= LARGE)?;
-        repo.objects().read(blob).ok().map(Cursor::new)
+        repo.objects().small_blob(blob, LARGE).map(Cursor::new)
     })
 }
 

@@ -225,8 +225,8 @@ impl Planner<'_> {
             .any(|key| repo.setting(&format!("filter.{filter}.{key}")).is_some());
         let absolute = under(&self.target.root, path);
         if is_set_up
-            || observe(&absolute, Algorithm::of(version.digest), self.context)
-                .is_some_and(|found| found.digest == version.digest)
+            || observe(&absolute, Algorithm::of(version.digest), self.context.cancel)
+                .is_some_and(|found| found.version.digest == version.digest)
         {
             let attributes_from = wanted.state.setup.refs.head.commit;
             return Some(Recipe::Filter { blob, path: path.to_owned(), attributes_from });

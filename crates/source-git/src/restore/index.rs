@@ -5,12 +5,14 @@ use std::fs;
 use std::path::PathBuf;
 
 use bstr::{BStr, BString, ByteSlice};
-use leftoff_core::SourceError;
+use leftoff_core::{Cancel, SourceError};
 use leftoff_git::{Flags, Index, IndexEntry, IndexStat, Repo};
-use leftoff_worktree::under;
+use leftoff_worktree::{Algorithm, under};
+use rayon::prelude::*;
 
 use super::files::Views;
 use super::target::Target;
+use super::unedited::observe;
 use super::{Result, Sides, check_path};
 use crate::state::{IndexState, Slot, covers};
 
@@ -171,8 +173,23 @@ fn changed_slots<'a>(
     Ok(slots)
 }
 
+/// Gives each entry that has no stat that of its file, if that matches. Git would use one core.
+fn fill_in_stats(index: &mut Index, repo: &Repo, cancel: &Cancel) {
+    let matching = |at| {
+        let indexed = Some(index.entry(at))
+            .filter(|indexed| indexed.stat == IndexStat::default() && indexed.is_staged())?;
+        let (staged, algorithm) = (indexed.entry.version()?, Algorithm::Git(repo.hash_kind()));
+        let found = observe(&under(repo.root(), indexed.path), algorithm, cancel)?;
+        (found.is_settled && found.version.agrees_with(&staged))
+            .then(|| (at, found.stamp.index_stat()))
+    };
+    let stats: Vec<_> = (0..index.len()).into_par_iter().filter_map(matching).collect();
+    stats.into_iter().for_each(|(at, stat)| index.set_stat(at, stat));
+}
+
 /// Puts a new index in place under git's lock.
-pub(super) fn write(index: Index, repo: &Repo) -> Result<()> {
+pub(super) fn write(mut index: Index, repo: &Repo, cancel: &Cancel) -> Result<()> {
+    fill_in_stats(&mut index, repo, cancel);
     let [next, next_lock, lock] =
         ["index.leftoff", "index.leftoff.lock", "index.lock"].map(|name| repo.git_dir().join(name));
     let _ = fs::remove_file(next_lock);

@@ -5,6 +5,8 @@ mod files;
 mod index;
 mod objects;
 mod plain;
+mod recorded;
+mod ref_plan;
 mod refs;
 mod removal;
 mod settings;
@@ -14,47 +16,25 @@ mod steps;
 mod target;
 mod unedited;
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use bstr::{BStr, ByteSlice};
 use leftoff_core::{
-    Blob, Conflict, Declaration, Operation, Plan, RepoEntry, RestoreContext, Snapshot, SourceError,
-    Status, Version,
+    Conflict, Declaration, Operation, Plan, RepoEntry, RestoreContext, Snapshot, SourceError,
+    Status,
 };
 use leftoff_git::{Id, Mode, Repo, is_dot_git};
-use leftoff_worktree::{relative, under};
+use leftoff_worktree::under;
 use rayon::prelude::*;
 
-use crate::state::{Change, Origin, RepoState};
+use recorded::{Recorded, Sides};
 use removal::Removals;
 use step::RepoStep;
 use steps::Steps;
 use target::Target;
 
 type Result<T> = std::result::Result<T, SourceError>;
-
-/// A repository as one snapshot recorded it.
-struct Recorded<'a> {
-    snapshot: &'a Snapshot,
-    entry: &'a RepoEntry,
-    state: RepoState,
-    /// The content of each file that travelled whole.
-    whole: HashMap<&'a BStr, Option<&'a Blob>>,
-}
-
-/// The repository to reproduce, and what its ancestors had.
-struct Sides<'a> {
-    wanted: Recorded<'a>,
-    base: Option<Recorded<'a>>,
-    earlier: Vec<Recorded<'a>>,
-}
-
-impl<'a> Sides<'a> {
-    fn ancestors(&self) -> impl Iterator<Item = &Recorded<'a>> {
-        self.base.iter().chain(&self.earlier)
-    }
-}
 
 pub(crate) fn plan(context: &RestoreContext<'_>) -> Result<Plan> {
     let mut plan = Plan::default();
@@ -204,61 +184,6 @@ fn plan_repo<'a>(
             .then(|| Declaration::new(Declaration::FOLDER, root)),
     );
     Ok(Planned { repo: target.repo, plan, step, removed })
-}
-
-impl<'a> Recorded<'a> {
-    /// `None` if the snapshot has no state for it, as a plain Oz snapshot does not.
-    fn read(snapshot: &'a Snapshot, entry: &'a RepoEntry) -> Result<Option<Self>> {
-        let Some(blob) = snapshot.blob(entry.state_file.as_ref()) else { return Ok(None) };
-        let damaged = |error| {
-            SourceError::Refused(format!("the state of {:?} is damaged: {error}", entry.path))
-        };
-        let mut state: RepoState = serde_json::from_slice(&blob.read()?).map_err(damaged)?;
-        let paths = state
-            .files
-            .iter()
-            .map(|change| &change.path)
-            .chain(state.index.staged.iter().map(|staged| &staged.path));
-        paths.into_iter().try_for_each(|path| check_path(path.as_ref()))?;
-        state.files.sort_by(|a, b| a.path.cmp(&b.path));
-        state.index.staged.sort_by(|a, b| a.path.cmp(&b.path));
-        state.setup.refs.refs.sort_by(|a, b| a.name.cmp(&b.name));
-        state.setup.operation = state.setup.operation.made_harmless();
-
-        let own = snapshot
-            .manifest
-            .files
-            .iter()
-            .filter(|file| file.source.as_deref() == Some(Declaration::REPO));
-        let files: HashMap<_, _> =
-            own.filter_map(|file| Some((relative(&entry.path, &file.path)?, file))).collect();
-        // The manifest has the last word on these, since an upload may fail or read a file anew.
-        state.files.retain_mut(|change| {
-            if change.from != Origin::File {
-                return true;
-            }
-            let file = files.get(change.path.as_bstr());
-            change.version = file.and_then(|file| snapshot.version_of(file));
-            change.version.is_some() || file.is_some_and(|file| file.outcome.missing)
-        });
-        let whole = files
-            .into_iter()
-            .map(|(path, file)| (path, snapshot.blob(file.snapshot_file.as_ref())))
-            .collect();
-        Ok(Some(Self { snapshot, entry, state, whole }))
-    }
-
-    fn change(&self, path: &BStr) -> Option<&Change> {
-        let files = &self.state.files;
-        files.binary_search_by(|change| change.path.as_bstr().cmp(path)).ok().map(|at| &files[at])
-    }
-
-    /// What it had on disk, unless that was a plain checkout.
-    fn listed(&self, path: &BStr) -> Option<Option<Version>> {
-        let skipped =
-            || crate::state::covers(&self.state.index.skip_worktree, path).then_some(None);
-        self.change(path).map(|change| change.version).or_else(skipped)
-    }
 }
 
 /// Refuses a path from a snapshot, or from a tree in it, that does not stay in the work tree.

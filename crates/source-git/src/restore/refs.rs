@@ -1,51 +1,28 @@
 //! Which refs move, and where HEAD goes. No commit that only the target has is ever dropped.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::ffi::OsStr;
-use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 
 use bstr::{BStr, BString, ByteSlice};
 use leftoff_core::{Plan, RestoreContext, SourceError};
-use leftoff_git::{Head, Id, Repo, is_ref_name};
+use leftoff_git::{Head, Id, Refs, is_ref_name};
 
 use super::objects::{connectivity, id_lines};
+use super::ref_plan::{Moves, RefPlan, short};
 use super::settings::SettingsPlan;
 use super::target::{Standing, Target};
 use super::{Result, Sides};
-use crate::state::{Ref, is_carried};
-
-const REFLOG_MESSAGE: &str = "leftoff: restore";
-
-/// Each ref's value before and after.
-type Moves = BTreeMap<BString, (Option<Id>, Option<Id>)>;
-
-pub(super) struct RefPlan {
-    moves: Moves,
-    old_head: Head,
-    pub(super) head: Head,
-    /// The branch that stands in for the snapshot's current one, which could not be moved.
-    pub(super) stand_in: Option<BString>,
-    /// The target has commits that neither the snapshot nor a remote has.
-    pub(super) has_own_work: bool,
-}
+use crate::state::{Alias, Ref, is_carried};
 
 struct Planner<'a> {
     target: &'a Target,
     sides: &'a Sides<'a>,
     /// The target's refs as they will be.
     refs: BTreeMap<BString, Id>,
+    symbolic: BTreeMap<BString, BString>,
     /// Branches that are checked out in a work tree which this restore does not touch.
     busy: BTreeSet<BString>,
     moves: Moves,
-}
-
-fn short(name: &BStr) -> &BStr {
-    ["refs/heads/", "refs/tags/", "refs/"]
-        .iter()
-        .find_map(|prefix| name.strip_prefix(prefix.as_bytes()))
-        .unwrap_or(name)
-        .as_bstr()
 }
 
 pub(super) fn plan(
@@ -76,8 +53,8 @@ pub(super) fn plan(
         .filter(|(root, _)| !roots.contains(root) && !is_scratch(root))
         .map(|(_, branch)| branch)
         .collect();
-    let mut planner =
-        Planner { target, sides, refs: target.repo.refs()?.direct, busy, moves: Moves::new() };
+    let Refs { direct: refs, symbolic, .. } = target.repo.refs()?;
+    let mut planner = Planner { target, sides, refs, symbolic, busy, moves: Moves::new() };
 
     planner.delete_what_the_source_deleted()?;
     let current = wanted
@@ -133,6 +110,7 @@ pub(super) fn plan(
     }));
     Ok(RefPlan {
         has_own_work: planner.has_own_work()?,
+        aliases: planner.new_aliases(&mut plan.notes),
         moves: planner.moves,
         old_head,
         head,
@@ -157,10 +135,15 @@ impl Planner<'_> {
             .collect()
     }
 
-    /// `a` and `a/b` cannot both be refs.
+    /// `a` and `a/b` cannot both be refs, and an alias is never replaced.
     fn clashes(&self, name: &BStr) -> bool {
         let folder = BString::from([name.as_bytes(), b"/"].concat());
         name.find_iter("/").any(|slash| self.refs.contains_key(&name[..slash]))
+            || self.symbolic.keys().any(|alias| {
+                alias == name
+                    || alias.starts_with(&folder)
+                    || name.strip_prefix(&alias[..]).is_some_and(|rest| rest.starts_with(b"/"))
+            })
             || self
                 .refs
                 .range(folder.clone()..)
@@ -319,6 +302,27 @@ impl Planner<'_> {
         Ok(())
     }
 
+    /// The source's aliases that are not here yet, and whose names are free.
+    fn new_aliases(&mut self, notes: &mut Vec<String>) -> Vec<Alias> {
+        let mut new = Vec::new();
+        for alias @ Alias { name, target } in &self.sides.wanted.state.setup.refs.aliases {
+            if self.symbolic.get(name) == Some(target) {
+                continue;
+            } else if [name, target].iter().all(|name| is_carried(name.as_ref()))
+                && self.refs.contains_key(target)
+                && !self.refs.contains_key(name)
+                && !self.clashes(name.as_ref())
+            {
+                self.symbolic.insert(name.clone(), target.clone());
+                new.push(alias.clone());
+            } else {
+                let (name, target) = (short(name.as_ref()), short(target.as_ref()));
+                notes.push(format!("{name} cannot be another name for {target} here"));
+            }
+        }
+        new
+    }
+
     fn keep_detached_commits(&mut self, head: &Head) -> Result<Option<BString>> {
         let Head { branch: None, commit: Some(commit) } = self.target.setup.refs.head else {
             return Ok(None);
@@ -359,66 +363,5 @@ impl Planner<'_> {
                 .target
                 .repo
                 .is_contained(&own, &published.chain(wanted.tips()).collect::<Vec<_>>())?)
-    }
-}
-
-impl RefPlan {
-    pub(super) fn describe(&self) -> Vec<String> {
-        let moves = self.moves.iter().map(|(name, ids)| match (short(name.as_ref()), ids) {
-            (name, (Some(old), Some(new))) => format!("move {name} from {old:.12} to {new:.12}"),
-            (name, (None, Some(new))) => format!("create {name} at {new:.12}"),
-            (name, (old, None)) => {
-                format!("delete {name} (was {:.12})", old.map(String::from).unwrap_or_default())
-            }
-        });
-        let switch = match &self.head {
-            Head { branch: Some(branch), .. } => (self.old_head.branch != self.head.branch)
-                .then(|| format!("switch to {}", short(branch.as_ref()))),
-            Head { commit, .. } => commit
-                .filter(|_| self.old_head != self.head)
-                .map(|commit| format!("detach HEAD at {commit:.12}")),
-        };
-        moves.chain(switch).collect()
-    }
-
-    /// HEAD goes to its commit first, so that it agrees with the files wherever this is killed.
-    pub(super) fn apply(&self, repo: &Repo) -> Result<()> {
-        let switches = self.old_head.branch != self.head.branch
-            || (self.head.branch.is_none() && self.old_head != self.head);
-        let point_at_branch = || -> Result<()> {
-            if let Some(branch) = self.head.branch.as_ref().filter(|_| switches) {
-                repo.git("symbolic-ref")
-                    .args(["-m", REFLOG_MESSAGE, "HEAD"])
-                    .arg(OsStr::from_bytes(branch))
-                    .run()?;
-            }
-            Ok(())
-        };
-        if let Some(commit) = self.head.commit.filter(|_| switches) {
-            repo.git("update-ref")
-                .args(["--no-deref", "-m", REFLOG_MESSAGE, "HEAD", &commit.to_string()])
-                .run()?;
-        }
-        // Deletions go first and apart, since one transaction cannot turn `a` into `a/b`.
-        for deleting in [true, false] {
-            let null = repo.hash_kind().null();
-            let moves = self.moves.iter().filter(|(_, (_, new))| new.is_none() == deleting);
-            let commands: Vec<_> = moves
-                .flat_map(|(name, (old, new))| {
-                    [
-                        b"update ",
-                        &name[..],
-                        format!("\0{}\0{}\0", new.unwrap_or(null), old.unwrap_or(null)).as_bytes(),
-                    ]
-                    .concat()
-                })
-                .collect();
-            if !commands.is_empty() {
-                repo.git("update-ref")
-                    .args(["--no-deref", "-m", REFLOG_MESSAGE, "-z", "--stdin"])
-                    .feed(commands)?;
-            }
-        }
-        point_at_branch()
     }
 }

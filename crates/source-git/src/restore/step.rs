@@ -13,7 +13,8 @@ use leftoff_git::{HashKind, Id, Index, Repo};
 
 use super::index::{self, IndexPlan};
 use super::objects::{admit, id_lines};
-use super::refs::{self, RefPlan};
+use super::ref_plan::RefPlan;
+use super::refs;
 use super::settings::{self, SettingsPlan};
 use super::stashes::{self, StashPlan};
 use super::target::{Standing, Target};
@@ -198,7 +199,7 @@ impl Step for RepoStep {
             }
         }
         if let Some(next) = self.index.take() {
-            index::write(next, &repo)?;
+            index::write(next, &repo, &self.cancel)?;
         }
         self.refs.apply(&repo)?;
         self.stashes.apply(&repo)

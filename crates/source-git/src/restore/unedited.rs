@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use bstr::{BStr, ByteSlice};
-use leftoff_core::{FileKind, Operation, RestoreContext, Version};
+use leftoff_core::{Cancel, FileKind, Operation, RestoreContext, Version};
 use leftoff_git::{Conversion, Conversions, Id};
 use leftoff_worktree::patch::quoted;
 use leftoff_worktree::{Algorithm, Memory, Observed, Stamp};
@@ -40,13 +40,9 @@ pub(super) fn note_unedited(
     Ok(())
 }
 
-pub(super) fn observe(
-    path: &Path,
-    algorithm: Algorithm,
-    context: &RestoreContext<'_>,
-) -> Option<Version> {
-    let stamp = Stamp::of(path).ok()??;
-    Some(Observed::new(path, stamp, algorithm, &Memory::default(), context.cancel).ok()?.version)
+/// The file or link at `path`, if one can be read there.
+pub(super) fn observe(path: &Path, algorithm: Algorithm, cancel: &Cancel) -> Option<Observed> {
+    Observed::new(path, Stamp::of(path).ok()??, algorithm, &Memory::default(), cancel).ok()
 }
 
 /// A file that the target's own checkout converted differs from its blob without being an edit.
@@ -67,7 +63,10 @@ fn accept_converted(
             found.kind == FileKind::File
                 && operation.committed.is_some_and(|committed| committed.digest != found.digest)
         };
-        if let Some(found) = observe(&operation.path, algorithm, context).filter(is_converted) {
+        if let Some(found) = observe(&operation.path, algorithm, context.cancel)
+            .map(|found| found.version)
+            .filter(is_converted)
+        {
             suspects.push((*path, found, operation));
         }
     }

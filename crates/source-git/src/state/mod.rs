@@ -1,6 +1,7 @@
 //! The blob that describes a repository. Capture reads each part from the source, and restore reads
 //! the same parts from the target to compare them.
 
+mod harmless;
 mod index;
 mod operation;
 mod refs;
@@ -15,7 +16,7 @@ use serde::{Deserialize, Serialize};
 
 pub(crate) use index::{IndexState, Slot, covers};
 pub(crate) use operation::{Operation, PSEUDO_REFS};
-pub(crate) use refs::{Ref, RefState, Stash, is_carried};
+pub(crate) use refs::{Alias, Ref, RefState, Stash, is_carried};
 pub(crate) use settings::{INFO_FILES, Remote, Settings, is_allowed, is_per_work_tree};
 
 #[derive(Debug, Default, Serialize, Deserialize)]
@@ -72,9 +73,10 @@ impl Setup {
 
     /// Leaves out reflogs and remote-tracking refs, so that a fetch alone is no change.
     pub(crate) fn fingerprint(&self) -> Hash {
-        let RefState { head, refs, stashes, .. } = &self.refs;
+        let RefState { head, refs, aliases, stashes, .. } = &self.refs;
         let refs: Vec<_> = refs.iter().map(|found| (text::encode(&found.name), found.id)).collect();
-        Hash::of_json(&(head, refs, stashes, &self.operation, &self.settings))
+        let hash = Hash::of_json(&(head, refs, stashes, &self.operation, &self.settings));
+        aliases.iter().fold(hash, |hash, alias| Hash::of_json(&(hash, alias)))
     }
 }
 

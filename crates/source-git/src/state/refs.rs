@@ -24,6 +24,8 @@ pub(crate) struct RefState {
     pub(crate) head: Head,
     /// Sorted by name.
     pub(crate) refs: Vec<Ref>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) aliases: Vec<Alias>,
     /// Oldest first.
     pub(crate) stashes: Vec<Stash>,
     /// The remote-tracking refs that branches follow.
@@ -55,6 +57,15 @@ pub(crate) struct Ref {
     pub(crate) former: Vec<Id>,
 }
 
+/// A symbolic ref, such as a `master` that stands for `main`.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Alias {
+    #[serde(with = "text")]
+    pub(crate) name: BString,
+    #[serde(with = "text")]
+    pub(crate) target: BString,
+}
+
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Stash {
     #[serde(flatten)]
@@ -78,6 +89,10 @@ impl RefState {
                 log.iter().map(|entry| entry.id).filter(|&former| former != id).collect();
             state.refs.push(Ref { name: name.clone(), id, former: former.into_iter().collect() });
         }
+        let aliases = all.symbolic.iter().filter(|(name, _)| is_carried(name.as_ref()));
+        state.aliases = aliases
+            .map(|(name, target)| Alias { name: name.clone(), target: target.clone() })
+            .collect();
         if let Some(&id) = all.direct.get(b"refs/stash".as_bstr()) {
             let mut log = repo.reflog("refs/stash".into(), usize::MAX)?;
             if log.is_empty() {
