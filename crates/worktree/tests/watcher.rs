@@ -121,3 +121,12 @@ fn in_any_doubt_it_has_no_answer() {
     drop(watcher);
     assert!(!watched.agrees("echo 2 >> a/a/f"));
 }
+
+#[test]
+fn an_open_file_is_looked_at_though_no_write_is_heard() {
+    let watched = Watched::new();
+    let _watcher = watched.start().unwrap();
+    assert!(!watched.agrees(""));
+    let _as_if_mapped = fs::File::open(watched.root.join("a/f")).unwrap();
+    assert!(watched.agrees("cat a/g a/f bulk/1*; ln a/f ../unheard; echo 1 >> ../unheard"));
+}

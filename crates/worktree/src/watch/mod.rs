@@ -2,11 +2,14 @@
 //!
 //! The [`Watcher`] knows nothing of git. A full scan tells it which folders to watch before it
 //! starts, and what it found when it ends. From then on the watcher can name the *suspects*: those
-//! findings, and every path that has changed since. A scan against the same index need look at no
-//! other tracked path. Whenever the watcher is in doubt it has no answer, and the scan is a full one.
+//! findings, every path that has changed since, and the files that are open. A scan against the
+//! same index need look at no other tracked path.
 //!
-//! No watcher hears of a write through a mapping that is still open, or through a hard link made
-//! after the full scan. So answers expire, and a small tree, which scans quickly, is never asked about.
+//! Whenever the watcher is in doubt it has no answer, and the scan is a full one.
+//!
+//! It does not hear of a write through a mapping that is older than its watches, or through a hard
+//! link made after the full scan. So answers expire, and a small tree, which scans quickly, is never
+//! asked about.
 
 mod client;
 #[cfg(target_os = "linux")]

@@ -16,6 +16,8 @@ use crate::under;
 const TRUSTED_FOR: Duration = Duration::from_secs(300);
 /// With more suspects than this, a full scan is as quick.
 const MOST_SUSPECTS: usize = 50_000;
+/// More open files than this mean that their closing went unheard.
+const MOST_INHERITED: usize = 5000;
 /// A snapshot and each open run may scan against another index.
 const MOST_BASELINES: usize = 8;
 
@@ -34,7 +36,8 @@ const LOCAL: [u32; 8] = [
 
 const EVENTS: WatchFlags = WatchFlags::MODIFY
     .union(WatchFlags::ATTRIB)
-    .union(WatchFlags::CLOSE_WRITE)
+    .union(WatchFlags::OPEN)
+    .union(WatchFlags::CLOSE)
     .union(WatchFlags::CREATE)
     .union(WatchFlags::DELETE)
     .union(WatchFlags::MOVE)
@@ -50,6 +53,9 @@ pub(super) struct Root {
     /// One of them has come, gone or changed, or events were lost, so the watches no longer serve
     /// a new scan.
     pub(super) is_outdated: bool,
+    /// How many times each file is open. A write through a mapping makes no event until it is closed.
+    /// The kernel may merge two opens in a row, so this can be too low.
+    open: HashMap<Vec<u8>, usize>,
     /// Oldest first.
     scans: Vec<Scan>,
 }
@@ -63,7 +69,9 @@ struct Scan {
 }
 
 impl Root {
-    pub(super) fn new(id: (u64, u64)) -> io::Result<Self> {
+    /// The files that an `outdated` one knew to be open may still be.
+    pub(super) fn new(id: (u64, u64), outdated: Option<Self>) -> io::Result<Self> {
+        let open = outdated.map(|root| root.open).filter(|open| open.len() <= MOST_INHERITED);
         let inotify = inotify::init(CreateFlags::CLOEXEC | CreateFlags::NONBLOCK)?;
         Ok(Self {
             id,
@@ -71,6 +79,7 @@ impl Root {
             by_watch: HashMap::new(),
             wanted: HashSet::new(),
             is_outdated: false,
+            open: open.unwrap_or_default(),
             scans: Vec::new(),
         })
     }
@@ -131,7 +140,7 @@ impl Root {
         let scan = self.scans.iter().find(|scan| {
             scan.baseline == baseline && scan.has_ended && scan.began.elapsed() < TRUSTED_FOR
         })?;
-        Some(scan.suspects.iter().map(Vec::as_slice))
+        Some(scan.suspects.iter().chain(self.open.keys()).map(Vec::as_slice))
     }
 
     /// Takes in all queued events. The kernel queues one before the write that caused it returns.
@@ -158,8 +167,25 @@ impl Root {
                 self.is_outdated |= event.events().contains(ReadFlags::IGNORED);
                 continue;
             };
+            let is = |kinds| event.events().intersects(kinds);
+            let only_reads = is(ReadFlags::OPEN | ReadFlags::CLOSE_NOWRITE);
+            if only_reads && is(ReadFlags::ISDIR) {
+                continue;
+            }
             let path =
                 [&folder[..], if folder.is_empty() { b"" } else { b"/" }, name.to_bytes()].concat();
+            if is(ReadFlags::OPEN) {
+                *self.open.entry(path).or_default() += 1;
+                continue;
+            } else if is(ReadFlags::CLOSE_WRITE | ReadFlags::CLOSE_NOWRITE) {
+                match self.open.get_mut(&path) {
+                    Some(count @ 2..) => *count -= 1,
+                    _ => _ = self.open.remove(&path),
+                }
+            }
+            if only_reads {
+                continue;
+            }
             self.is_outdated |= self.wanted.contains(&path);
             for scan in self.scans.iter_mut().filter(|scan| !scan.suspects.contains(&path)) {
                 scan.suspects.insert(path.clone());

@@ -10,13 +10,14 @@ use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
 use leftoff_core::create_private_folder;
-use rustix::event::{PollFd, PollFlags, poll};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 use super::root::Root;
 use super::{Answer, Question, Request, id_of, joined, socket_in, split};
 
 /// A client that is stopped must not stop the watcher.
 const PATIENCE: Duration = Duration::from_secs(1);
+const GATHERING: Timespec = Timespec { tv_sec: 0, tv_nsec: 5_000_000 };
 
 /// Tells scans that share a cache folder what has changed, until it is dropped.
 pub struct Watcher {
@@ -76,7 +77,11 @@ impl Server {
                     .flatten()
                     .map(|root| PollFd::from_borrowed_fd(root.events(), PollFlags::IN)),
             );
-            if poll(&mut sources, None).is_err_and(|error| error != rustix::io::Errno::INTR)
+            // Events gather for a moment, so that a busy program does not wake this for each file.
+            let gathered = poll(&mut sources[..2], Some(&GATHERING));
+            if gathered
+                .and_then(|_| poll(&mut sources, None))
+                .is_err_and(|error| error != rustix::io::Errno::INTR)
                 || !sources[0].revents().is_empty()
             {
                 return;
@@ -115,7 +120,9 @@ impl Server {
             }
             Request::Begin { folders } => {
                 self.scans += 1;
-                root = root.filter(|root| !root.is_outdated).or_else(|| Root::new(root_id).ok());
+                if root.as_ref().is_none_or(|root| root.is_outdated) {
+                    root = Root::new(root_id, root).ok();
+                }
                 root.take_if(|root| {
                     root.begin(&path, self.scans, baseline, split(&folders)).is_err()
                 });
