@@ -43,6 +43,16 @@ fn a_store_in_format_1_restores() {
 }
 
 #[test]
+fn a_store_in_layout_2_restores() {
+    let world = World::new();
+    let machine = world.machine("target");
+    let store = concat!(env!("CARGO_MANIFEST_DIR"), "/fixtures/layout-2");
+    machine.with("FIXTURE", store).sh(r#"cp -r "$FIXTURE" $LEFTOFF_STORE"#);
+    machine.sh("leftoff verify; leftoff restore");
+    assert_eq!(machine.sh("ls | wc -l; cat 7 1200"), "1200\nedited\n0");
+}
+
+#[test]
 fn a_run_record_in_format_1_can_be_undone() {
     let world = World::new();
     let machine = machine_with_fixtures(&world);
@@ -58,7 +68,7 @@ fn a_newer_format_is_refused_and_left_alone() {
         let world = World::new();
         let machine = machine_with_fixtures(&world);
         machine.sh(&format!(
-            r#"sed -i 's/"{field}":1/"{field}":2/' $LEFTOFF_STORE/tasks/task/*/*.json"#
+            r#"sed -i 's/"{field}":1/"{field}":9/' $LEFTOFF_STORE/tasks/task/*/*.json"#
         ));
         let stored = || machine.within(world.store()).bytes();
         let before = stored();

@@ -3,7 +3,8 @@ use std::collections::{BTreeMap, HashMap};
 use leftoff_core::{BlobInfo, Hash};
 use serde::{Deserialize, Serialize};
 
-use crate::LARGEST_CHUNK;
+use crate::pages::{LARGEST_PART, Page};
+use crate::{Envelope, LARGEST_CHUNK};
 
 /// One stored object.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -44,44 +45,57 @@ impl Chunk {
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub(crate) struct Span(pub(crate) usize, pub(crate) usize, pub(crate) usize);
 
-/// Where each blob's bytes are. One that was parsed is consistent: every span lies in a chunk.
+/// Where each blob's bytes are. One that is [`checked`](Self::checked) has every span in a chunk.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-#[serde(try_from = "Unchecked")]
-pub struct Index {
+pub(crate) struct Index {
     pub(crate) chunks: Vec<Chunk>,
     pub(crate) blobs: BTreeMap<Hash, Vec<Span>>,
+    /// Their parts are among `blobs`, and the chunks that they name among `chunks`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) pages: Vec<Page>,
 }
 
-#[derive(Deserialize)]
-struct Unchecked {
-    chunks: Vec<Chunk>,
-    blobs: BTreeMap<Hash, Vec<Span>>,
-}
-
-impl TryFrom<Unchecked> for Index {
-    type Error = &'static str;
-
-    fn try_from(Unchecked { chunks, blobs }: Unchecked) -> Result<Self, Self::Error> {
+impl Index {
+    pub(crate) fn checked(self) -> Result<Self, String> {
         let is_legal = |chunk: &Chunk| {
             chunk.size.max(chunk.encoded_size) <= LARGEST_CHUNK && Chunk::is_name(&chunk.name())
         };
         let fits = |&Span(chunk, offset, length): &Span| {
-            chunks.get(chunk).is_some_and(|chunk| offset.saturating_add(length) <= chunk.size)
+            self.chunks.get(chunk).is_some_and(|chunk| offset.saturating_add(length) <= chunk.size)
         };
-        if !chunks.iter().all(is_legal) {
-            Err("a chunk is too large or has an illegal name")
-        } else if !blobs.values().flatten().all(fits) {
-            Err("a blob lies outside its chunks")
+        if !self.chunks.iter().all(is_legal) {
+            Err("a chunk is too large or has an illegal name".into())
+        } else if !self.blobs.values().flatten().all(fits) {
+            Err("a blob lies outside its chunks".into())
         } else {
-            Ok(Self { chunks, blobs })
+            self.check_pages().map(|()| self)
         }
     }
-}
 
-impl Index {
-    /// Every chunk that it names.
-    pub fn chunks(&self) -> &[Chunk] {
-        &self.chunks
+    pub(crate) fn check_pages(&self) -> Result<(), String> {
+        let mut room = Envelope::LARGEST as u64;
+        for part in self.pages.iter().flat_map(Page::parts) {
+            if part.packed.size > part.size || self.spans(part.packed).is_none() {
+                return Err("nothing says where a page of the manifest is".into());
+            }
+            if part.size > LARGEST_PART {
+                return Err(format!(
+                    "a page of the manifest is over the limit of {} MiB",
+                    LARGEST_PART >> 20
+                ));
+            }
+            room = room.checked_sub(part.size).ok_or_else(|| {
+                format!(
+                    "the manifest's pages are over the limit of {} MiB",
+                    Envelope::LARGEST >> 20
+                )
+            })?;
+        }
+        Ok(())
+    }
+
+    pub(crate) fn is_paged(&self) -> bool {
+        !self.pages.is_empty()
     }
 
     pub(crate) fn spans(&self, blob: BlobInfo) -> Option<&[Span]> {
@@ -98,24 +112,42 @@ impl Index {
 #[derive(Debug, Default)]
 pub(crate) struct IndexBuilder {
     pub(crate) index: Index,
-    places: HashMap<Hash, usize>,
+    /// By size too, or a crafted chunk could take the spans of a longer one.
+    places: HashMap<(Hash, usize), usize>,
 }
 
 impl IndexBuilder {
     pub(crate) fn add_chunk(&mut self, chunk: &Chunk) -> usize {
-        *self.places.entry(chunk.hash).or_insert_with(|| {
+        *self.places.entry((chunk.hash, chunk.size)).or_insert_with(|| {
             self.index.chunks.push(chunk.clone());
             self.index.chunks.len() - 1
         })
     }
 
-    /// Adds a blob whose `spans` refer to the chunks of another index.
-    pub(crate) fn copy_blob(&mut self, hash: Hash, spans: &[Span], from: &Index) {
+    /// Adds the chunks of `spans`, which refer to another index, and gives them as they are here.
+    pub(crate) fn adopt(&mut self, spans: &[Span], from: &Index) -> Vec<Span> {
         let moved = |&Span(chunk, offset, length): &Span| {
             Span(self.add_chunk(&from.chunks[chunk]), offset, length)
         };
-        let spans = spans.iter().map(moved).collect();
+        spans.iter().map(moved).collect()
+    }
+
+    /// Adds a blob whose `spans` refer to the chunks of another index.
+    pub(crate) fn copy_blob(&mut self, hash: Hash, spans: &[Span], from: &Index) {
+        let spans = self.adopt(spans, from);
         self.index.blobs.insert(hash, spans);
+    }
+
+    /// Adds the chunks of another index that are `wanted`, and the blobs that lie wholly in them.
+    pub(crate) fn merge(&mut self, other: &Index, wanted: impl Fn(&Chunk) -> bool) {
+        let add = |chunk| wanted(chunk).then(|| self.add_chunk(chunk));
+        let places: Vec<_> = other.chunks.iter().map(add).collect();
+        let moved =
+            |&Span(chunk, offset, length): &Span| Some(Span(places[chunk]?, offset, length));
+        for (&hash, spans) in &other.blobs {
+            let spans: Option<Vec<_>> = spans.iter().map(moved).collect();
+            self.index.blobs.extend(spans.map(|spans| (hash, spans)));
+        }
     }
 }
 
@@ -126,12 +158,12 @@ mod tests {
     use super::*;
 
     #[test]
-    fn an_inconsistent_index_does_not_parse() {
+    fn an_inconsistent_index_is_refused() {
         let hash = Hash::of(b"").to_string();
         let parses = |tag: &str, size: usize, span: [usize; 3]| {
             let chunk = json!({"hash": hash, "tag": tag, "size": size, "encoded_size": 1});
-            serde_json::from_value::<Index>(json!({"chunks": [chunk], "blobs": {&hash: [span]}}))
-                .is_ok()
+            let index = json!({"chunks": [chunk], "blobs": {&hash: [span]}});
+            serde_json::from_value::<Index>(index).unwrap().checked().is_ok()
         };
         assert!(parses("a1", 10, [0, 4, 6]));
         assert!(!parses("a/../b", 10, [0, 4, 6]));

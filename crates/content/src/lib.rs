@@ -7,15 +7,18 @@
 //! | Part | Needs a runtime | Its job |
 //! |---|---|---|
 //! | [`Chunker`], [`compress`], [`decompress`] | no | Cut and encode bytes. |
-//! | [`Index`], [`Envelope`] | no | Say where the bytes of each blob are. |
+//! | [`Envelope`] | no | Holds a manifest, and says where the bytes of each blob are. |
 //! | [`Writer`], [`fetch`], [`verify`] | yes | Move blobs to and from a [`ChunkStore`], in bounded memory. |
+//! | [`unabridge`] | yes | Reads the pages that a long manifest shares with other snapshots. |
 
 mod chunker;
 mod codec;
 mod envelope;
 mod index;
+mod pages;
 mod pieces;
 mod reader;
+mod sender;
 mod verify;
 mod writer;
 
@@ -24,11 +27,12 @@ use leftoff_core::{Deadline, SinkError, async_trait};
 
 pub use chunker::{Chunker, LARGEST_CHUNK};
 pub use codec::{DamagedChunk, compress, decompress};
-pub use envelope::Envelope;
-pub use index::{Chunk, Index};
+pub use envelope::{Envelope, chunks_of};
+pub use index::Chunk;
+pub use pages::unabridge;
 pub use reader::fetch;
 pub use verify::verify;
-pub use writer::Writer;
+pub use writer::{Sealed, Writer};
 
 /// The most chunks on their way at once, in either direction.
 const IN_FLIGHT: usize = 16;

@@ -1,37 +1,51 @@
 use std::collections::BTreeMap;
-use std::io::{self, Write};
+use std::io::Write;
 
 use bytes::Bytes;
 use futures::{FutureExt, StreamExt, TryStreamExt, stream};
-use leftoff_core::{Blob, BlobInfo, ErrorKind, Manifest, SinkError, Spool, Transfer, blocking};
+use leftoff_core::{Blob, BlobInfo, ErrorKind, SinkError, Spool, Stored, Transfer, blocking};
 use tokio::sync::{Semaphore, SemaphorePermit};
 
-use crate::index::Span;
-use crate::{ChunkStore, IN_FLIGHT, IN_FLIGHT_BYTES, Index, LARGEST_CHUNK, decompress};
+use crate::envelope::Locator;
+use crate::index::{Index, Span};
+use crate::{ChunkStore, IN_FLIGHT, IN_FLIGHT_BYTES, LARGEST_CHUNK, decompress};
 
 /// How far one blob reads ahead. It leaves room for the others when one of its chunks is stuck.
 const READ_AHEAD: usize = IN_FLIGHT_BYTES / LARGEST_CHUNK - 1;
 
 type Fetched = Result<Blob, SinkError>;
 
-/// Reads the manifest's blobs of those names, checked against their hashes, and gives a result
-/// for each, in order. A chunk that several small blobs share is read once.
-pub async fn fetch(
+/// Reads a snapshot's blobs of those names, checked against their hashes, and gives a result for
+/// each, in order. A chunk that several small blobs share is read once.
+pub async fn fetch(snapshot: &Stored, names: &[String], transfer: &Transfer) -> Vec<Fetched> {
+    let info = |name: &String| {
+        snapshot.manifest.blobs.get(name).copied().ok_or_else(|| SinkError::no_such_blob(name))
+    };
+    match snapshot.locator() {
+        Ok(Locator { store, content }) => {
+            read(&**store, content, names.iter().map(info).collect(), transfer).await
+        }
+        Err(error) => vec![Err(error); names.len()],
+    }
+}
+
+/// The same for any blobs of an index. An error among them is its own result.
+pub(crate) async fn read(
     store: &dyn ChunkStore,
-    manifest: &Manifest,
     index: &Index,
-    names: &[String],
+    blobs: Vec<Result<BlobInfo, SinkError>>,
     transfer: &Transfer,
 ) -> Vec<Fetched> {
     let reader = &Reader { store, index, transfer, room: Semaphore::new(IN_FLIGHT_BYTES) };
     let mut results = Vec::new();
     let mut packs = BTreeMap::<usize, Vec<_>>::new();
     let mut jobs = Vec::new();
-    for (place, name) in names.iter().enumerate() {
-        match manifest.blobs.get(name).and_then(|&info| Some((info, index.spans(info)?))) {
-            None => results.push((place, Err(SinkError::no_such_blob(name)))),
-            Some((info, &[span])) => packs.entry(span.0).or_default().push((place, info, span)),
-            Some((info, spans)) => {
+    let unplaced = || SinkError::damaged("nothing says where the blob is");
+    for (place, info) in blobs.into_iter().enumerate() {
+        match info.and_then(|info| Ok((info, index.spans(info).ok_or_else(unplaced)?))) {
+            Err(error) => results.push((place, Err(error))),
+            Ok((info, &[span])) => packs.entry(span.0).or_default().push((place, info, span)),
+            Ok((info, spans)) => {
                 jobs.push(async move { vec![(place, reader.join(info, spans).await)] }.boxed());
             }
         }
@@ -58,11 +72,14 @@ impl Reader<'_> {
         let room = self.room.acquire_many(chunk.size as u32).await.ok();
         self.transfer.deadline.check()?;
         let encoded = self.store.get(chunk, self.transfer.deadline).await.map_err(|error| {
-            let missing = || damaged(format!("the chunk {} is missing", chunk.name()));
+            let missing = || SinkError::damaged(format!("the chunk {} is missing", chunk.name()));
             if error.kind == ErrorKind::NotFound { missing() } else { error }
         })?;
         let (size, hash) = (chunk.size, chunk.hash);
-        Ok((blocking(move || decompress(encoded, size, hash)).await.map_err(damaged)?, room))
+        Ok((
+            blocking(move || decompress(encoded, size, hash)).await.map_err(SinkError::damaged)?,
+            room,
+        ))
     }
 
     /// The blobs that lie wholly in one chunk.
@@ -105,20 +122,14 @@ fn append(
     Span(_, offset, length): Span,
     transfer: &Transfer,
 ) -> Result<Spool, SinkError> {
-    spool.write_all(&chunk[offset..offset + length]).map_err(no_room)?;
+    spool.write_all(&chunk[offset..offset + length]).map_err(|error| SinkError::scratch(&error))?;
     transfer.advance(length as u64);
     Ok(spool)
 }
 
 fn finish(spool: Spool, expected: BlobInfo) -> Fetched {
-    let blob = spool.finish().map_err(no_room)?;
-    (blob.info() == expected).then_some(blob).ok_or_else(|| damaged(leftoff_core::ChangedWhileRead))
-}
-
-fn damaged(message: impl std::fmt::Display) -> SinkError {
-    SinkError::new(ErrorKind::Damaged, message)
-}
-
-fn no_room(error: io::Error) -> SinkError {
-    SinkError::scratch(&error)
+    let blob = spool.finish().map_err(|error| SinkError::scratch(&error))?;
+    (blob.info() == expected)
+        .then_some(blob)
+        .ok_or_else(|| SinkError::damaged(leftoff_core::ChangedWhileRead))
 }

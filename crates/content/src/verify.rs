@@ -1,6 +1,5 @@
 //! Checks many snapshots at once, and reads what they share only once.
 
-use std::any::Any;
 use std::collections::{HashMap, HashSet};
 use std::io::Write;
 
@@ -12,8 +11,11 @@ use leftoff_core::{
 };
 use tokio::sync::OnceCell;
 
-use crate::index::Span;
-use crate::{Chunk, ChunkStore, IN_FLIGHT_BYTES, Index, LARGEST_CHUNK, decompress, fetch};
+use crate::envelope::Locator;
+use crate::index::{Index, Span};
+use crate::pages::{self, Page};
+use crate::reader::read;
+use crate::{Chunk, ChunkStore, Envelope, IN_FLIGHT_BYTES, LARGEST_CHUNK, decompress};
 
 /// A blob and where its bytes are. Two that are equal are sound or damaged alike.
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -31,25 +33,65 @@ impl<'a> Placed<'a> {
 }
 
 /// Checks every blob of each snapshot against its hash, and sets aside the chunks that are not
-/// what their names say. `locate` reads a snapshot's locator, which must lead to one store for all.
-pub async fn verify<L: Any, S: ChunkStore>(
-    snapshots: &[Stored],
-    locate: fn(&L) -> (&S, &Index),
-    transfer: &Transfer,
-) -> Vec<Damage> {
-    let located: Result<Vec<_>, _> =
-        snapshots.iter().map(|stored| stored.locator().map(locate)).collect();
-    let located = match located {
+/// what their names say. The snapshots must all be in one store.
+pub async fn verify(snapshots: &[Stored], transfer: &Transfer) -> Vec<Damage> {
+    let located: Vec<&Locator> = match snapshots.iter().map(Stored::locator).collect() {
         Ok(located) => located,
         Err(error) => return vec![vec![(MANIFEST_NAME.into(), error)]; snapshots.len()],
     };
-    let Some(&(store, _)) = located.first() else { return Vec::new() };
-    let pairs: Vec<_> = snapshots
-        .iter()
-        .zip(located)
-        .map(|(stored, (_, index))| (&stored.manifest, index))
-        .collect();
-    verify_in(store, &pairs, transfer).await
+    let Some(Locator { store, .. }) = located.first() else { return Vec::new() };
+    let pages = distinct_pages(&located, transfer.deadline).await;
+    let sound = || pages.iter().filter_map(|(key, page)| Some((key, page.as_ref().ok()?)));
+    let documents = snapshots.iter().zip(&located).map(|(it, at)| (&it.manifest, &at.content));
+    let all: Vec<_> =
+        documents.chain(sound().map(|(_, page)| (&page.manifest, &page.content))).collect();
+    let mut damage = verify_in(&**store, &all, transfer).await;
+    let in_pages: HashMap<_, _> =
+        sound().map(|(key, _)| key).zip(damage.split_off(snapshots.len())).collect();
+    for (damage, Locator { content, .. }) in damage.iter_mut().zip(located) {
+        let keys: Vec<_> = content.pages.iter().map(|page| placed(page, content)).collect();
+        damage.extend(keys.iter().filter_map(|key| in_pages.get(key)).flatten().cloned());
+        let unreadable = keys.iter().find_map(|key| pages[key].as_ref().err());
+        damage.extend(unreadable.map(|error| (MANIFEST_NAME.into(), error.clone())));
+    }
+    damage
+}
+
+type PlacedPage<'a> = (Page, [Placed<'a>; 2]);
+
+fn placed<'a>(page: &Page, index: &'a Index) -> PlacedPage<'a> {
+    (*page, page.parts().map(|part| Placed::new(part.packed, index)))
+}
+
+/// Reads each page once, however many snapshots share it.
+async fn distinct_pages<'a>(
+    snapshots: &[&'a Locator],
+    by: Deadline,
+) -> HashMap<PlacedPage<'a>, Result<Envelope, SinkError>> {
+    let mut read = HashMap::new();
+    for snapshot in snapshots {
+        let mut new = snapshot.content.pages.clone();
+        new.retain(|page| !read.contains_key(&placed(page, &snapshot.content)));
+        for (page, fetched) in new.iter().zip(checked_pages(snapshot, &new, by).await) {
+            read.insert(placed(page, &snapshot.content), blocking(|| fetched?.unpack()).await);
+        }
+    }
+    read
+}
+
+/// Fetches pages, and sets aside the damaged chunks that they are in.
+pub(crate) async fn checked_pages(
+    snapshot: &Locator,
+    pages: &[Page],
+    by: Deadline,
+) -> Vec<Result<pages::Fetched, SinkError>> {
+    let mut fetched = pages::fetch(snapshot, pages, by).await;
+    let failures = pages.iter().zip(&mut fetched).filter_map(|(page, result)| {
+        let parts = placed(page, &snapshot.content).1;
+        Some((parts.iter().flat_map(Placed::chunks).collect(), result.as_mut().err()?))
+    });
+    set_aside(&*snapshot.store, failures.collect(), by).await;
+    fetched
 }
 
 async fn verify_in(
@@ -60,9 +102,9 @@ async fn verify_in(
     let (mut seen, mut news) = (HashSet::new(), Vec::new());
     let mut reads = HashMap::<&Chunk, (usize, usize)>::new();
     for (turn, (manifest, index)) in snapshots.iter().enumerate() {
-        let blobs = manifest.blobs.iter().map(|(name, &info)| (name, Placed::new(info, index)));
-        let new: Vec<_> = blobs.filter(|(_, blob)| seen.insert(blob.clone())).collect();
-        for chunk in new.iter().flat_map(|(_, blob)| blob.chunks()) {
+        let blobs = manifest.blobs.values().map(|&info| Placed::new(info, index));
+        let new: Vec<_> = blobs.filter(|blob| seen.insert(blob.clone())).collect();
+        for chunk in new.iter().flat_map(Placed::chunks) {
             reads.entry(chunk).or_insert((turn, turn)).1 = turn;
         }
         news.push(new);
@@ -72,10 +114,10 @@ async fn verify_in(
     let mut keeping = Keeping { store, scratch: &transfer.scratch, kept };
 
     let mut failures = HashMap::new();
-    for (turn, (new, (manifest, index))) in news.into_iter().zip(snapshots).enumerate() {
-        let names: Vec<_> = new.iter().map(|(name, _)| (*name).clone()).collect();
-        let results = fetch(&keeping, manifest, index, &names, transfer).await;
-        for ((_, blob), result) in new.into_iter().zip(results) {
+    for (turn, (new, (_, index))) in news.into_iter().zip(snapshots).enumerate() {
+        let infos = new.iter().map(|blob| Ok(blob.0)).collect();
+        let results = read(&keeping, index, infos, transfer).await;
+        for (blob, result) in new.into_iter().zip(results) {
             for chunk in blob.chunks() {
                 if reads.get(chunk).is_some_and(|&(_, last)| last == turn) {
                     keeping.kept.remove(chunk);
@@ -84,7 +126,8 @@ async fn verify_in(
             failures.extend(result.err().map(|error| (blob, error)));
         }
     }
-    set_aside(store, &mut failures, transfer.deadline).await;
+    let suspects = failures.iter_mut().map(|(blob, error)| (blob.chunks().collect(), error));
+    set_aside(store, suspects.collect(), transfer.deadline).await;
 
     let damage = |(manifest, index): &(&Manifest, &Index)| {
         let failure = |(name, &info): (&String, _)| {
@@ -98,11 +141,11 @@ async fn verify_in(
 /// Reading a blob stops at its first bad chunk, so each of them gets a look of its own.
 async fn set_aside(
     store: &dyn ChunkStore,
-    failures: &mut HashMap<Placed<'_>, SinkError>,
+    failures: Vec<(Vec<&Chunk>, &mut SinkError)>,
     by: Deadline,
 ) {
     let damaged = failures.iter().filter(|(_, error)| error.kind == ErrorKind::Damaged);
-    let suspects: HashSet<_> = damaged.flat_map(|(blob, _)| blob.chunks()).collect();
+    let suspects: HashSet<_> = damaged.flat_map(|(chunks, _)| chunks).copied().collect();
     let inspect = async |chunk: &Chunk| {
         // No writer borrows one that is missing or of another size.
         let encoded =
@@ -115,8 +158,8 @@ async fn set_aside(
     let looks: Vec<_> =
         stream::iter(looks).buffer_unordered(IN_FLIGHT_BYTES / LARGEST_CHUNK).collect().await;
     let outcomes: HashMap<_, _> = looks.into_iter().flatten().collect();
-    for (blob, error) in failures {
-        let outcomes = blob.chunks().filter_map(|chunk| outcomes.get(chunk));
+    for (chunks, error) in failures {
+        let outcomes = chunks.into_iter().filter_map(|chunk| outcomes.get(chunk));
         match outcomes.max_by_key(|outcome| outcome.is_err()) {
             Some(Ok(())) => {
                 error.message += "; it is set aside, for the next snapshot to store anew"

@@ -1,18 +1,23 @@
 use std::collections::{HashMap, HashSet};
 use std::pin::pin;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::sync::{Arc, Mutex, PoisonError};
 
 use bytes::Bytes;
 use futures::{StreamExt, stream};
 use leftoff_core::{
-    Blob, Deadline, Hash, Manifest, NamedBlob, PutOutcome, SinkError, Transfer, blocking,
+    Blob, Deadline, ErrorKind, Hash, Manifest, NamedBlob, PutOutcome, Scratch, SinkError, Stored,
+    Transfer, blocking,
 };
-use tokio::sync::{OnceCell, Semaphore};
+use tokio::sync::Semaphore;
 
-use crate::index::{IndexBuilder, Span};
+use crate::envelope::{self, Locator};
+use crate::index::{Index, IndexBuilder, Span};
+use crate::pages::{self, MOST_UNPAGED, Page};
 use crate::pieces::{Piece, Pieces, is_small};
-use crate::{Chunk, ChunkStore, IN_FLIGHT, IN_FLIGHT_BYTES, Index, compress};
+use crate::sender::Sender;
+use crate::verify::checked_pages;
+use crate::{Chunk, ChunkStore, IN_FLIGHT, IN_FLIGHT_BYTES};
 
 /// A chunk is thin when a snapshot needs less of it than this.
 const THIN: usize = 128 << 10;
@@ -28,6 +33,15 @@ pub struct Writer {
     held: IndexBuilder,
 }
 
+/// A snapshot that lacks only its document.
+#[derive(Debug)]
+pub struct Sealed {
+    /// What [`Envelope::parse`](crate::Envelope::parse) reads.
+    pub document: Bytes,
+    /// Every chunk that it needs.
+    pub chunks: Vec<Chunk>,
+}
+
 impl Writer {
     /// `tag` goes into the name of each new chunk; see [`Chunk::tag`].
     pub fn new(tag: String) -> Self {
@@ -35,17 +49,29 @@ impl Writer {
     }
 
     /// Counts on those chunks of an earlier snapshot that are `still_there`. A blob that they
-    /// hold is not read.
-    pub fn borrow(&mut self, earlier: &Index, still_there: impl Fn(&Chunk) -> bool) {
-        let there: Vec<_> = earlier.chunks.iter().map(still_there).collect();
-        for (chunk, _) in earlier.chunks.iter().zip(&there).filter(|(_, there)| **there) {
-            self.held.add_chunk(chunk);
-        }
-        for (&hash, spans) in &earlier.blobs {
-            if spans.iter().all(|&Span(chunk, ..)| there[chunk]) {
-                self.held.copy_blob(hash, spans, earlier);
+    /// hold is not read. It gives false if a page of that snapshot turns out to be damaged.
+    pub async fn borrow(
+        &mut self,
+        earlier: &Stored,
+        still_there: impl Fn(&Chunk) -> bool,
+        by: Deadline,
+    ) -> bool {
+        let Ok(locator @ Locator { content, .. }) = earlier.locator() else { return true };
+        let (mut unread, mut is_sound) = (HashSet::new(), true);
+        let fetched = checked_pages(locator, &content.pages, by).await;
+        for (page, fetched) in content.pages.iter().zip(fetched) {
+            match blocking(|| fetched?.places()).await {
+                Ok((_, places)) => self.held.merge(&places, &still_there),
+                Err(error) => {
+                    is_sound &= error.kind != ErrorKind::Damaged;
+                    let spans = page.parts().map(|part| content.spans(part.packed));
+                    let spans = spans.into_iter().flatten().flatten();
+                    unread.extend(spans.map(|&Span(chunk, ..)| &content.chunks[chunk]));
+                }
             }
         }
+        self.held.merge(content, |chunk| still_there(chunk) && !unread.contains(chunk));
+        is_sound
     }
 
     /// Stores blobs, and gives an outcome for each, in order.
@@ -55,7 +81,48 @@ impl Writer {
         blobs: &[NamedBlob],
         transfer: &Transfer,
     ) -> Vec<PutOutcome> {
-        let blobs: Vec<_> = blobs.iter().map(|named| &named.blob).collect();
+        self.put_blobs(store, blobs.iter().map(|named| &named.blob).collect(), transfer).await
+    }
+
+    /// Stores the pages of a long manifest that the store lacks, and makes the snapshot's
+    /// document. It fails if one of the manifest's blobs is not stored.
+    pub async fn seal(
+        &mut self,
+        store: &dyn ChunkStore,
+        manifest: &Manifest,
+        by: Deadline,
+    ) -> Result<Sealed, SinkError> {
+        let (mut needed, mut parts) = (IndexBuilder::default(), Vec::new());
+        let abridged = (manifest.files.len() > MOST_UNPAGED).then(|| manifest.abridged());
+        if abridged.is_some() {
+            for files in pages::cut(&manifest.files) {
+                let (page, blobs) = Page::write(files, manifest, &self.held.index, &mut needed)?;
+                needed.index.pages.push(page);
+                parts.extend(blobs);
+            }
+        }
+        let transfer = Transfer::new(by, Scratch::in_memory());
+        for outcome in self.put_blobs(store, parts.iter().collect(), &transfer).await {
+            if let PutOutcome::Failed(error) = outcome {
+                return Err(error);
+            }
+        }
+        let (manifest, held) = (abridged.as_ref().unwrap_or(manifest), &self.held.index);
+        let blobs = manifest.blobs.iter().map(|(name, &info)| (name.as_str(), info));
+        for (name, info) in blobs.chain(parts.iter().map(|part| ("a page", part.info()))) {
+            let spans = held.spans(info).ok_or_else(|| SinkError::never_stored(name))?;
+            needed.copy_blob(info.hash, spans, held);
+        }
+        let document = envelope::encode(manifest, &needed.index)?;
+        Ok(Sealed { document, chunks: needed.index.chunks })
+    }
+
+    async fn put_blobs(
+        &mut self,
+        store: &dyn ChunkStore,
+        blobs: Vec<&Blob>,
+        transfer: &Transfer,
+    ) -> Vec<PutOutcome> {
         let scattered = self.scattered(&blobs);
         let mut outcomes = vec![PutOutcome::Stored; blobs.len()];
         let mut waiting: Vec<_> = (0..blobs.len()).collect();
@@ -91,16 +158,6 @@ impl Writer {
             repack = &nothing;
         }
         outcomes
-    }
-
-    /// Where the manifest's blobs are. It fails if one of them is not stored.
-    pub fn index(&self, manifest: &Manifest) -> Result<Index, SinkError> {
-        let mut needed = IndexBuilder::default();
-        for (name, &info) in &manifest.blobs {
-            let spans = self.held.index.spans(info).ok_or_else(|| SinkError::never_stored(name))?;
-            needed.copy_blob(info.hash, spans, &self.held.index);
-        }
-        Ok(needed.index)
     }
 
     fn holds(&self, blob: &Blob) -> bool {
@@ -196,41 +253,5 @@ impl Progress {
         self.spans.sort_by_key(|(offset, _)| *offset);
         index.blobs.insert(blob.info().hash, self.spans.iter().map(|(_, span)| *span).collect());
         PutOutcome::Stored
-    }
-}
-
-type Sent = OnceCell<Result<Chunk, SinkError>>;
-
-/// Sends each content once, even when it turns up again while it is on its way.
-struct Sender<'a> {
-    store: &'a dyn ChunkStore,
-    tag: &'a str,
-    deadline: Deadline,
-    sent: Mutex<HashMap<Hash, Arc<Sent>>>,
-}
-
-impl<'a> Sender<'a> {
-    fn new(store: &'a dyn ChunkStore, tag: &'a str, held: &Index, deadline: Deadline) -> Self {
-        let sent = |chunk: &Chunk| (chunk.hash, Arc::new(Sent::from(Ok(chunk.clone()))));
-        Self { store, tag, deadline, sent: Mutex::new(held.chunks.iter().map(sent).collect()) }
-    }
-
-    async fn send(&self, bytes: Bytes) -> Result<Chunk, SinkError> {
-        let (hash, bytes) = blocking(move || (Hash::of(&bytes), bytes)).await;
-        let sent = self
-            .sent
-            .lock()
-            .unwrap_or_else(PoisonError::into_inner)
-            .entry(hash)
-            .or_default()
-            .clone();
-        let store = || async {
-            let size = bytes.len();
-            let encoded = blocking(move || compress(bytes)).await;
-            let chunk = Chunk { hash, tag: self.tag.to_owned(), size, encoded_size: encoded.len() };
-            self.store.put(&chunk, encoded, self.deadline).await?;
-            Ok(chunk)
-        };
-        sent.get_or_init(store).await.clone()
     }
 }

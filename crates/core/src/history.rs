@@ -10,7 +10,7 @@ use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{ManifestError, Stored};
+use crate::{Manifest, ManifestError, Stored};
 
 /// Names a snapshot: `<line>-<number>-<nonce>`. The nonce keeps two copies of one machine, which
 /// share a line, from overwriting each other.
@@ -118,6 +118,14 @@ impl Lineage {
         other.0.iter().for_each(|(line, &number)| self.raise(line, number));
     }
 
+    /// Adds all that the manifest [`supersedes`](Manifest::supersedes).
+    pub fn add_superseded_by(&mut self, manifest: &Manifest) {
+        if !manifest.unchanged {
+            self.merge(&manifest.ancestors);
+            self.merge(&manifest.settles);
+        }
+    }
+
     /// Whether the set is empty.
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
@@ -135,10 +143,7 @@ pub fn heads<'a>(snapshots: impl IntoIterator<Item = &'a Stored>) -> Vec<&'a Sto
     let mut heads: Vec<_> =
         snapshots.into_iter().filter(|stored| !stored.manifest.unchanged).collect();
     let mut superseded = Lineage::default();
-    for stored in &heads {
-        superseded.merge(&stored.manifest.ancestors);
-        superseded.merge(&stored.manifest.settles);
-    }
+    heads.iter().for_each(|stored| superseded.add_superseded_by(&stored.manifest));
     heads.retain(|stored| !stored.manifest.id.as_ref().is_some_and(|id| superseded.contains(id)));
     heads.sort_by(|a, b| b.order().cmp(&a.order()));
     heads.dedup_by_key(|stored| &stored.manifest.id);
@@ -148,7 +153,6 @@ pub fn heads<'a>(snapshots: impl IntoIterator<Item = &'a Stored>) -> Vec<&'a Sto
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::Manifest;
 
     fn stored(id: &str, ancestors: &[&str], ordinal: u64) -> Stored {
         let mut manifest =

@@ -19,6 +19,7 @@ mod history;
 mod hook;
 mod manifest;
 mod names;
+mod own_files;
 mod plan;
 mod registry;
 mod scratch;
@@ -43,9 +44,10 @@ pub use manifest::{
     RepoEntry, Status, WorkHash,
 };
 pub use names::{BlobNames, is_blob_name};
+pub use own_files::{create_private_folder, replace_file, replace_file_with};
 pub use plan::{Conflict, Content, Digest, FileKind, Operation, Plan, Step, Version};
 pub use registry::{HookPlugin, Registry, RegistryError, SinkPlugin, SourcePlugin};
-pub use scratch::{Scratch, Spool, create_private_folder, replace_file};
+pub use scratch::{Scratch, Spool};
 #[cfg(feature = "conformance")]
 pub use sink::conformance;
 pub use sink::{

@@ -35,13 +35,18 @@ impl BlobNames {
         {
             base.insert(0, '_');
         }
+        let folded = base.to_ascii_lowercase();
+        if self.taken.insert(folded.clone()) {
+            return base;
+        }
         let (stem, extension) =
             base.split_at(base.rfind('.').filter(|&dot| dot > 0).unwrap_or(base.len()));
-        let count = self.clashes.entry(base.to_ascii_lowercase()).or_default();
+        // Its number would complete a prefix that Oz keeps for itself.
+        let stem = if stem == "checkpoint" { "_checkpoint" } else { stem };
+        let count = self.clashes.entry(folded).or_insert(1);
         loop {
             *count += 1;
-            let name =
-                if *count == 1 { base.clone() } else { format!("{stem}_{count}{extension}") };
+            let name = format!("{stem}_{count}{extension}");
             if self.taken.insert(name.to_ascii_lowercase()) {
                 return name;
             }
@@ -64,6 +69,8 @@ mod tests {
             "..",
             "snapshot_state.json",
             "checkpoint_1",
+            "checkpoint.pt",
+            "checkpoint.pt",
             ".env",
             ".env",
         ];
@@ -77,6 +84,8 @@ mod tests {
                 "_..",
                 "_snapshot_state.json",
                 "_checkpoint_1",
+                "checkpoint.pt",
+                "_checkpoint_2.pt",
                 ".env",
                 ".env_2"
             ]

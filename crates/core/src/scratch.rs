@@ -1,6 +1,5 @@
-use std::fs::{self, DirBuilder, File};
+use std::fs::{self, File};
 use std::io::{self, BufWriter, Write};
-use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
@@ -8,31 +7,12 @@ use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 use bytes::Bytes;
 use tempfile::{NamedTempFile, TempDir, TempPath};
 
-use crate::{Blob, BlobInfo};
+use crate::{Blob, BlobInfo, create_private_folder};
 
 /// Spools stay in memory until together they hold this much.
 const MEMORY_BUDGET: usize = 48 << 20;
 /// Past this size, a file takes content in faster than fresh memory does.
 const QUICKER_IN_A_FILE: usize = 8 << 20;
-
-/// Creates a folder and its parents, readable by their owner alone.
-pub fn create_private_folder(path: &Path) -> io::Result<()> {
-    DirBuilder::new().recursive(true).mode(0o700).create(path)
-}
-
-/// Replaces a small file of leftoff's own in one step, making its folder if need be. With `sync`,
-/// the new content is on disk when this returns. The caller must be its only writer.
-pub fn replace_file(path: &Path, content: &[u8], sync: bool) -> io::Result<()> {
-    let (folder, next) = (path.parent().unwrap_or(path), path.with_added_extension("new"));
-    let mut file = File::create(&next)
-        .or_else(|_| create_private_folder(folder).and_then(|()| File::create(&next)))?;
-    file.write_all(content)?;
-    if sync {
-        file.sync_data()?;
-    }
-    fs::rename(next, path)?;
-    if sync { File::open(folder)?.sync_all() } else { Ok(()) }
-}
 
 /// Temporary space for one operation: memory up to a budget, then a private folder.
 ///
@@ -45,13 +25,25 @@ pub struct Scratch(Arc<Shared>);
 struct Shared {
     parent: PathBuf,
     folder: Mutex<Option<(TempDir, File)>>,
-    in_memory: AtomicUsize,
+    /// What is left of the memory budget.
+    spare: AtomicUsize,
+    /// Content that is known to be larger goes straight to a file.
+    largest: usize,
 }
 
 impl Scratch {
     /// Space under `parent`, a folder that is used for nothing else.
     pub fn new(parent: PathBuf) -> Self {
-        Self(Arc::new(Shared { parent, folder: Mutex::default(), in_memory: AtomicUsize::new(0) }))
+        Self::with_budget(parent, MEMORY_BUDGET, QUICKER_IN_A_FILE)
+    }
+
+    /// Space for spools whose size the caller has limited. It has no folder.
+    pub fn in_memory() -> Self {
+        Self::with_budget(PathBuf::new(), usize::MAX, usize::MAX)
+    }
+
+    fn with_budget(parent: PathBuf, budget: usize, largest: usize) -> Self {
+        Self(Arc::new(Shared { parent, folder: Mutex::default(), spare: budget.into(), largest }))
     }
 
     /// A new empty folder that lasts as long as this space.
@@ -113,9 +105,9 @@ impl Budgeted {
     fn try_extend(&mut self, more: &[u8], expected: usize) -> bool {
         let needed = expected.max(self.bytes.len() + more.len());
         let extra = needed - self.charged;
-        let within = |used: usize| used.checked_add(extra).filter(|&total| total <= MEMORY_BUDGET);
-        let fits = expected <= QUICKER_IN_A_FILE
-            && self.scratch.0.in_memory.fetch_update(Relaxed, Relaxed, within).is_ok();
+        let Shared { spare, largest, .. } = &*self.scratch.0;
+        let charge = |spare: usize| spare.checked_sub(extra);
+        let fits = expected <= *largest && spare.fetch_update(Relaxed, Relaxed, charge).is_ok();
         if fits {
             self.charged = needed;
             self.bytes.reserve(needed - self.bytes.len());
@@ -125,7 +117,7 @@ impl Budgeted {
     }
 
     fn take(&mut self) -> Vec<u8> {
-        self.scratch.0.in_memory.fetch_sub(std::mem::take(&mut self.charged), Relaxed);
+        self.scratch.0.spare.fetch_add(std::mem::take(&mut self.charged), Relaxed);
         std::mem::take(&mut self.bytes)
     }
 }
@@ -242,6 +234,13 @@ mod tests {
             spool.write_all(b"start").unwrap();
             assert_eq!(spool.finish().unwrap().as_bytes().is_some(), in_memory);
         }
+    }
+
+    #[test]
+    fn space_in_memory_never_needs_a_folder() {
+        let mut spool = Scratch::in_memory().spool_for(MEMORY_BUDGET as u64 + 1);
+        spool.write_all(b"start").unwrap();
+        assert!(spool.finish().unwrap().as_bytes().is_some());
     }
 
     #[test]

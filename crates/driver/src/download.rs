@@ -1,49 +1,18 @@
-//! Choosing a stored snapshot and reading it.
+//! Reading a stored snapshot.
 
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use leftoff_core::{
-    Blob, Deadline, Manifest, Scratch, SnapshotId, SnapshotSink, Stored, Transfer, heads,
-};
+use leftoff_core::{Blob, Deadline, Manifest, Scratch, SnapshotId, SnapshotSink, Stored, Transfer};
 use tracing::{info, warn};
 
 use crate::error::{blocking, list};
-use crate::held::TaskFiles;
-use crate::{Error, Pipeline, Result, folder};
+use crate::{Pipeline, Result, folder};
 
 /// Reading has no timeout of its own. A sink ends each request that stalls.
 pub(crate) fn patient() -> Deadline {
     Deadline::after(Duration::from_secs(6 * 3600))
-}
-
-/// The snapshot to read, and what stands against it.
-pub(crate) struct Choice {
-    pub(crate) stored: Stored,
-    /// The other heads of a fork.
-    pub(crate) rivals: Vec<SnapshotId>,
-    /// The newer snapshot that was passed over, as it lost an upload.
-    pub(crate) passed_over: Option<SnapshotId>,
-}
-
-impl Choice {
-    /// Why the choice leaves something undone, unless the user made it.
-    pub(crate) fn doubts(&self) -> Vec<String> {
-        let rivals: Vec<_> = self.rivals.iter().map(SnapshotId::to_string).collect();
-        let fork = (!rivals.is_empty()).then(|| {
-            format!(
-                "the task has forked: this is the side stored last, and the others are {}",
-                rivals.join(", ")
-            )
-        });
-        let lost = self.passed_over.as_ref().map(|newer| {
-            format!(
-                "the newer snapshot {newer} lost an upload, so this is the last one that did not"
-            )
-        });
-        fork.into_iter().chain(lost).collect()
-    }
 }
 
 /// What a download came to.
@@ -151,63 +120,4 @@ impl Pipeline {
         );
         fetch(self.sink.as_ref(), stored, stored.manifest.blob_names(), &transfer).await
     }
-
-    /// The snapshot with this id, or else the head stored last.
-    pub(crate) async fn choose(&self, id: Option<&SnapshotId>) -> Result<Choice> {
-        let named = async {
-            let Some(id) = id else { return Ok(None) };
-            self.sink
-                .get(&self.task, id, patient())
-                .await?
-                .map(Some)
-                .ok_or_else(|| Error::UnknownSnapshot(id.clone()))
-        };
-        let (named, latest) =
-            tokio::try_join!(named, async { Ok(self.sink.latest(&self.task, patient()).await?) })?;
-        let mut candidates = heads(&latest);
-        let held = TaskFiles::new(&self.workspace, Some(&self.task)).held();
-        let is_open = |head: &&Stored| {
-            !head
-                .manifest
-                .id
-                .as_ref()
-                .is_some_and(|id| held.chosen_over.contains(id) && held.id.as_ref() != Some(id))
-        };
-        if named.is_none() && candidates.iter().any(is_open) {
-            candidates.retain(is_open);
-        }
-        let head = named.as_ref().or(candidates.first().copied());
-        let head = head.ok_or_else(|| Error::NoSnapshot {
-            store: self.sink.capabilities().location,
-            task: self.task.clone(),
-        })?;
-
-        // What descends from a chosen snapshot is newer work, and no rival.
-        let is_rival = |other: &&&Stored| {
-            other.manifest.id != head.manifest.id
-                && !id.is_some_and(|id| other.manifest.ancestors.contains(id))
-        };
-        let rivals = candidates
-            .iter()
-            .filter(is_rival)
-            .filter_map(|rival| rival.manifest.id.clone())
-            .collect();
-        let whole = last_whole(head, &latest)
-            .filter(|whole| id.is_none() && whole.manifest.id != head.manifest.id);
-        Ok(Choice {
-            passed_over: whole.and(head.manifest.id.clone()),
-            stored: whole.unwrap_or(head).clone(),
-            rivals,
-        })
-    }
-}
-
-/// `head`, or else its newest ancestor among `all`, that lost no upload.
-pub(crate) fn last_whole<'a>(head: &'a Stored, all: &'a [Stored]) -> Option<&'a Stored> {
-    let ancestors = all.iter().filter(|stored| {
-        stored.manifest.id.as_ref().is_some_and(|id| head.manifest.ancestors.contains(id))
-    });
-    heads(ancestors.chain([head]).filter(|stored| !stored.manifest.lost_an_upload()))
-        .first()
-        .copied()
 }

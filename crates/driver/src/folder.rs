@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 use std::fs::{self, File, OpenOptions};
-use std::io::{self, Read};
+use std::io::{self, BufWriter, Read, Write};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 
@@ -32,32 +32,18 @@ pub(crate) fn write(
     names.push(MANIFEST_NAME.into());
     names.iter().for_each(|name| _ = fs::remove_file(folder.join(name)));
 
-    let write_one = |at: usize, name: &String, blob: &Blob| {
-        let (path, staged) = (
-            folder.join(name),
-            staged_beside(&folder.join(name)).with_added_extension(at.to_string()),
-        );
-        let written =
-            OpenOptions::new().write(true).create_new(true).mode(0o600).open(&staged).and_then(
-                |mut file| {
-                    blob.write_to(&mut file)?;
-                    if sync { file.sync_data() } else { Ok(()) }
-                },
-            );
-        (
-            name.clone(),
-            written
-                .and_then(|()| fs::rename(&staged, path))
-                .inspect_err(|_| _ = fs::remove_file(&staged)),
-        )
+    let write_one = |number: usize, name: &String, content: &dyn Content| {
+        let path = folder.join(name);
+        let staged = staged_beside(&path).with_added_extension(number.to_string());
+        let written = create(&staged, content, sync).and_then(|()| fs::rename(&staged, path));
+        (name.clone(), written.inspect_err(|_| _ = fs::remove_file(&staged)))
     };
     let mut results: Vec<_> = names
         .par_iter()
         .enumerate()
-        .filter_map(|(at, name)| Some(write_one(at, name, blobs.get(name)?)))
+        .filter_map(|(number, name)| Some(write_one(number, name, blobs.get(name)?)))
         .collect();
-    let json = serde_json::to_vec_pretty(manifest).map_err(io::Error::from)?;
-    results.push(write_one(names.len(), &MANIFEST_NAME.into(), &Blob::from_bytes(json)));
+    results.push(write_one(names.len(), &MANIFEST_NAME.into(), &Pretty(manifest)));
     if sync {
         File::open(folder).and_then(|folder| folder.sync_all()).map_err(at(folder))?;
     }
@@ -69,6 +55,22 @@ pub(crate) fn write(
         }
     }
     Ok((landed, failed))
+}
+
+fn create(path: &Path, content: &dyn Content, sync: bool) -> io::Result<()> {
+    let mut file = OpenOptions::new().write(true).create_new(true).mode(0o600).open(path)?;
+    content.write_to(&mut file)?;
+    if sync { file.sync_data() } else { Ok(()) }
+}
+
+struct Pretty<'a>(&'a Manifest);
+
+impl Content for Pretty<'_> {
+    fn write_to(&self, out: &mut dyn Write) -> io::Result<()> {
+        let mut out = BufWriter::with_capacity(1 << 16, out);
+        serde_json::to_writer_pretty(&mut out, self.0)?;
+        out.flush()
+    }
 }
 
 /// Reads a `handoff` folder, or the folder around one.

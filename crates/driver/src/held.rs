@@ -2,13 +2,13 @@
 
 use std::collections::HashMap;
 use std::fs::{self, File};
-use std::io::{self, BufRead, BufReader};
+use std::io::{self, BufRead, BufReader, BufWriter, Write};
 use std::path::PathBuf;
 use std::time::SystemTime;
 
 use leftoff_core::{
-    Blob, Hash, Lineage, Manifest, Places, Snapshot, SnapshotId, Stored, Task, WorkHash,
-    replace_file, text,
+    Blob, Content, Hash, Lineage, Manifest, Places, Snapshot, SnapshotId, Stored, Task, WorkHash,
+    replace_file, replace_file_with, text,
 };
 use serde::{Deserialize, Serialize};
 
@@ -141,17 +141,18 @@ impl TaskFiles {
         manifest: &Manifest,
         blobs: &HashMap<String, Blob>,
     ) -> Result<()> {
-        let mut content =
-            [serde_json::to_vec(held).map_err(io::Error::from)?, manifest.to_json(), Vec::new()]
-                .join(&b'\n');
-        for blob in manifest
-            .outline
-            .iter()
-            .filter(|name| manifest.blobs.contains_key(*name))
-            .filter_map(|name| blobs.get(name))
-        {
-            content.extend_from_slice(&blob.read()?);
-        }
-        replace_file(&self.held, &content, false).map_err(at(&self.held))
+        let write = |file: &mut File| {
+            let mut out = BufWriter::with_capacity(1 << 16, file);
+            serde_json::to_writer(&mut out, held)?;
+            out.write_all(b"\n")?;
+            serde_json::to_writer(&mut out, manifest)?;
+            out.write_all(b"\n")?;
+            let stored = manifest.outline.iter().filter(|name| manifest.blobs.contains_key(*name));
+            stored
+                .filter_map(|name| blobs.get(name))
+                .try_for_each(|blob| blob.write_to(&mut out))?;
+            out.flush()
+        };
+        replace_file_with(&self.held, false, write).map_err(at(&self.held))
     }
 }

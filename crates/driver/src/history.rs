@@ -13,17 +13,17 @@ use tracing::warn;
 use crate::download::fetch;
 use crate::error::{blocking, list};
 use crate::records::StoredRun;
-use crate::stored_runs::Carried;
+use crate::stored_runs::{Carried, StoredRuns};
 use crate::{Driver, Pipeline, Result};
 
 /// History is for looking at, so a store that is down must not hold it up for long.
 const PATIENCE: Duration = Duration::from_secs(30);
 
 /// The runs of a workspace, and those that its task's snapshots carry. A store that cannot be read
-/// is a warning.
+/// is a warning, and [`missing`](Self::missing) says what that cost.
 pub struct History {
     driver: Driver,
-    stored: OnceCell<HashMap<String, Carried>>,
+    stored: OnceCell<StoredRuns>,
 }
 
 /// A run in a [`History`].
@@ -55,12 +55,24 @@ impl Driver {
 }
 
 impl History {
-    async fn stored(&self) -> &HashMap<String, Carried> {
+    async fn read_store(&self) -> &StoredRuns {
         let read = async {
-            let Some(pipeline) = &self.driver.pipeline else { return HashMap::new() };
-            pipeline.stored_runs(Deadline::after(PATIENCE)).await
+            let Some(pipeline) = &self.driver.pipeline else { return StoredRuns::default() };
+            let stored = pipeline.stored_runs(Deadline::after(PATIENCE)).await;
+            stored.missing.iter().for_each(|missing| warn!("{missing}"));
+            stored
         };
         self.stored.get_or_init(|| read).await
+    }
+
+    async fn stored(&self) -> &HashMap<String, Carried> {
+        &self.read_store().await.runs
+    }
+
+    /// Which stored runs could not be read, and why. Those that were are not read again, so a
+    /// later history gets further in a store that was too slow.
+    pub async fn missing(&self) -> Option<&str> {
+        self.read_store().await.missing.as_deref()
     }
 
     async fn carried(&self, listed: &Listed) -> Option<(&Carried, &Pipeline)> {

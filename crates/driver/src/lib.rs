@@ -3,6 +3,7 @@
 //! plugin: link the ones that you want.
 
 mod capture;
+mod choice;
 mod coalesce;
 mod declare;
 mod download;

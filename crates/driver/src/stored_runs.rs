@@ -13,10 +13,21 @@ use leftoff_core::{
 use leftoff_runs::Status;
 use serde::{Deserialize, Serialize};
 use tokio::sync::OnceCell;
-use tracing::{debug, warn};
+use tracing::debug;
 
 use crate::Pipeline;
 use crate::records::StoredRun;
+
+/// So many unreadable snapshots are named, and the rest counted.
+const MOST_NAMED: usize = 5;
+
+#[derive(Default)]
+pub(crate) struct StoredRuns {
+    /// By the run's id.
+    pub(crate) runs: HashMap<String, Carried>,
+    /// What could not be read, and why.
+    pub(crate) missing: Option<String>,
+}
 
 /// A run, and the last snapshot that carried it.
 pub(crate) struct Carried {
@@ -55,10 +66,7 @@ impl Cache {
     }
 
     fn note(&mut self, Stored { manifest, stored_at, .. }: &Stored) {
-        if !manifest.unchanged {
-            self.superseded.merge(&manifest.ancestors);
-            self.superseded.merge(&manifest.settles);
-        }
+        self.superseded.add_superseded_by(manifest);
         self.snapshots.extend(manifest.id.clone().map(|id| Noted {
             id,
             ordinal: manifest.ordinal,
@@ -69,8 +77,8 @@ impl Cache {
     }
 
     fn runs(mut self, read: Vec<Stored>) -> HashMap<String, Carried> {
-        let mut read: HashMap<_, _> =
-            read.into_iter().map(|stored| (stored.manifest.id.clone(), stored)).collect();
+        let whole = read.into_iter().filter(|stored| !stored.is_abridged());
+        let mut read: HashMap<_, _> = whole.map(|it| (it.manifest.id.clone(), it)).collect();
         self.snapshots
             .sort_by(|a, b| (b.ordinal, b.stored_at, &b.id).cmp(&(a.ordinal, a.stored_at, &a.id)));
         let mut all = HashMap::new();
@@ -96,22 +104,18 @@ impl Cache {
 }
 
 impl Pipeline {
-    /// By the run's id. What cannot be read is a warning.
-    pub(crate) async fn stored_runs(&self, by: Deadline) -> HashMap<String, Carried> {
+    pub(crate) async fn stored_runs(&self, by: Deadline) -> StoredRuns {
         let path = self.cache_path();
         let mut cache = blocking(move || Cache::read(&path)).await;
         let known: HashSet<_> = cache.snapshots.iter().map(|noted| noted.id.clone()).collect();
         let catalog = match self.sink.catalog(&self.task, &|id| !known.contains(id), by).await {
             Ok(catalog) => catalog,
             Err(error) => {
-                warn!("stored runs are left out: {error}");
-                return HashMap::new();
+                let store = self.sink.capabilities().location;
+                let missing = format!("the runs stored in {store} are left out: {error}");
+                return StoredRuns { missing: Some(missing), ..StoredRuns::default() };
             }
         };
-        if let Some((_, error)) = catalog.unreadable.first() {
-            let count = catalog.unreadable.len();
-            warn!("the runs of {count} of the stored snapshots are left out: {error}");
-        }
         let still_there: HashSet<_> = catalog.passed_over.iter().collect();
         cache.snapshots.retain(|noted| still_there.contains(&noted.id));
         catalog.read.iter().for_each(|stored| cache.note(stored));
@@ -120,7 +124,7 @@ impl Pipeline {
         {
             debug!("the stored runs will be read again next time: {error}");
         }
-        cache.runs(catalog.read)
+        StoredRuns { runs: cache.runs(catalog.read), missing: describe(catalog.unreadable) }
     }
 
     fn cache_path(&self) -> PathBuf {
@@ -134,4 +138,14 @@ impl Pipeline {
         let json = serde_json::to_vec(cache).map_err(std::io::Error::from)?;
         Ok(replace_file(&self.cache_path(), &json, false)?)
     }
+}
+
+fn describe(mut unreadable: Vec<(SnapshotId, SinkError)>) -> Option<String> {
+    unreadable.sort_by(|a, b| a.0.cmp(&b.0));
+    let (_, cause) = unreadable.first()?;
+    let mut named: Vec<_> = unreadable.iter().take(MOST_NAMED).map(|it| it.0.to_string()).collect();
+    if let more @ 1.. = unreadable.len() - named.len() {
+        named.push(format!("and {more} more"));
+    }
+    Some(format!("the runs in the snapshots {} are left out: {cause}", named.join(", ")))
 }

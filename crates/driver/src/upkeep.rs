@@ -11,7 +11,8 @@ use leftoff_core::{
 };
 use serde::Serialize;
 
-use crate::download::{last_whole, patient};
+use crate::choice::last_whole;
+use crate::download::patient;
 use crate::records::StoredRun;
 use crate::{Pipeline, Result};
 
@@ -83,7 +84,8 @@ impl Store {
         Ok(tasks)
     }
 
-    /// A task's snapshots, the one stored last first. One that cannot be read hides no other.
+    /// A task's snapshots, the one stored last first. One that cannot be read hides no other, and
+    /// a long one is [abridged](Stored::is_abridged).
     pub async fn snapshots(&self, task: &Task) -> Result<Catalog> {
         self.catalog(task, None).await
     }
@@ -132,7 +134,7 @@ impl Store {
             removed.extend(catalog.unreadable.drain(..).map(|(id, _)| id));
         }
         let count = catalog.read.len() + removed.len();
-        removed.extend(expired(&catalog.whole()?, retention, Timestamp::now()));
+        removed.extend(expired(&catalog.all()?, retention, Timestamp::now()));
         if !dry_run && !removed.is_empty() {
             self.0.remove(task, &removed, patient()).await?;
         }

@@ -1,6 +1,6 @@
 use std::path::PathBuf;
 
-use leftoff_core::{ErrorKind, SinkConfig, SinkError, SinkPlugin, SnapshotSink, inventory};
+use leftoff_core::{SinkConfig, SinkError, SinkPlugin, SnapshotSink, inventory};
 use serde::{Deserialize, Serialize};
 use url::Url;
 
@@ -21,8 +21,7 @@ pub struct LocalFsConfig {
 impl SinkConfig for LocalFsConfig {
     fn build(&self) -> Result<Box<dyn SnapshotSink>, SinkError> {
         let path = std::path::absolute(&self.path).map_err(|error| {
-            let message = format!("{:?} cannot be a store's folder: {error}", self.path);
-            SinkError::new(ErrorKind::Permanent, message)
+            SinkError::permanent(format!("{:?} cannot be a store's folder: {error}", self.path))
         })?;
         Ok(Box::new(LocalFsSink::new(path)))
     }
@@ -34,8 +33,7 @@ fn configure(address: &str) -> Result<Box<dyn SinkConfig>, SinkError> {
     }
     let url = Url::parse(address).ok().filter(|url| url.query().or(url.fragment()).is_none());
     let path = url.and_then(|url| url.to_file_path().ok()).ok_or_else(|| {
-        let message = format!("{address:?} is not of the form file:///absolute/path");
-        SinkError::new(ErrorKind::Permanent, message)
+        SinkError::permanent(format!("{address:?} is not of the form file:///absolute/path"))
     })?;
     Ok(Box::new(LocalFsConfig { path }))
 }

@@ -1,14 +1,13 @@
 use std::fmt::Display;
 use std::io;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
 use leftoff_core::{
-    Blob, Capabilities, Catalog, Damage, Deadline, ErrorKind, MANIFEST_NAME, Pick, SinkError,
-    SnapshotId, SnapshotSink, Stored, Swept, Task, Transfer, Upload, async_trait, blocking,
+    Blob, Capabilities, Catalog, Damage, Deadline, MANIFEST_NAME, Pick, SinkError, SnapshotId,
+    SnapshotSink, Stored, Swept, Task, Transfer, Upload, async_trait, blocking,
 };
-use leftoff_sink_object_store::object_store::local::LocalFileSystem;
 use leftoff_sink_object_store::object_store::memory::InMemory;
 use leftoff_sink_object_store::{ObjectStoreSink, task_folders};
 
@@ -32,8 +31,7 @@ impl LocalFsSink {
     }
 
     fn unusable(&self, cause: impl Display) -> SinkError {
-        let message = format!("cannot use the store {}: {cause}", self.path.display());
-        SinkError::new(ErrorKind::Permanent, message)
+        SinkError::permanent(format!("cannot use the store {}: {cause}", self.path.display()))
     }
 
     /// Runs file system calls, which may hang on a network mount.
@@ -54,16 +52,10 @@ impl LocalFsSink {
                 let location = path.display().to_string();
                 return Ok(ObjectStoreSink::new(Arc::new(InMemory::new()), location));
             }
-            layout_in(&path)
+            Ok(ObjectStoreSink::in_folder(&path)?)
         })
         .await
     }
-}
-
-/// The layout over a folder that exists, with durable writes.
-fn layout_in(path: &Path) -> io::Result<ObjectStoreSink> {
-    let store = LocalFileSystem::new_with_prefix(path)?.with_fsync(true);
-    Ok(ObjectStoreSink::new(Arc::new(store), path.display().to_string()))
 }
 
 #[async_trait]
@@ -83,7 +75,7 @@ impl SnapshotSink for LocalFsSink {
         let (folders, path) = (self.folders(task), self.path.clone());
         let layout = self.on_disk(deadline, move || {
             folders::create(&folders)?;
-            layout_in(&path)
+            Ok(ObjectStoreSink::in_folder(&path)?)
         });
         layout.await?.open(task, deadline).await
     }

@@ -11,6 +11,16 @@ use serde::{Deserialize, Serialize};
 use url::Url;
 
 use crate::ObjectStoreSink;
+use crate::connector::Connector;
+
+/// A setting that a provider does not know is passed over.
+const DEFAULTS: [(&str, &str); 3] = [
+    // The client's own limit is on a whole request, which a slow link would never finish.
+    ("timeout", "1h"),
+    ("read_timeout", "60s"),
+    // A batch of one gains nothing, and hides the status that says whether to try again.
+    ("disable_bulk_delete", "true"),
+];
 
 const SCHEMES: &[&str] = &[
     #[cfg(feature = "s3")]
@@ -58,9 +68,6 @@ impl BucketConfig {
         let bucket = url.host_str().filter(|_| is_plain).ok_or_else(malformed)?;
         let prefix = Path::from_url_path(url.path()).map_err(|_| malformed())?;
         let variables = variables.into_iter().filter(|(_, value)| !value.is_empty()).collect();
-        // This fails only if the program has chosen a provider already.
-        #[allow(deprecated, reason = "ring lacks post-quantum key exchange, but builds anywhere")]
-        let _ = rustls::crypto::ring::default_provider().install_default();
         let store = client(url.scheme(), bucket, &variables)
             .map_err(|error| SinkError::permanent(format!("cannot use {url}: {error}")))?;
         Ok(ObjectStoreSink::new(Arc::new(PrefixStore::new(store, prefix)), url))
@@ -80,44 +87,50 @@ fn client(
         "s3" => {
             use object_store::aws::AmazonS3Builder as Builder;
             refuse_disabled_metadata(variables)?;
-            let builder = apply(Builder::new(), Builder::with_config, "AWS_", variables);
+            let endpoints = ["AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL", "AWS_ENDPOINT"];
+            let builder = Builder::new().with_http_connector(Connector);
+            let builder = apply(builder, Builder::with_config, "AWS_", &endpoints, variables);
             Box::new(builder.with_bucket_name(bucket).with_retry(once).build()?)
         }
         #[cfg(feature = "gcs")]
         "gs" => {
             use object_store::gcp::GoogleCloudStorageBuilder as Builder;
-            let builder = apply(Builder::new(), Builder::with_config, "GOOGLE_", variables);
+            let endpoints = ["GOOGLE_BASE_URL"];
+            let builder = Builder::new().with_http_connector(Connector);
+            let builder = apply(builder, Builder::with_config, "GOOGLE_", &endpoints, variables);
             Box::new(builder.with_bucket_name(bucket).with_retry(once).build()?)
         }
         #[cfg(feature = "azure")]
         "az" => {
             use object_store::azure::MicrosoftAzureBuilder as Builder;
-            let builder = apply(Builder::new(), Builder::with_config, "AZURE_", variables);
+            let endpoints = ["AZURE_STORAGE_ENDPOINT", "AZURE_ENDPOINT"];
+            let builder = Builder::new().with_http_connector(Connector);
+            let builder = apply(builder, Builder::with_config, "AZURE_", &endpoints, variables);
             Box::new(builder.with_container_name(bucket).with_retry(once).build()?)
         }
         _ => return Err(format!("this build has only {}", SCHEMES.join(", ")).into()),
     })
 }
 
-/// Gives a builder our defaults, and then the provider's variables.
+/// Gives a builder our defaults, and then the provider's variables. Plain HTTP is allowed if the
+/// first of `endpoints` that is set is on loopback.
 fn apply<B, K: FromStr>(
     builder: B,
     with: fn(B, K, String) -> B,
     prefix: &str,
+    endpoints: &[&str],
     variables: &Variables,
 ) -> B {
     let own = variables
         .iter()
         .filter(|(name, _)| name.starts_with(prefix) || *name == "IDENTITY_ENDPOINT")
         .map(|(name, value)| (name.to_ascii_lowercase(), value.clone()));
-    let on_loopback = own.clone().any(|(name, value)| {
-        let is_loopback =
-            |url: Url| matches!(url.host_str(), Some("127.0.0.1" | "[::1]" | "localhost"));
-        name.contains("endpoint") && Url::parse(&value).is_ok_and(is_loopback)
-    });
-    let defaults =
-        [("timeout".into(), "60s".into()), ("allow_http".into(), on_loopback.to_string())];
-    let settings = defaults.into_iter().chain(own);
+    let endpoint = endpoints.iter().find_map(|&name| variables.get(name));
+    let on_loopback = endpoint
+        .and_then(|url| Url::parse(url).ok())
+        .is_some_and(|url| matches!(url.host_str(), Some("127.0.0.1" | "[::1]" | "localhost")));
+    let defaults = DEFAULTS.into_iter().chain(on_loopback.then_some(("allow_http", "true")));
+    let settings = defaults.map(|(name, value)| (name.into(), value.into())).chain(own);
     let known = settings.filter_map(|(name, value)| Some((name.parse().ok()?, value)));
     known.fold(builder, |builder, (key, value)| with(builder, key, value))
 }

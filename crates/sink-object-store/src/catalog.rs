@@ -1,18 +1,13 @@
 //! Reads a task's manifests while others add and remove them.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use futures::{StreamExt, TryStreamExt, stream};
-use leftoff_content::{Envelope, Index};
+use leftoff_content::Envelope;
 use leftoff_core::{Catalog, ErrorKind, Pick, SinkError, SnapshotId, Stored, blocking};
 
 use crate::objects::{AT_ONCE, HEADS, Objects, SNAPSHOTS};
-
-/// How a [`Stored`] finds its blobs.
-pub(crate) struct Locator {
-    pub(crate) objects: Objects,
-    pub(crate) content: Index,
-}
 
 pub(crate) fn key(folder: &str, id: &SnapshotId) -> String {
     format!("{folder}/{id}.json")
@@ -43,14 +38,14 @@ async fn read_copy(
     let Some((entry, json)) = objects.get(&key, Envelope::LARGEST).await? else { return Ok(None) };
     let in_file =
         |kind, message| SinkError::new(kind, format!("{}: {message}", objects.path(&key)));
-    let Envelope { manifest, content } = blocking(move || Envelope::parse(&json))
+    let stored = blocking(move || Envelope::parse(&json))
         .await
-        .map_err(|error| in_file(error.kind, error.message))?;
-    if manifest.id.as_ref() != Some(id) {
+        .map_err(|error| in_file(error.kind, error.message))?
+        .into_stored(Arc::new(objects.clone()), Some(entry.modified));
+    if stored.manifest.id.as_ref() != Some(id) {
         return Err(in_file(ErrorKind::Damaged, "it holds another snapshot".into()));
     }
-    let locator = Locator { objects: objects.clone(), content };
-    Ok(Some(Stored::new(manifest, Some(entry.modified), locator)))
+    Ok(Some(stored))
 }
 
 /// The copy in the first folder, or the one in the second if that is damaged.
@@ -85,7 +80,7 @@ pub(crate) async fn read_each<T>(
     keep: impl Fn(Stored) -> T,
 ) -> Result<Vec<T>, SinkError> {
     let reads = stream::iter(ids).map(|id| async move { read(objects, &id).await });
-    let kept = reads.buffered(AT_ONCE).map_ok(|stored| stored.map(&keep));
+    let kept = reads.buffer_unordered(objects.reads_at_once()).map_ok(|stored| stored.map(&keep));
     Ok(kept.try_collect::<Vec<_>>().await?.into_iter().flatten().collect())
 }
 
@@ -94,7 +89,7 @@ pub(crate) async fn picked(objects: &Objects, pick: Pick<'_>) -> Result<Catalog,
     let (picked, passed_over): (Vec<_>, _) = all_ids(objects).await?.into_iter().partition(pick);
     let reads = stream::iter(picked).map(|id| async move { (read(objects, &id).await, id) });
     let mut catalog = Catalog { passed_over, ..Catalog::default() };
-    for (stored, id) in reads.buffered(AT_ONCE).collect::<Vec<_>>().await {
+    for (stored, id) in reads.buffer_unordered(objects.reads_at_once()).collect::<Vec<_>>().await {
         match stored {
             Ok(stored) => catalog.read.extend(stored),
             Err(error) => catalog.unreadable.push((id, error)),

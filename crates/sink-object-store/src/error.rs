@@ -23,15 +23,15 @@ fn from_network(cause: &(dyn Error + 'static)) -> Option<SinkError> {
     use object_store::client::{HttpError, HttpErrorKind};
     if let Some(refusal) = cause.downcast_ref::<object_store::RetryError>() {
         let (status, body) = (refusal.status()?.as_u16(), refusal.body().unwrap_or_default());
-        let error = SinkError::from_storage(status, body);
-        // A missing bucket is a mistake, where a missing object is an answer.
-        let is_mistake = body.contains("NoSuchBucket") || body.contains("ContainerNotFound");
-        return Some(if is_mistake { SinkError::permanent(error) } else { error });
+        return Some(SinkError::from_storage(status, body));
     }
-    let is_ours = cause.downcast_ref::<HttpError>()?.kind() == HttpErrorKind::InvalidRequest;
-    let root = std::iter::successors(Some(cause), |&error| error.source()).last()?;
-    let kind = if is_ours { ErrorKind::Permanent } else { ErrorKind::Transient };
-    Some(SinkError::new(kind, format!("cannot reach the store: {root}")))
+    let failure = cause.downcast_ref::<HttpError>()?;
+    if let Some(busy) = failure.source().and_then(|it| it.downcast_ref::<SinkError>()) {
+        return Some(busy.clone());
+    }
+    let error = SinkError::unreachable(cause);
+    let is_ours = failure.kind() == HttpErrorKind::InvalidRequest;
+    Some(if is_ours { SinkError::permanent(error) } else { error })
 }
 
 fn causes<'a>(error: &'a object_store::Error) -> impl Iterator<Item = &'a (dyn Error + 'static)> {

@@ -31,7 +31,8 @@ impl Lease {
         let taken = Timestamp::now();
         let id = format!("{:016x}", RandomState::new().hash_one(taken));
         let key = format!("{WRITERS}/{id}-{}", life.as_secs());
-        objects.put(&key, Bytes::new()).await?;
+        // A power cut that loses it has ended its holder too.
+        objects.unsynced().put(&key, Bytes::new()).await?;
         Ok(Self { id, key, taken, term })
     }
 

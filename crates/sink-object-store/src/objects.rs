@@ -21,6 +21,9 @@ pub(crate) const WRITERS: &str = "writers";
 /// How many small requests are made at once.
 pub(crate) const AT_ONCE: usize = 32;
 
+/// How many of a history's documents are read at once, where each costs a round trip.
+const READS_AT_ONCE: usize = 128;
+
 /// The folders that hold a task's objects, relative to the store, for stores that have folders.
 pub fn task_folders(task: &Task) -> [String; 4] {
     [CHUNKS, HEADS, SNAPSHOTS, WRITERS].map(|folder| format!("{TASKS}/{}/{folder}", task.key()))
@@ -54,17 +57,25 @@ pub(crate) async fn list(
         .await
 }
 
+/// Where objects go.
+#[derive(Clone, Debug)]
+pub(crate) struct Backend {
+    pub(crate) store: Arc<dyn ObjectStore>,
+    /// For a store on a disk: the same objects, with writes that are not synced.
+    pub(crate) unsynced: Option<Arc<dyn ObjectStore>>,
+}
+
 /// One task's objects. Keys are relative to the task's folder.
 #[derive(Clone)]
 pub(crate) struct Objects {
-    store: Arc<dyn ObjectStore>,
+    backend: Backend,
     root: String,
     pub(crate) deadline: Deadline,
 }
 
 impl Objects {
-    pub(crate) fn new(store: Arc<dyn ObjectStore>, task: &Task, deadline: Deadline) -> Self {
-        Self { store, root: format!("{TASKS}/{}", task.key()), deadline }
+    pub(crate) fn new(backend: Backend, task: &Task, deadline: Deadline) -> Self {
+        Self { backend, root: format!("{TASKS}/{}", task.key()), deadline }
     }
 
     pub(crate) fn until(&self, deadline: Deadline) -> Self {
@@ -75,9 +86,22 @@ impl Objects {
         format!("{}/{key}", self.root).into()
     }
 
+    pub(crate) fn reads_at_once(&self) -> usize {
+        if self.backend.unsynced.is_some() { AT_ONCE } else { READS_AT_ONCE }
+    }
+
+    /// The same, for what need not outlast a power cut.
+    pub(crate) fn unsynced(&self) -> Self {
+        let mut objects = self.clone();
+        objects.backend.store = self.backend.unsynced.clone().unwrap_or(objects.backend.store);
+        objects
+    }
+
     pub(crate) async fn put(&self, key: &str, bytes: Bytes) -> Result<(), SinkError> {
         let path = self.path(key);
-        let put = || async { self.store.put(&path, bytes.clone().into()).await.map_err(classify) };
+        let put = || async {
+            self.backend.store.put(&path, bytes.clone().into()).await.map_err(classify)
+        };
         retry(self.deadline, put).await.map(drop)
     }
 
@@ -89,44 +113,38 @@ impl Objects {
     ) -> Result<Option<(Entry, Bytes)>, SinkError> {
         let path = self.path(key);
         let get = || async {
-            let object = self.store.get(&path).await.map_err(classify)?;
+            let object = self.backend.store.get(&path).await.map_err(classify)?;
             if object.meta.size > limit as u64 {
                 let message = format!("{path} is over the limit of {limit} bytes");
-                return Err(SinkError::new(ErrorKind::Damaged, message));
+                return Err(SinkError::damaged(message));
             }
             Ok((Entry::from(&object.meta), object.bytes().await.map_err(classify)?))
         };
-        if_found(retry(self.deadline, get).await)
+        retry(self.deadline, get).await.map(Some).or_else(SinkError::none_if_not_found)
     }
 
     pub(crate) async fn stat(&self, key: &str) -> Result<Option<Entry>, SinkError> {
         let path = self.path(key);
-        let head = || async { self.store.head(&path).await.map_err(classify) };
-        Ok(if_found(retry(self.deadline, head).await)?.as_ref().map(Entry::from))
+        let head = || async { self.backend.store.head(&path).await.map_err(classify) };
+        let meta = retry(self.deadline, head).await;
+        meta.map(|meta| Some(Entry::from(&meta))).or_else(SinkError::none_if_not_found)
     }
 
     pub(crate) async fn list(&self, folder: &str) -> Result<Vec<Entry>, SinkError> {
-        let listing = list(&*self.store, &self.path(folder), self.deadline).await?;
+        let listing = list(&*self.backend.store, &self.path(folder), self.deadline).await?;
         Ok(listing.objects.iter().map(Entry::from).collect())
     }
 
     /// It is no error if there is no such object.
     pub(crate) async fn delete(&self, key: &str) -> Result<(), SinkError> {
         let path = self.path(key);
-        let delete = || async { self.store.delete(&path).await.map_err(classify) };
-        if_found(retry(self.deadline, delete).await).map(drop)
+        let delete = || async { self.backend.store.delete(&path).await.map_err(classify) };
+        retry(self.deadline, delete).await.map(Some).or_else(SinkError::none_if_not_found).map(drop)
     }
 
     pub(crate) async fn delete_all(&self, keys: Vec<String>) -> Result<(), SinkError> {
         let deletions = stream::iter(keys).map(|key| async move { self.delete(&key).await });
         deletions.buffer_unordered(AT_ONCE).try_collect().await
-    }
-}
-
-fn if_found<T>(result: Result<T, SinkError>) -> Result<Option<T>, SinkError> {
-    match result {
-        Err(error) if error.kind == ErrorKind::NotFound => Ok(None),
-        other => other.map(Some),
     }
 }
 

@@ -1,22 +1,24 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures::future::OptionFuture;
 use futures::{StreamExt, TryStreamExt, stream};
+use leftoff_content::unabridge;
 use leftoff_core::{
     Blob, Capabilities, Catalog, Damage, Deadline, Pick, SinkError, SnapshotId, SnapshotSink,
     Stored, Swept, Task, Transfer, Upload, async_trait,
 };
 use object_store::ObjectStore;
+use object_store::local::LocalFileSystem;
 
-use crate::catalog::{self, Locator};
-use crate::objects::{self, AT_ONCE, HEADS, Objects, SNAPSHOTS, TASKS};
-use crate::upkeep;
+use crate::objects::{self, AT_ONCE, Backend, HEADS, Objects, SNAPSHOTS, TASKS};
 use crate::upload::OpenUpload;
+use crate::{catalog, upkeep};
 
 /// Keeps snapshots in an object store.
 #[derive(Clone, Debug)]
 pub struct ObjectStoreSink {
-    store: Arc<dyn ObjectStore>,
+    backend: Backend,
     location: String,
 }
 
@@ -24,11 +26,19 @@ impl ObjectStoreSink {
     /// A sink over `store`, which people know as `location`. The store's writes must be atomic
     /// and durable, its listings up to date, and its own retries turned off.
     pub fn new(store: Arc<dyn ObjectStore>, location: impl Into<String>) -> Self {
-        Self { store, location: location.into() }
+        Self { backend: Backend { store, unsynced: None }, location: location.into() }
+    }
+
+    /// A sink over a folder that exists. A snapshot is on disk before its commit returns.
+    pub fn in_folder(path: &std::path::Path) -> object_store::Result<Self> {
+        let unsynced = LocalFileSystem::new_with_prefix(path)?;
+        let store = Arc::new(unsynced.clone().with_fsync(true));
+        let backend = Backend { store, unsynced: Some(Arc::new(unsynced)) };
+        Ok(Self { backend, location: path.display().to_string() })
     }
 
     fn objects(&self, task: &Task, deadline: Deadline) -> Objects {
-        Objects::new(self.store.clone(), task, deadline)
+        Objects::new(self.backend.clone(), task, deadline)
     }
 
     async fn has_snapshots(&self, task: &Task, deadline: Deadline) -> Result<bool, SinkError> {
@@ -56,7 +66,8 @@ impl SnapshotSink for ObjectStoreSink {
     }
 
     async fn list(&self, task: &Task, deadline: Deadline) -> Result<Vec<Stored>, SinkError> {
-        self.catalog(task, &|_| true, deadline).await?.whole()
+        let all = self.catalog(task, &|_| true, deadline).await?.all()?;
+        stream::iter(all).then(|stored| unabridge(stored, deadline)).try_collect().await
     }
 
     async fn catalog(
@@ -79,7 +90,8 @@ impl SnapshotSink for ObjectStoreSink {
         id: &SnapshotId,
         deadline: Deadline,
     ) -> Result<Option<Stored>, SinkError> {
-        catalog::read(&self.objects(task, deadline), id).await
+        let stored = catalog::read(&self.objects(task, deadline), id).await?;
+        OptionFuture::from(stored.map(|stored| unabridge(stored, deadline))).await.transpose()
     }
 
     async fn fetch(
@@ -88,25 +100,16 @@ impl SnapshotSink for ObjectStoreSink {
         names: &[String],
         transfer: &Transfer,
     ) -> Vec<Result<Blob, SinkError>> {
-        match snapshot.locator::<Locator>() {
-            Ok(Locator { objects, content }) => {
-                leftoff_content::fetch(objects, &snapshot.manifest, content, names, transfer).await
-            }
-            Err(error) => vec![Err(error); names.len()],
-        }
+        leftoff_content::fetch(snapshot, names, transfer).await
     }
 
     async fn verify(&self, snapshots: &[Stored], transfer: &Transfer) -> Vec<Damage> {
-        leftoff_content::verify(
-            snapshots,
-            |Locator { objects, content }| (objects, content),
-            transfer,
-        )
-        .await
+        leftoff_content::verify(snapshots, transfer).await
     }
 
     async fn tasks(&self, deadline: Deadline) -> Result<Vec<Task>, SinkError> {
-        let folders = objects::list(&*self.store, &TASKS.into(), deadline).await?.common_prefixes;
+        let folders =
+            objects::list(&*self.backend.store, &TASKS.into(), deadline).await?.common_prefixes;
         let tasks: Vec<_> =
             folders.iter().filter_map(|folder| Task::from_key(folder.filename()?)).collect();
         let used = stream::iter(tasks).map(|task| async move {

@@ -6,10 +6,10 @@
 
 use std::collections::{BTreeSet, HashSet};
 
-use leftoff_content::{Chunk, Envelope};
+use leftoff_content::{Chunk, Envelope, chunks_of};
 use leftoff_core::{Lineage, SinkError, SnapshotId, Stored, Swept};
 
-use crate::catalog::{self, Locator};
+use crate::catalog;
 use crate::lease::{self, Clock, Lease};
 use crate::objects::{CHUNKS, HEADS, Objects, SNAPSHOTS, chunk_key};
 
@@ -48,15 +48,12 @@ async fn uncover(
     survivors.retain(|stored| !stored.manifest.unchanged);
     let mut replaced = Lineage::default();
     for stored in survivors.iter().filter(|stored| !stored.manifest.lost_an_upload()) {
-        replaced.merge(&stored.manifest.ancestors);
-        replaced.merge(&stored.manifest.settles);
+        replaced.add_superseded_by(&stored.manifest);
     }
     for stored in &survivors {
         let uncovered = |id: &&SnapshotId| !replaced.contains(id) && !heads.contains(id);
         if let Some(id) = stored.manifest.id.as_ref().filter(uncovered) {
-            let envelope =
-                Envelope::encode(&stored.manifest, &stored.locator::<Locator>()?.content);
-            objects.put(&catalog::key(HEADS, id), envelope.into()).await?;
+            objects.put(&catalog::key(HEADS, id), Envelope::encode(stored)?).await?;
         }
     }
     Ok(())
@@ -101,5 +98,5 @@ pub(crate) async fn sweep(
 }
 
 fn chunk_names(stored: Stored) -> Result<Vec<String>, SinkError> {
-    Ok(stored.locator::<Locator>()?.content.chunks().iter().map(Chunk::name).collect())
+    Ok(chunks_of(&stored)?.iter().map(Chunk::name).collect())
 }

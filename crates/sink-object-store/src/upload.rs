@@ -1,14 +1,12 @@
 use std::collections::{BTreeSet, HashMap};
 
-use bytes::Bytes;
 use futures::future::{FutureExt, RemoteHandle, join_all, try_join_all};
-use leftoff_content::{Chunk, Envelope, Writer};
+use leftoff_content::{Chunk, Writer, chunks_of};
 use leftoff_core::{
-    ErrorKind, Manifest, NamedBlob, PutOutcome, SinkError, SnapshotId, Stored, Transfer, Upload,
-    async_trait,
+    Manifest, NamedBlob, PutOutcome, SinkError, SnapshotId, Stored, Transfer, Upload, async_trait,
 };
 
-use crate::catalog::{self, Locator};
+use crate::catalog;
 use crate::lease::Lease;
 use crate::objects::{AT_ONCE, CHUNKS, HEADS, Objects, SNAPSHOTS, chunk_key};
 
@@ -26,7 +24,7 @@ struct Inheritance {
     writer: Writer,
     /// The heads that have a twin in [`SNAPSHOTS`], and so can be deleted without loss.
     twinned: Vec<SnapshotId>,
-    /// The heads that name a chunk which the store says it lacks.
+    /// The heads that have lost content.
     holed: Vec<SnapshotId>,
 }
 
@@ -64,12 +62,7 @@ impl OpenUpload {
 }
 
 async fn inherit(objects: Objects, heads: Vec<Stored>, tag: String) -> Inheritance {
-    let indexes: Vec<_> = heads
-        .iter()
-        .filter_map(|head| Some((&head.manifest.id, &head.locator::<Locator>().ok()?.content)))
-        .collect();
-    let names =
-        indexes.iter().flat_map(|(_, index)| index.chunks()).map(|chunk| chunk.name()).collect();
+    let names = heads.iter().flat_map(chunks_of).flatten().map(Chunk::name).collect();
     let twin = async |head: &Stored| {
         let id = head.manifest.id.clone()?;
         objects.stat(&catalog::key(SNAPSHOTS, &id)).await.ok()?.map(|_| id)
@@ -81,9 +74,10 @@ async fn inherit(objects: Objects, heads: Vec<Stored>, tag: String) -> Inheritan
         size == Some(&(chunk.encoded_size as u64))
     };
     let (mut writer, mut holed) = (Writer::new(tag), Vec::new());
-    for (id, index) in indexes {
-        writer.borrow(index, is_there);
-        holed.extend(id.clone().filter(|_| sizes.is_ok() && !index.chunks().iter().all(is_there)));
+    for head in &heads {
+        let is_sound = writer.borrow(head, is_there, objects.deadline).await;
+        let lacks_a_chunk = sizes.is_ok() && !chunks_of(head).into_iter().flatten().all(is_there);
+        holed.extend(head.manifest.id.clone().filter(|_| lacks_a_chunk || !is_sound));
     }
     Inheritance { writer, twinned: twinned.into_iter().flatten().collect(), holed }
 }
@@ -121,19 +115,24 @@ impl Upload for OpenUpload {
 
     async fn commit(mut self: Box<Self>, manifest: &Manifest) -> Result<(), SinkError> {
         self.settle(self.objects.deadline.remaining()).await;
-        let checked = self.lease.check().and_then(|()| {
-            let no_id = || SinkError::new(ErrorKind::Permanent, "the manifest has no id");
-            Ok((manifest.id.as_ref().ok_or_else(no_id)?, self.inherited.writer.index(manifest)?))
-        });
-        let (id, content) = match checked {
-            Ok(checked) => checked,
+        let sealed = async {
+            let id = manifest
+                .id
+                .as_ref()
+                .ok_or_else(|| SinkError::permanent("the manifest has no id"))?;
+            let sealing =
+                self.inherited.writer.seal(&self.objects, manifest, self.objects.deadline);
+            let document = sealing.await?.document;
+            self.lease.check().map(|()| (id, document))
+        };
+        let (id, envelope) = match sealed.await {
+            Ok(sealed) => sealed,
             Err(error) => {
                 self.abort().await;
                 return Err(error);
             }
         };
         let Self { objects, lease, inherited, .. } = *self;
-        let envelope = Bytes::from(Envelope::encode(manifest, &content));
         let (twin_key, head_key) = (catalog::key(SNAPSHOTS, id), catalog::key(HEADS, id));
         let head = async {
             if manifest.unchanged { Ok(()) } else { objects.put(&head_key, envelope.clone()).await }
@@ -142,14 +141,9 @@ impl Upload for OpenUpload {
         let (twin, head) = tokio::join!(objects.put(&twin_key, envelope.clone()), head);
         twin.and(head)?;
 
-        let lost_an_upload = manifest.lost_an_upload();
-        let superseded = inherited
-            .twinned
-            .iter()
-            .filter(|&old| old != id && manifest.supersedes(old) && !lost_an_upload)
-            .map(|old| catalog::key(HEADS, old));
-        let (tidied, ()) =
-            tokio::join!(objects.delete_all(superseded.collect()), lease.release(&objects));
+        let replaced = inherited.twinned.iter().filter(|old| manifest.replaces(old));
+        let replaced = replaced.map(|old| catalog::key(HEADS, old)).collect();
+        let (tidied, ()) = tokio::join!(objects.delete_all(replaced), lease.release(&objects));
         if let Err(error) = tidied {
             tracing::debug!("an old head is left for the next snapshot to delete: {error}");
         }

@@ -69,6 +69,10 @@ impl Faulty {
         }
     }
 
+    async fn size(&self) -> u64 {
+        self.0.list(None).fold(0, async |sum, meta| sum + meta.unwrap().size).await
+    }
+
     async fn paths(&self, folder: &str) -> Vec<Path> {
         let folder = format!("tasks/{}/{folder}", task().key()).into();
         self.0.list(Some(&folder)).map(|meta| meta.unwrap().location).collect().await
@@ -88,7 +92,7 @@ impl ObjectStore for Faulty {
     }
 
     async fn get_opts(&self, path: &Path, options: GetOptions) -> Result<GetResult> {
-        self.begin("get", path).await?;
+        self.begin(if options.head { "head" } else { "get" }, path).await?;
         self.0.get_opts(path, options).await
     }
 
@@ -126,6 +130,10 @@ impl ObjectStore for Faulty {
     }
 }
 
+fn files(count: u64) -> Vec<NamedBlob> {
+    (0..count).map(|n| blob(&format!("f{n}"), n.to_string())).collect()
+}
+
 #[tokio::test(start_paused = true)]
 async fn it_conforms() {
     conformance::run(async || Faulty::default().sink()).await;
@@ -134,11 +142,14 @@ async fn it_conforms() {
 #[tokio::test(start_paused = true)]
 async fn no_fault_at_any_step_costs_a_snapshot() {
     use Fault::*;
-    for fault in [Refuse, Reset, Stall, LoseAnswer, Tear] {
+    let short = [Refuse, Reset, Stall, LoseAnswer, Tear].map(|fault| (fault, 2));
+    for (fault, count) in short.into_iter().chain([(Stall, 1002), (Tear, 1002)]) {
+        let mut blobs = files(count);
+        blobs[1..].iter_mut().for_each(|named| named.blob = Blob::from_bytes("same"));
         for step in 0.. {
-            let (store, blobs) = (Faulty::default(), [blob("a", "one"), blob("b", "two")]);
+            let store = Faulty::default();
             let sink = store.sink();
-            let first = save(&sink, None, &blobs[..1]).await;
+            let first = save(&sink, None, &blobs[1..]).await;
             let second = manifest(Some(&first), &blobs);
             store.script(Some((step, fault)));
             let saved = try_save(&sink, &second, &blobs).await.is_ok();
@@ -157,7 +168,8 @@ async fn no_fault_at_any_step_costs_a_snapshot() {
                 assert_eq!(attempts, if is_retried { 3 } else { 1 }, "{fault:?} at {struck}");
             }
             let latest = sink.latest(&task(), soon()).await.unwrap();
-            let head = leftoff_core::heads(&latest)[0];
+            let head = leftoff_core::heads(&latest)[0].clone();
+            let head = &head.whole(&sink, &task(), soon()).await.unwrap();
             assert!(head.manifest == second || (!saved && head.manifest == first), "{struck}");
             assert_whole(&sink, head).await;
             assert_head(&sink, &save(&sink, Some(&second), &blobs).await).await;
@@ -175,7 +187,7 @@ async fn a_lost_chunk_is_stored_again() {
 
 #[tokio::test(start_paused = true)]
 async fn an_unreadable_manifest_is_mended_or_stops_everything() {
-    for (content, kind) in [("{", ErrorKind::Damaged), (r#"{"layout":2}"#, ErrorKind::Unsupported)]
+    for (content, kind) in [("{", ErrorKind::Damaged), (r#"{"layout":9}"#, ErrorKind::Unsupported)]
     {
         let store = Faulty::default();
         let sink = store.sink();
@@ -212,4 +224,68 @@ async fn checkpoints_stay_a_handful_of_round_trips() {
     assert_head(&sink, &last).await;
     assert_eq!(start.elapsed().as_millis() / LATENCY.as_millis(), 3);
     assert_eq!(store.paths("heads").await.len(), 1);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_checkpoint_of_many_files_stores_only_the_pages_that_changed() {
+    let (store, mut blobs) = (Faulty::default(), files(10_000));
+    let sink = store.sink();
+    let first = save(&sink, None, &blobs).await;
+    let (whole, before) = (first.to_json().len() as u64, store.size().await);
+    assert!(before < whole / 3, "{before} of {whole}");
+
+    blobs[5000] = blob("f5000", "edited");
+    blobs.insert(5001, blob("added", "new"));
+    let second = save(&sink, Some(&first), &blobs).await;
+    let added = store.size().await - before;
+    assert!(added < before / 4, "{added} after {before}");
+
+    store.script(None);
+    assert_eq!(sink.catalog(&task(), &|_| true, soon()).await.unwrap().read.len(), 2);
+    sink.remove(&task(), &[id(&first)], soon()).await.unwrap();
+    sink.sweep(&task(), None, soon()).await.unwrap();
+    let reads_a_chunk = |request: &String| request.starts_with("get") && request.contains("chunks");
+    assert!(!store.script(None).iter().any(reads_a_chunk), "upkeep needs no page");
+    assert_head(&sink, &second).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn damage_behind_an_abridged_manifest_is_found_and_not_inherited() {
+    for (chunk, verifies_first) in [(0, true), (1, true), (1, false)] {
+        let (store, blobs) = (Faulty::default(), files(1001));
+        let sink = store.sink();
+        let first = save(&sink, None, &blobs).await;
+        let puts = store.script(None);
+        let mut chunks = puts.iter().filter(|request| request.contains("/chunks/"));
+        // The files' content goes first, and then the pages.
+        let path = Path::from(&chunks.nth(chunk).unwrap()["put ".len()..]);
+        let size = store.0.head(&path).await.unwrap().size;
+        store.0.put(&path, vec![0; size as usize].into()).await.unwrap();
+        if verifies_first {
+            let latest = sink.latest(&task(), soon()).await.unwrap();
+            let damage = sink.verify(&latest, &transfer()).await.remove(0);
+            assert_eq!(damage.len(), [blobs.len(), 1][chunk]);
+            assert!(damage[0].1.message.contains("is set aside"), "{:?}", damage[0]);
+        }
+        let mut upload = sink.open(&task(), soon()).await.unwrap();
+        assert!(upload.has_holes(&id(&first)).await);
+        upload.abort().await;
+        assert_head(&sink, &save(&sink, Some(&first), &blobs).await).await;
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_long_history_is_read_many_snapshots_to_a_round_trip() {
+    let store = Faulty::default();
+    let first = id(&save(&store.sink(), None, &[]).await).to_string();
+    let path = store.paths("snapshots").await.remove(0);
+    let document = store.0.get(&path).await.unwrap().bytes().await.unwrap();
+    for n in 1..10_000 {
+        let copy = |text: &str| text.replace(&first, &format!("copy-{n}-x"));
+        let document = copy(str::from_utf8(&document).unwrap());
+        store.0.put(&copy(path.as_ref()).into(), document.into()).await.unwrap();
+    }
+    let start = tokio::time::Instant::now();
+    assert_eq!(store.sink().catalog(&task(), &|_| true, soon()).await.unwrap().read.len(), 10_000);
+    assert_eq!(start.elapsed().as_millis() / LATENCY.as_millis(), 2 + 79);
 }

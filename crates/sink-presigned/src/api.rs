@@ -25,24 +25,26 @@ impl Api {
                 "a store's address cannot hold a password or a query",
             ));
         }
-        Ok(Self { http: Http::new()?, base })
+        Ok(Self { http: Http::default(), base })
     }
 
     /// A POST of `body`, or a GET if there is none.
-    pub(crate) fn request(&self, route: &[&str], body: Option<&Value>) -> RequestBuilder {
+    pub(crate) fn request(
+        &self,
+        route: &[&str],
+        body: Option<&Value>,
+    ) -> Result<RequestBuilder, SinkError> {
         let mut url = self.base.clone();
         if let Ok(mut segments) = url.path_segments_mut() {
             segments.pop_if_empty().extend(route);
         }
-        match body {
-            Some(body) => self
-                .http
-                .0
-                .post(url)
-                .header(CONTENT_TYPE, "application/json")
-                .body(body.to_string()),
-            None => self.http.0.get(url),
-        }
+        let client = self.http.client(&url)?;
+        Ok(match body {
+            Some(body) => {
+                client.post(url).header(CONTENT_TYPE, "application/json").body(body.to_string())
+            }
+            None => client.get(url),
+        })
     }
 }
 

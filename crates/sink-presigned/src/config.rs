@@ -40,7 +40,7 @@ impl SinkConfig for PresignedConfig {
     fn build(&self) -> Result<Box<dyn SnapshotSink>, SinkError> {
         let token_file = self.token_file.clone().or(variable("LEFTOFF_TOKEN_FILE").map(Into::into));
         let issuer = HttpIssuer::new(&self.url, token_file)?;
-        Ok(Box::new(PresignedSink::new(issuer, format!("presigned+{}", self.url))?))
+        Ok(Box::new(PresignedSink::new(issuer, format!("presigned+{}", self.url))))
     }
 }
 

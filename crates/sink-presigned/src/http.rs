@@ -1,13 +1,12 @@
 //! Requests to storage hosts. They carry no key of ours, and their errors no URL.
 
-use std::error::Error;
 use std::io::Write;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use bytes::Bytes;
-use jiff::Timestamp;
 use leftoff_core::{Blob, Deadline, ErrorKind, SinkError, Transfer, blocking, retry};
-use reqwest::header::{LOCATION, RETRY_AFTER};
+use reqwest::header::LOCATION;
 use reqwest::{Client, RequestBuilder, Response, redirect::Policy};
 use url::{Host, Url};
 
@@ -19,7 +18,7 @@ const PATIENCE: Duration = Duration::from_secs(20);
 const SLOWEST: usize = 32 << 10;
 const MOST_REDIRECTS: usize = 3;
 
-pub(crate) fn is_loopback(url: &Url) -> bool {
+fn is_loopback(url: &Url) -> bool {
     match url.host() {
         Some(Host::Ipv4(address)) => address.is_loopback(),
         Some(Host::Ipv6(address)) => address.is_loopback(),
@@ -35,16 +34,31 @@ pub(crate) fn secure(url: Result<Url, url::ParseError>) -> Result<Url, SinkError
     is_secure.then_some(url).ok_or_else(refusal)
 }
 
-#[derive(Clone, Debug)]
-pub(crate) struct Http(pub(crate) Client);
+/// Each client is made on first use, as reading the system's certificates takes time.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Http {
+    tls: Arc<OnceLock<Result<Client, SinkError>>>,
+    plain: Arc<OnceLock<Result<Client, SinkError>>>,
+}
 
 impl Http {
-    pub(crate) fn new() -> Result<Self, SinkError> {
-        // This fails only if the program has chosen a provider already.
-        #[allow(deprecated, reason = "ring lacks post-quantum key exchange, but builds anywhere")]
-        let _ = rustls::crypto::ring::default_provider().install_default();
-        // Redirects are followed by hand, as the client would pass on headers and the signed URL.
-        Client::builder().redirect(Policy::none()).build().map(Self).map_err(unreachable)
+    /// The client for a URL that is [`secure`].
+    pub(crate) fn client(&self, url: &Url) -> Result<Client, SinkError> {
+        let is_plain = url.scheme() == "http";
+        let build = || {
+            // This fails only if the program has chosen a provider already.
+            #[allow(
+                deprecated,
+                reason = "ring lacks post-quantum key exchange, but builds anywhere"
+            )]
+            let _ = rustls::crypto::ring::default_provider().install_default();
+            // Redirects are followed by hand, as the client would pass on headers and the signed URL.
+            let builder = Client::builder().redirect(Policy::none());
+            // A proxy would take a key that is meant for loopback across a network, in the clear.
+            let builder = if is_plain { builder.no_proxy().tls_certs_only([]) } else { builder };
+            builder.build().map_err(unreachable)
+        };
+        if is_plain { &self.plain } else { &self.tls }.get_or_init(build).clone()
     }
 
     pub(crate) async fn upload(
@@ -54,13 +68,13 @@ impl Http {
         body: &Bytes,
         deadline: Deadline,
     ) -> Result<(), SinkError> {
-        let request = |url| target.request(&self.0, url, mime_type, body);
+        let request = |client: Client, url| target.request(&client, url, mime_type, body);
         retry(deadline, || self.follow(&target.url, body.len(), request)).await.map(drop)
     }
 
     /// One attempt at a download, up to its headers.
     pub(crate) async fn get(&self, url: &SignedUrl) -> Result<Response, SinkError> {
-        self.follow(url, 0, |url| Ok(self.0.get(url))).await
+        self.follow(url, 0, |client, url| Ok(client.get(url))).await
     }
 
     pub(crate) async fn download(
@@ -95,11 +109,11 @@ impl Http {
         &self,
         url: &SignedUrl,
         size: usize,
-        request: impl Fn(Url) -> Result<RequestBuilder, SinkError>,
+        request: impl Fn(Client, Url) -> Result<RequestBuilder, SinkError>,
     ) -> Result<Response, SinkError> {
         let mut url = secure(url.0.parse())?;
         for _ in 0..=MOST_REDIRECTS {
-            let response = send(request(url)?, size).await?;
+            let response = send(request(self.client(&url)?, url)?, size).await?;
             match redirect(&response) {
                 Some(next) => url = next?,
                 None => return accept(response, SinkError::from_storage).await,
@@ -127,13 +141,7 @@ pub(crate) async fn accept(
     if status.is_success() {
         return Ok(response);
     }
-    let retry_after = response.headers().get(RETRY_AFTER).and_then(|value| {
-        let value = value.to_str().ok()?;
-        value.parse().ok().map(Duration::from_secs).or_else(|| {
-            let then = jiff::fmt::rfc2822::parse(value).ok()?.timestamp();
-            then.duration_since(Timestamp::now()).try_into().ok()
-        })
-    });
+    let retry_after = SinkError::wait_asked(|name| response.headers().get(name)?.to_str().ok());
     let body = read(response, 64 << 10).await.unwrap_or_default();
     Err(SinkError { retry_after, ..refusal(status.as_u16(), &String::from_utf8_lossy(&body)) })
 }
@@ -153,7 +161,7 @@ async fn next(
 ) -> Result<Option<Bytes>, SinkError> {
     match patiently(PATIENCE, response.chunk()).await? {
         Some(bytes) if had + bytes.len() > limit => {
-            Err(SinkError::new(ErrorKind::Damaged, format!("an answer is over {limit} bytes")))
+            Err(SinkError::damaged(format!("an answer is over {limit} bytes")))
         }
         bytes => Ok(bytes),
     }
@@ -168,8 +176,7 @@ async fn patiently<T>(
 }
 
 fn unreachable(error: reqwest::Error) -> SinkError {
-    let kind = if error.is_builder() { ErrorKind::Permanent } else { ErrorKind::Transient };
-    let error = error.without_url();
-    let root = std::iter::successors(error.source(), |&cause| cause.source()).last();
-    SinkError::new(kind, format!("cannot reach the store: {}", root.unwrap_or(&error)))
+    let is_ours = error.is_builder();
+    let error = SinkError::unreachable(&error.without_url());
+    if is_ours { SinkError::permanent(error) } else { error }
 }

@@ -44,7 +44,7 @@ impl HttpIssuer {
         body["task"] = task.key().into();
         let attempt = || async {
             let token = self.token().await?;
-            let request = self.api.request(&[route], Some(&body));
+            let request = self.api.request(&[route], Some(&body))?;
             let request = token.iter().fold(request, |request, token| request.bearer_auth(token));
             let response = http::send(request, 0).await?;
             api::parse(api::accept(response, token.as_deref().as_slice()).await?).await

@@ -33,7 +33,9 @@ fn totals(summary: &Summary) -> String {
 }
 
 pub(super) async fn log(settings: &Settings, limit: Option<usize>, output: Output) -> Result<u8> {
-    let runs = settings.driver()?.history().list(limit.unwrap_or(usize::MAX)).await?;
+    let history = settings.driver()?.history();
+    let runs = history.list(limit.unwrap_or(usize::MAX)).await?;
+    let is_whole = history.missing().await.is_none();
     let home = settings.state.home.clone().unwrap_or_default();
     let rows = runs.iter().map(|Listed { summary, .. }| {
         let folder = summary
@@ -58,13 +60,13 @@ pub(super) async fn log(settings: &Settings, limit: Option<usize>, output: Outpu
     });
     let heading = ["RUN", "STATUS", "STARTED", "TOOK", "CHANGED", "HARNESS", "FOLDER", "TITLE"];
     output.print(&runs, || {
-        if runs.is_empty() {
+        if runs.is_empty() && is_whole {
             vec!["No runs yet. `leftoff run -- CMD` records one.".into()]
         } else {
             table(heading, rows)
         }
     })?;
-    Ok(COMPLETE)
+    Ok(if is_whole { COMPLETE } else { PARTIAL })
 }
 
 pub(super) async fn show(

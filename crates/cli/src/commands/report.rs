@@ -30,11 +30,12 @@ pub(super) async fn report(settings: &Settings, args: Report, output: Output) ->
     let older = (listed.len() > limit)
         .then(|| format!("Runs before the newest {limit} are left out. Raise --limit for more."));
     listed.truncate(limit);
+    let missing = history.missing().await.map(|missing| format!("Incomplete: {missing}"));
     let heading = Heading {
         name: driver.workspace().root().file_name().unwrap_or_default().display().to_string(),
         home: settings.state.home.clone(),
         made_at: jiff::Timestamp::now(),
-        notes: older.iter().cloned().collect(),
+        notes: older.iter().chain(&missing).cloned().collect(),
     };
 
     let (sender, mut receiver) = tokio::sync::mpsc::channel(1);
@@ -42,7 +43,7 @@ pub(super) async fn report(settings: &Settings, args: Report, output: Output) ->
         let runs = std::iter::from_fn(|| receiver.blocking_recv());
         leftoff_report::write(BufWriter::new(&draft.file), &heading, runs).map(|()| draft)
     });
-    let mut code = COMPLETE;
+    let mut code = if missing.is_some() { PARTIAL } else { COMPLETE };
     // A page is made to be shared, and one in the workspace travels with it.
     let sent = settings.options(&Timeouts::default()).send;
     let sent = sent.iter().map(|path| driver.workspace().root().join(path));

@@ -47,12 +47,12 @@ pub(super) async fn list(settings: &Settings, all: bool, output: Output) -> Resu
             code = PARTIAL;
         }
         let heads = heads(&snapshots);
-        listed.extend(snapshots.iter().map(|Stored { manifest, stored_at, .. }| Listed {
+        listed.extend(snapshots.iter().map(|stored @ Stored { manifest, stored_at, .. }| Listed {
             task: task.clone(),
             id: manifest.id.clone(),
             parent: manifest.parent.clone(),
             stored_at: stored_at.or(manifest.created_at),
-            size: manifest.size(),
+            size: stored.size(),
             complete: manifest.problems().is_empty(),
             lost_an_upload: manifest.lost_an_upload(),
             head: heads.iter().any(|head| head.manifest.id == manifest.id),

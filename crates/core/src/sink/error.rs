@@ -1,3 +1,4 @@
+use std::error::Error;
 use std::fmt;
 use std::time::Duration;
 
@@ -53,15 +54,50 @@ impl SinkError {
     /// rest may repeat the request's signature and tokens.
     pub fn from_storage(status: u16, body: &str) -> Self {
         let code = body.split_once("<Code>").and_then(|(_, rest)| rest.split_once('<'));
-        let code =
-            code.map(|(code, _)| code).filter(|code| code.chars().all(char::is_alphanumeric));
+        let code = code
+            .map(|(code, _)| code)
+            .filter(|code| code.len() <= 64 && code.chars().all(char::is_alphanumeric));
         let message = format!("the store answered HTTP {status} {}", code.unwrap_or_default());
-        Self::from_status(status, message.trim_end())
+        let error = Self::from_status(status, message.trim_end());
+        let kind = match code {
+            // S3 says this of a stalled upload, with status 400.
+            Some("RequestTimeout") => ErrorKind::Transient,
+            // A missing bucket is a mistake, where a missing object is an answer.
+            Some("NoSuchBucket" | "ContainerNotFound" | "NotImplemented") => ErrorKind::Permanent,
+            _ => error.kind,
+        };
+        Self { kind, ..error }
+    }
+
+    /// The error for a request that got no answer. It keeps only the innermost cause, as the
+    /// others may repeat the URL.
+    pub fn unreachable(error: &(dyn Error + 'static)) -> Self {
+        let root = std::iter::successors(Some(error), |&error| error.source()).last();
+        Self::new(
+            ErrorKind::Transient,
+            format!("cannot reach the store: {}", root.unwrap_or(error)),
+        )
+    }
+
+    /// How long a response asks its client to wait. `header` looks up a name in lower case.
+    pub fn wait_asked<'a>(header: impl Fn(&str) -> Option<&'a str>) -> Option<Duration> {
+        let standard = header("retry-after").and_then(|value| {
+            value.parse().ok().map(Duration::from_secs).or_else(|| {
+                let then = jiff::fmt::rfc2822::parse(value).ok()?.timestamp();
+                then.duration_since(jiff::Timestamp::now()).try_into().ok()
+            })
+        });
+        standard.or_else(|| header("x-amz-retry-after")?.parse().ok().map(Duration::from_millis))
     }
 
     /// An error that would come again.
     pub fn permanent(message: impl fmt::Display) -> Self {
         Self::new(ErrorKind::Permanent, message)
+    }
+
+    /// What is stored is not what it should be.
+    pub fn damaged(message: impl fmt::Display) -> Self {
+        Self::new(ErrorKind::Damaged, message)
     }
 
     /// This kind of store cannot do `what`.
@@ -88,11 +124,48 @@ impl SinkError {
     pub fn timed_out() -> Self {
         Self::new(ErrorKind::TimedOut, "timed out")
     }
+
+    /// For `or_else`: makes `None` of the store's word that there is no such thing.
+    pub fn none_if_not_found<T>(self) -> Result<Option<T>, Self> {
+        if self.kind == ErrorKind::NotFound { Ok(None) } else { Err(self) }
+    }
 }
 
 impl From<ManifestError> for SinkError {
     fn from(error: ManifestError) -> Self {
         let too_new = matches!(error, ManifestError::TooNew(_));
         Self::new(if too_new { ErrorKind::Unsupported } else { ErrorKind::Damaged }, error)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_storage_hosts_code_outranks_its_status() {
+        use ErrorKind::{NotFound, Permanent, Transient};
+        for (status, code, kind) in [
+            (400, "RequestTimeout", Transient),
+            (400, "ExpiredToken", Permanent),
+            (404, "NoSuchKey", NotFound),
+            (404, "NoSuchBucket", Permanent),
+            (501, "NotImplemented", Permanent),
+            (503, "SlowDown", Transient),
+        ] {
+            let body = format!("<Error><Code>{code}</Code><Key>NoSuchBucket</Key></Error>");
+            assert_eq!(SinkError::from_storage(status, &body).kind, kind, "{code}");
+        }
+    }
+
+    #[test]
+    fn a_wait_is_read_in_each_form() {
+        let wait = |name, value: &str| SinkError::wait_asked(|it| (it == name).then_some(value));
+        assert_eq!(wait("retry-after", "7"), Some(Duration::from_secs(7)));
+        assert_eq!(wait("x-amz-retry-after", "1500"), Some(Duration::from_millis(1500)));
+        assert!(wait("retry-after", "Fri, 01 Jan 2500 00:00:00 GMT").unwrap().as_secs() > 1 << 30);
+        for value in ["Sun, 06 Nov 1994 08:49:37 GMT", "-1", "soon"] {
+            assert_eq!(wait("retry-after", value), None);
+        }
     }
 }

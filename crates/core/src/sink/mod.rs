@@ -2,8 +2,8 @@
 pub mod conformance;
 mod error;
 mod retry;
+mod stored;
 
-use std::any::Any;
 use std::fmt::Debug;
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -12,10 +12,10 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use bytes::Bytes;
-use jiff::Timestamp;
 
 pub use error::{ErrorKind, SinkError};
 pub use retry::{Deadline, retry};
+pub use stored::{Catalog, Stored};
 
 use crate::{Blob, Manifest, NamedBlob, Scratch, SnapshotId, Task};
 
@@ -30,6 +30,8 @@ use crate::{Blob, Manifest, NamedBlob, Scratch, SnapshotId, Task};
 /// - "None" is said only when the store says so. A store that is down is an error.
 /// - Blobs stream: memory does not grow with a blob's size, and blocking work stays off the runtime.
 /// - Limits on size and count are the sink's own business.
+/// - [`list`](Self::list) and [`get`](Self::get) give whole manifests. Other calls may give one
+///   that [`is_abridged`](Stored::is_abridged).
 ///
 /// Every sink runs the `conformance` suite, which the feature of that name turns on.
 ///
@@ -195,7 +197,7 @@ pub trait SnapshotSink: Send + Sync {
                 let error = match (blob, stored.manifest.blobs.get(&name)) {
                     (Err(error), _) => error,
                     (Ok(blob), Some(info)) if blob.info() != *info => {
-                        SinkError::new(ErrorKind::Damaged, crate::ChangedWhileRead)
+                        SinkError::damaged(crate::ChangedWhileRead)
                     }
                     (Ok(_), _) => return None,
                 };
@@ -290,24 +292,6 @@ pub type Pick<'a> = &'a (dyn Fn(&SnapshotId) -> bool + Sync);
 /// The names of a snapshot's blobs that are missing or damaged, each with the cause.
 pub type Damage = Vec<(String, SinkError)>;
 
-/// A task's snapshots, in any order.
-#[derive(Debug, Default)]
-pub struct Catalog {
-    /// Those that were picked and read.
-    pub read: Vec<Stored>,
-    /// Those that were not picked.
-    pub passed_over: Vec<SnapshotId>,
-    /// Those that were picked and could not be read.
-    pub unreadable: Vec<(SnapshotId, SinkError)>,
-}
-
-impl Catalog {
-    /// The snapshots that were read, unless one could not be.
-    pub fn whole(self) -> Result<Vec<Stored>, SinkError> {
-        self.unreadable.into_iter().next().map_or(Ok(self.read), |(_, error)| Err(error))
-    }
-}
-
 /// What became of one blob.
 #[derive(Clone, Debug)]
 pub enum PutOutcome {
@@ -336,39 +320,6 @@ pub struct Capabilities {
     pub can_remove: bool,
     /// How often to checkpoint, unless the user says.
     pub checkpoint_interval: Duration,
-}
-
-/// A snapshot that a store holds.
-#[derive(Clone, Debug)]
-pub struct Stored {
-    /// What it holds.
-    pub manifest: Manifest,
-    /// By the store's clock, where it has one.
-    pub stored_at: Option<Timestamp>,
-    locator: Arc<dyn Any + Send + Sync>,
-}
-
-impl Stored {
-    /// `locator` is whatever the sink needs to find the blobs again in [`SnapshotSink::fetch`].
-    pub fn new(
-        manifest: Manifest,
-        stored_at: Option<Timestamp>,
-        locator: impl Any + Send + Sync,
-    ) -> Self {
-        Self { manifest, stored_at, locator: Arc::new(locator) }
-    }
-
-    /// What the sink gave to [`Stored::new`].
-    pub fn locator<T: Any>(&self) -> Result<&T, SinkError> {
-        self.locator
-            .downcast_ref()
-            .ok_or_else(|| SinkError::unsupported("read another store's snapshot"))
-    }
-
-    /// Sorts snapshots into the order in which they were stored.
-    pub fn order(&self) -> impl Ord + '_ {
-        (self.manifest.ordinal, self.stored_at, &self.manifest.id)
-    }
 }
 
 /// What a transfer of blobs may use.

@@ -85,18 +85,21 @@ async fn stored_ancestors(pipeline: &Pipeline, job: &Job) -> Vec<Stored> {
     let mut all = if ancestors.is_empty() {
         Vec::new()
     } else {
-        pipeline.sink.list(&pipeline.task, patient()).await.unwrap_or_default()
+        let pick = |id: &_| ancestors.contains(id);
+        pipeline.sink.catalog(&pipeline.task, &pick, patient()).await.unwrap_or_default().read
     };
     all.retain(|stored| stored.manifest.id.as_ref().is_some_and(|id| ancestors.contains(id)));
     all
 }
 
 async fn outline(pipeline: &Pipeline, job: &Job, stored: &Stored) -> Option<Snapshot> {
+    let stored =
+        stored.clone().whole(pipeline.sink.as_ref(), &pipeline.task, patient()).await.ok()?;
     let transfer = Transfer::new(patient(), job.scratch.clone());
     let (blobs, failed) =
-        fetch(pipeline.sink.as_ref(), stored, stored.manifest.outline.clone(), &transfer).await;
+        fetch(pipeline.sink.as_ref(), &stored, stored.manifest.outline.clone(), &transfer).await;
     failed.is_empty().then(|| Snapshot {
-        manifest: stored.manifest.clone(),
+        manifest: stored.manifest,
         blobs,
         here: job.snapshot.here.clone(),
     })

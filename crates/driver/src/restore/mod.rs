@@ -12,7 +12,8 @@ use std::sync::Arc;
 use leftoff_core::{Conflict, Lineage, Manifest, Snapshot, SnapshotId, Task, text};
 use serde::Serialize;
 
-use crate::download::{Choice, Fetched, patient};
+use crate::choice::Choice;
+use crate::download::{Fetched, patient};
 use crate::error::{at, blocking};
 use crate::held::TaskFiles;
 use crate::pipeline::CancelOnDrop;

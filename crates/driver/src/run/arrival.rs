@@ -7,7 +7,7 @@ use std::time::Duration;
 use leftoff_core::Deadline;
 use tracing::{info, warn};
 
-use crate::download::Choice;
+use crate::choice::Choice;
 use crate::held::TaskFiles;
 use crate::{Driver, Error, Pipeline, RestoreOptions, Restored, Result};
 

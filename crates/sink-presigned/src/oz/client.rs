@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use bytes::Bytes;
-use leftoff_core::{Deadline, ErrorKind, SinkError, Task, retry};
+use leftoff_core::{Deadline, SinkError, Task, retry};
 use reqwest::Response;
 use serde::Deserialize;
 use serde::de::{DeserializeOwned, IgnoredAny};
@@ -28,7 +28,7 @@ impl Client {
         route: &[&str],
         body: Option<&Value>,
     ) -> Result<Response, SinkError> {
-        let request = self.api.request(&[&["api", "v1"], route].concat(), body);
+        let request = self.api.request(&[&["api", "v1"], route].concat(), body)?;
         let mut request = request.bearer_auth(&self.key).header("X-Warp-Cloud-Agent-ID", run.key());
         let mut secrets = vec![self.key.as_str()];
         if let Some(token) = &self.workload_token {
@@ -159,10 +159,7 @@ impl Client {
         let route = ["agent", "conversations", conversation, "block-snapshot"];
         let get =
             || async { http::read(self.send(run, &route, None).await?, LARGEST_TERMINAL).await };
-        match retry(by, get).await {
-            Err(error) if error.kind == ErrorKind::NotFound => Ok(None),
-            other => other.map(Some),
-        }
+        retry(by, get).await.map(Some).or_else(SinkError::none_if_not_found)
     }
 }
 

@@ -1,9 +1,11 @@
 use std::collections::{BTreeSet, HashMap};
-use std::io::{self, Read};
+use std::io::Write;
+use std::sync::Arc;
 
 use futures::future::join_all;
 use leftoff_core::{
-    Blob, BlobInfo, ChangedWhileRead, ErrorKind, Manifest, Scratch, SinkError, Transfer, blocking,
+    Blob, BlobInfo, ChangedWhileRead, Manifest, ManifestError, Scratch, SinkError, Transfer,
+    blocking,
 };
 use serde::Deserialize;
 use tokio::sync::Semaphore;
@@ -18,19 +20,40 @@ const SHARE_BYTES: u64 = 64 << 10;
 const LARGEST_SHARE: u64 = 20;
 /// For a plain Oz snapshot, which gives no sizes.
 const UNKNOWN_SHARE: u64 = 8;
+const COPY_BYTES: usize = 1 << 20;
 
 /// Where a snapshot's blobs are: our own key in the manifest's JSON, and the listing.
-#[derive(Deserialize)]
 pub(super) struct Locator {
-    #[serde(default)]
-    packed: HashMap<String, Vec<Slice>>,
-    #[serde(skip)]
-    pub(super) urls: HashMap<String, SignedUrl>,
+    packed: Arc<HashMap<String, Vec<Slice>>>,
+    urls: HashMap<String, SignedUrl>,
 }
 
 type Fetched = Result<Blob, SinkError>;
 
 impl Locator {
+    /// Reads an untrusted manifest. No two slices may overlap, so the blobs are never larger than
+    /// what is downloaded.
+    pub(super) fn parse(json: &[u8], urls: HashMap<String, SignedUrl>) -> Result<Self, SinkError> {
+        #[derive(Deserialize)]
+        struct Document {
+            #[serde(default)]
+            packed: HashMap<String, Vec<Slice>>,
+        }
+        let json = json.strip_prefix("\u{feff}".as_bytes()).unwrap_or(json);
+        let Document { packed } = serde_json::from_slice(json).map_err(ManifestError::from)?;
+        let mut slices: Vec<_> = packed.values().flatten().collect();
+        slices.sort_by_key(|slice| (&slice.pack, slice.offset, slice.length));
+        let end = |slice: &Slice| slice.offset.saturating_add(slice.length);
+        if slices.iter().any(|slice| end(slice) > LARGEST_FILE as u64)
+            || slices.array_windows().any(|[a, b]| a.pack == b.pack && end(a) > b.offset)
+        {
+            return Err(SinkError::damaged(
+                "the manifest's blobs overlap or lie outside their packs",
+            ));
+        }
+        Ok(Self { packed: Arc::new(packed), urls })
+    }
+
     pub(super) async fn fetch(
         &self,
         http: &Http,
@@ -61,55 +84,40 @@ impl Locator {
         };
         let files: HashMap<_, _> =
             join_all(needed.into_iter().map(download)).await.into_iter().collect();
-        let mut results = Vec::new();
-        for name in names {
-            let expected = manifest.blobs.get(name).copied();
-            let blob = match self.packed.get(name) {
-                None => files[name].clone(),
-                Some(slices) => unpack(slices, &files, transfer).await,
+        let (packed, scratch) = (self.packed.clone(), transfer.scratch.clone());
+        let expected: Vec<_> =
+            names.iter().map(|name| (name.clone(), manifest.blobs.get(name).copied())).collect();
+        let deadline = transfer.deadline;
+        let blob = move |(name, expected): (String, _)| {
+            let blob = match packed.get(&name) {
+                None => files[&name].clone(),
+                Some(slices) => deadline.check().and_then(|()| unpack(slices, &files, &scratch)),
             };
-            results.push(blob.and_then(|blob| checked(blob, expected)));
-        }
-        results
+            checked(blob?, expected)
+        };
+        blocking(move || expected.into_iter().map(blob).collect()).await
     }
 }
 
 /// A plain Oz manifest has no hashes.
 fn checked(blob: Blob, expected: Option<BlobInfo>) -> Fetched {
     let is_right = expected.is_none_or(|info| info == blob.info());
-    is_right.then_some(blob).ok_or_else(|| SinkError::new(ErrorKind::Damaged, ChangedWhileRead))
+    is_right.then_some(blob).ok_or_else(|| SinkError::damaged(ChangedWhileRead))
 }
 
-async fn unpack(
-    slices: &[Slice],
-    packs: &HashMap<String, Fetched>,
-    transfer: &Transfer,
-) -> Fetched {
-    transfer.deadline.check()?;
-    // A blob has one slice in a pack, so it is never larger than what was downloaded.
-    if slices.iter().map(|slice| &slice.pack).collect::<BTreeSet<_>>().len() < slices.len() {
-        return Err(SinkError::new(ErrorKind::Damaged, "a blob repeats a pack"));
-    }
-    let parts = slices.iter().map(|slice| Ok((packs[&slice.pack].clone()?, slice.clone())));
-    let parts = parts.collect::<Result<Vec<_>, SinkError>>()?;
-    let scratch = transfer.scratch.clone();
-    blocking(move || join(parts, &scratch)).await.map_err(|error| SinkError::scratch(&error))
-}
-
-fn join(parts: Vec<(Blob, Slice)>, scratch: &Scratch) -> io::Result<Blob> {
-    let mut spool =
-        scratch.spool_for(parts.iter().fold(0, |sum, part| part.1.length.saturating_add(sum)));
-    for (pack, Slice { offset, length, .. }) in parts {
-        if let Some(bytes) = pack.as_bytes() {
-            io::copy(
-                &mut bytes.get(offset as usize..).unwrap_or_default().take(length),
-                &mut spool,
-            )?;
-        } else {
-            let mut reader = pack.open()?;
-            io::copy(&mut reader.by_ref().take(offset), &mut io::sink())?;
-            io::copy(&mut reader.take(length), &mut spool)?;
+/// This blocks.
+fn unpack(slices: &[Slice], packs: &HashMap<String, Fetched>, scratch: &Scratch) -> Fetched {
+    let no_room = |error| SinkError::scratch(&error);
+    let mut spool = scratch.spool_for(slices.iter().map(|slice| slice.length).sum());
+    for slice in slices {
+        let (pack, end) = (packs[&slice.pack].clone()?, slice.offset + slice.length);
+        if end > pack.size() {
+            return Err(SinkError::damaged(format!("the pack {:?} is cut short", slice.pack)));
+        }
+        for at in (slice.offset..end).step_by(COPY_BYTES) {
+            let part = pack.read_part(at, COPY_BYTES.min((end - at) as usize));
+            part.and_then(|part| spool.write_all(&part)).map_err(no_room)?;
         }
     }
-    spool.finish()
+    spool.finish().map_err(no_room)
 }

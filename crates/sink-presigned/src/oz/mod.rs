@@ -9,8 +9,8 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use leftoff_core::{
-    Blob, Capabilities, Deadline, ErrorKind, MANIFEST_NAME, Manifest, ManifestError, SinkError,
-    SnapshotId, SnapshotSink, Stored, Task, Transfer, Upload, async_trait,
+    Blob, Capabilities, Deadline, MANIFEST_NAME, Manifest, SinkError, SnapshotId, SnapshotSink,
+    Stored, Task, Transfer, Upload, async_trait, blocking,
 };
 
 use self::client::Client;
@@ -97,15 +97,13 @@ impl SnapshotSink for OzSink {
         if urls.is_empty() {
             return Ok(Vec::new());
         }
-        let no_manifest =
-            || SinkError::new(ErrorKind::Damaged, format!("the run has no {MANIFEST_NAME}"));
+        let no_manifest = || SinkError::damaged(format!("the run has no {MANIFEST_NAME}"));
         let url = urls.get(MANIFEST_NAME).ok_or_else(no_manifest)?;
         let json = client.api.http.download(url, packing::LARGEST_FILE, deadline).await?;
-        let manifest = Manifest::parse(&json)?;
-        let json = json.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&json);
-        let mut locator: Locator = serde_json::from_slice(json).map_err(ManifestError::from)?;
-        locator.urls = urls;
-        Ok(vec![Stored::new(manifest, None, locator)])
+        let parse = move || {
+            Ok(vec![Stored::new(Manifest::parse(&json)?, None, Locator::parse(&json, urls)?)])
+        };
+        blocking(parse).await
     }
 
     async fn fetch(

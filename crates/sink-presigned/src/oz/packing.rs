@@ -42,8 +42,9 @@ fn can_be_plain(NamedBlob { name, blob, .. }: &NamedBlob) -> bool {
         && name != MANIFEST_NAME
 }
 
+/// Even empty blobs need a pack to be in.
 pub(super) fn packs_for(bytes: u64) -> usize {
-    bytes.div_ceil(LARGEST_FILE as u64) as usize
+    bytes.div_ceil(LARGEST_FILE as u64).max(1) as usize
 }
 
 impl Plan {

@@ -1,20 +1,22 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use bytes::Bytes;
 use futures::future::join_all;
 use futures::{StreamExt, stream};
 use leftoff_core::{
     BlobInfo, Deadline, MANIFEST_NAME, Manifest, NamedBlob, PutOutcome, SinkError, Stored, Task,
     Transfer, Upload, async_trait, blocking,
 };
-use serde_json::json;
+use serde::Serialize;
 use tokio::sync::Semaphore;
 
-use super::packing::{LARGEST_FILE, MOST_FILES, PACK_PREFIX, Packer, Plan, Slice, packs_for};
+use super::packing::{LARGEST_FILE, MOST_FILES, PACK_PREFIX, Pack, Packer, Plan, Slice, packs_for};
 use super::{Committed, Shared};
 use crate::Target;
 
 const BATCH: usize = 25;
+const PACK_TYPE: &str = "application/octet-stream";
 const OVER_LIMIT: &str = "Oz takes 100 files of 25 MiB in a snapshot";
 
 pub(super) struct OpenUpload {
@@ -66,7 +68,7 @@ impl OpenUpload {
         &self,
         target: &Target,
         mime: &str,
-        body: &bytes::Bytes,
+        body: &Bytes,
         by: Deadline,
     ) -> Result<(), PutOutcome> {
         self.shared.client.api.http.upload(target, mime, body, by).await.map_err(PutOutcome::Failed)
@@ -99,7 +101,7 @@ impl OpenUpload {
         let read = stream::unfold((packer, packs.into_iter()), |(mut packer, mut packs)| {
             blocking(move || Some(((packs.next()?, packer.next_pack()), (packer, packs))))
         });
-        let send = read.map(|((name, target), mut pack): (_, super::packing::Pack)| async move {
+        let send = read.map(|((name, target), mut pack): (_, Pack)| async move {
             let body = std::mem::take(&mut pack.bytes);
             let sent = async { self.send(&target?, PACK_TYPE, &body, transfer.deadline).await };
             (name, sent.await, pack)
@@ -128,7 +130,29 @@ impl OpenUpload {
     }
 }
 
-const PACK_TYPE: &str = "application/octet-stream";
+/// The manifest's JSON, with our own key for the blobs that are packed.
+fn document(
+    manifest: &Manifest,
+    packed: BTreeMap<&String, &Vec<Slice>>,
+) -> Result<Bytes, SinkError> {
+    #[derive(Serialize)]
+    struct Document<'a> {
+        #[serde(flatten)]
+        manifest: &'a Manifest,
+        #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+        packed: BTreeMap<&'a String, &'a Vec<Slice>>,
+    }
+    // It takes its parent's place, and so must count as a head.
+    let head = manifest.unchanged.then(|| Manifest { unchanged: false, ..manifest.clone() });
+    let document = Document { manifest: head.as_ref().unwrap_or(manifest), packed };
+    let json = serde_json::to_vec(&document).map_err(SinkError::permanent)?;
+    if json.len() > LARGEST_FILE {
+        let files = manifest.files.len();
+        let message = format!("the manifest of {files} files is over Oz's limit of 25 MiB");
+        return Err(SinkError::permanent(message));
+    }
+    Ok(json.into())
+}
 
 #[async_trait]
 impl Upload for OpenUpload {
@@ -141,8 +165,7 @@ impl Upload for OpenUpload {
         let used = self.packs + self.stored.values().filter(|(_, slices)| slices.is_none()).count();
         let Plan { plain, packed } = Plan::new(blobs, MOST_FILES.saturating_sub(used));
         let size = packed.iter().map(|&place| blobs[place].blob.size()).sum();
-        // Even empty blobs need a pack to be in.
-        let count = packs_for(size).max(packed.len().min(1));
+        let count = if packed.is_empty() { 0 } else { packs_for(size) };
         let packs: Vec<_> =
             (0..count).map(|n| format!("{PACK_PREFIX}{}", self.packs + n)).collect();
         self.packs += count;
@@ -206,22 +229,14 @@ impl Upload for OpenUpload {
         {
             return Err(SinkError::unsupported("keep a run's record beside newer work"));
         }
-        // It takes its parent's place, and so must count as a head.
-        let mut document = json!(Manifest { unchanged: false, ..manifest.clone() });
-        if !packed.is_empty() {
-            document["packed"] = json!(packed);
-        }
+        let document = document(manifest, packed)?;
 
         let (client, by) = (&self.shared.client, self.deadline);
         let file = vec![(MANIFEST_NAME.into(), "application/json".into())];
         let target = client.targets(&self.run, &self.generation, file, by).await?.pop();
         let target =
             target.ok_or_else(|| SinkError::permanent("Oz gave no target for the manifest"))?;
-        client
-            .api
-            .http
-            .upload(&target, "application/json", &document.to_string().into(), by)
-            .await?;
+        client.api.http.upload(&target, "application/json", &document, by).await?;
         // Part of the work beats none. A parent may be a checkpoint that the listing does not show.
         let displaces_nothing_whole = match held {
             Some(held) => held.lost_an_upload && held.id == manifest.parent,

@@ -9,7 +9,7 @@ use crate::server::serve;
 async fn sink(limits: Value) -> PresignedSink {
     let answer = axum::Json(json!({ "documents": [], "limits": limits, "targets": [null] }));
     let url = serve(axum::Router::new().fallback(|| async { answer })).await;
-    PresignedSink::new(HttpIssuer::new(&url, None).unwrap(), url).unwrap()
+    PresignedSink::new(HttpIssuer::new(&url, None).unwrap(), url)
 }
 
 #[tokio::test]

@@ -44,6 +44,25 @@ async fn many_files_and_a_large_one_arrive_whole() {
 }
 
 #[tokio::test]
+async fn a_full_snapshot_has_no_room_even_for_an_empty_pack() {
+    let (_, sink) = Oz::start().await;
+    let blobs: Vec<_> = (0..99).map(|n| blob(&format!("file-{n}"), "")).collect();
+    let mut upload = sink.open(&task(), soon()).await.unwrap();
+    conformance::put_all(&mut *upload, &blobs).await.unwrap();
+    let outcomes = upload.put(&[blob("one-more", "")], &transfer()).await;
+    assert!(matches!(outcomes[..], [PutOutcome::Skipped(_)]), "{outcomes:?}");
+}
+
+#[tokio::test]
+async fn a_manifest_past_the_limit_is_named_and_not_sent() {
+    let (oz, sink) = Oz::start().await;
+    let mut long = manifest(None, &[]);
+    long.outline.push("x".repeat(25 << 20));
+    let error = conformance::try_save(&sink, &long, &[]).await.unwrap_err();
+    assert!(error.message.contains("limit of 25 MiB") && oz.world().requests.is_empty(), "{error}");
+}
+
+#[tokio::test]
 async fn a_plain_oz_snapshot_reads() {
     let (oz, sink) = Oz::start().await;
     let json = r#"{"version":1,"files":[{"path":"/a","snapshot_file":"a_b","status":"uploaded"}]}"#;

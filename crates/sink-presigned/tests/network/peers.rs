@@ -83,7 +83,7 @@ async fn oz_forms_conform_on_the_minio_peer() {
 async fn example_issuer(token_file: &std::path::Path) -> PresignedSink {
     let prefix = SnapshotId::first().to_string();
     let url = serve(crate::example::router(bucket(), "right", &prefix)).await;
-    PresignedSink::new(HttpIssuer::new(&url, Some(token_file.into())).unwrap(), url).unwrap()
+    PresignedSink::new(HttpIssuer::new(&url, Some(token_file.into())).unwrap(), url)
 }
 
 #[tokio::test(flavor = "multi_thread")]

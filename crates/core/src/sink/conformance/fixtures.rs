@@ -112,6 +112,9 @@ pub async fn assert_whole(sink: &dyn SnapshotSink, stored: &Stored) {
 pub async fn assert_head(sink: &dyn SnapshotSink, expected: &Manifest) {
     let latest = sink.latest(&task(), soon()).await.expect("the latest snapshots are read");
     let heads = crate::heads(&latest);
-    assert_eq!(heads.iter().map(|head| &head.manifest).collect::<Vec<_>>(), [expected]);
-    assert_whole(sink, heads[0]).await;
+    let ids: Vec<_> = heads.iter().map(|head| &head.manifest.id).collect();
+    assert_eq!((ids, heads[0].size()), (vec![&expected.id], expected.size()));
+    let head = heads[0].clone().whole(sink, &task(), soon()).await.expect("the head is read");
+    assert_eq!(&head.manifest, expected);
+    assert_whole(sink, &head).await;
 }

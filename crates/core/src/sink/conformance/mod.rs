@@ -17,8 +17,8 @@ pub use fixtures::{
 };
 
 use crate::{
-    Blob, Deadline, ErrorKind, Manifest, NamedBlob, PutOutcome, SnapshotId, SnapshotSink, Stored,
-    Task, Transfer,
+    Blob, Deadline, ErrorKind, Manifest, NamedBlob, Outcome, PutOutcome, SnapshotId, SnapshotSink,
+    Status, Stored, Task, Transfer,
 };
 
 /// Runs every check that applies, each on a new empty store from `empty`.
@@ -28,6 +28,7 @@ pub async fn run<S: SnapshotSink>(empty: impl AsyncFn() -> S) {
     an_empty_store_has_nothing(&sink).await;
     blobs_of_every_size_come_back(&empty().await).await;
     many_blobs_come_back(&empty().await).await;
+    a_long_manifest_comes_back(&empty().await).await;
     nothing_shows_before_the_commit(&empty().await).await;
     a_later_blob_replaces_one_of_its_name(&empty().await).await;
     an_unreadable_blob_costs_no_other(&empty().await).await;
@@ -91,6 +92,21 @@ async fn many_blobs_come_back(sink: &dyn SnapshotSink) {
     blobs[150] = blob("file-150", "edited");
     blobs.remove(7);
     assert_head(sink, &save(sink, Some(&first), &blobs).await).await;
+}
+
+async fn a_long_manifest_comes_back(sink: &dyn SnapshotSink) {
+    let file = |n: usize| blob(&format!("file-{n}"), "x".repeat(n % 50));
+    let mut blobs: Vec<_> = (0..1500).map(file).collect();
+    let mut long = manifest(None, &blobs);
+    long.files[0].snapshot_file = None;
+    long.files[700].outcome = Outcome::not_stored(Status::ReadFailed, "denied");
+    long.blobs.remove(&blobs.remove(700).name);
+    try_save(sink, &long, &blobs).await.unwrap();
+    assert_head(sink, &long).await;
+    assert_eq!(sink.list(&task(), soon()).await.unwrap()[0].manifest, long);
+    let catalog = sink.catalog(&task(), &|_| true, soon()).await.unwrap();
+    assert_eq!(catalog.read[0].manifest.problems(), long.problems());
+    assert!(sink.verify(&catalog.read, &transfer()).await[0].is_empty());
 }
 
 async fn nothing_shows_before_the_commit(sink: &dyn SnapshotSink) {

@@ -1,12 +1,15 @@
 //! `snapshot_state.json`: a superset of Oz's manifest. Every field of ours has a default, so a
 //! plain Oz manifest reads too.
 
-use std::collections::BTreeMap;
-use std::fmt;
+mod entries;
+
+use std::collections::{BTreeMap, HashSet};
 use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
+
+pub use entries::{FileEntry, Omission, Outcome, Reason, RepoEntry, Status};
 
 use crate::{Hash, Lineage, SnapshotId, Task, is_blob_name, text};
 
@@ -42,7 +45,7 @@ pub struct Manifest {
     /// One more than the highest among the heads that the store held: the order of storing.
     pub ordinal: u64,
     /// The same content as its parent, stored only to carry a run's record.
-    #[serde(skip_serializing_if = "is_false")]
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub unchanged: bool,
     /// The capturing machine's clock, for people to read.
     #[cfg_attr(feature = "schema", schemars(with = "Option<String>", extend("format" = "date-time")))]
@@ -79,10 +82,6 @@ pub struct Manifest {
     /// A summary of each run that it carries, which names the blobs of its record and terminal.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub runs: Vec<Value>,
-}
-
-fn is_false(flag: &bool) -> bool {
-    !flag
 }
 
 impl Default for Manifest {
@@ -156,13 +155,42 @@ impl Manifest {
             return Err(ManifestError::TooNew(version.max(format)));
         }
         let manifest: Self = serde_json::from_slice(json)?;
-        match manifest
-            .blob_names()
-            .into_iter()
-            .find(|name| !is_blob_name(name) || name == MANIFEST_NAME)
-        {
-            Some(name) => Err(ManifestError::InvalidName(name)),
-            None => Ok(manifest),
+        manifest.check_names()?;
+        Ok(manifest)
+    }
+
+    /// Fails if a blob's name would leave the snapshot's folder. [`parse`](Self::parse) does this.
+    pub fn check_names(&self) -> Result<(), ManifestError> {
+        let illegal =
+            self.stored_names().find(|&name| !is_blob_name(name) || name == MANIFEST_NAME);
+        illegal.map_or(Ok(()), |name| Err(ManifestError::InvalidName(name.clone())))
+    }
+
+    /// A copy without the sound entries of `files`, and without any file's blob. It still tells
+    /// the snapshot's place in history, its runs and its problems.
+    #[must_use]
+    pub fn abridged(&self) -> Self {
+        let of_files: HashSet<_> = self.files.iter().flat_map(|file| &file.snapshot_file).collect();
+        let is_unsound =
+            |file: &&FileEntry| !matches!(file.outcome.status, Status::Clean | Status::Uploaded);
+        let blobs = self.blobs.iter().filter(|(name, _)| !of_files.contains(name));
+        Self {
+            files: self.files.iter().filter(is_unsound).cloned().collect(),
+            blobs: blobs.map(|(name, info)| (name.clone(), *info)).collect(),
+            id: self.id.clone(),
+            task: self.task.clone(),
+            parent: self.parent.clone(),
+            ancestors: self.ancestors.clone(),
+            settles: self.settles.clone(),
+            workspace: self.workspace.clone(),
+            home: self.home.clone(),
+            repos: self.repos.clone(),
+            omissions: self.omissions.clone(),
+            lost: self.lost.clone(),
+            outline: self.outline.clone(),
+            sources: self.sources.clone(),
+            runs: self.runs.clone(),
+            ..*self
         }
     }
 
@@ -180,12 +208,15 @@ impl Manifest {
 
     /// The names of all stored blobs, sorted. A plain Oz manifest has them only in its entries.
     pub fn blob_names(&self) -> Vec<String> {
-        let entries = self.entries().filter(|(_, _, outcome)| outcome.status == Status::Uploaded);
-        let mut names: Vec<_> =
-            entries.filter_map(|(_, name, _)| name).chain(self.blobs.keys()).cloned().collect();
-        names.sort_unstable();
+        let mut names: Vec<_> = self.stored_names().collect();
+        names.sort();
         names.dedup();
-        names
+        names.into_iter().cloned().collect()
+    }
+
+    fn stored_names(&self) -> impl Iterator<Item = &String> {
+        let entries = self.entries().filter(|(_, _, outcome)| outcome.status == Status::Uploaded);
+        entries.filter_map(|(_, name, _)| name).chain(self.blobs.keys())
     }
 
     /// Each repository's and file's path, blob name and outcome.
@@ -214,12 +245,16 @@ impl Manifest {
         !self.unchanged && (self.ancestors.contains(id) || self.settles.contains(id))
     }
 
+    /// Whether no restore will want `id` once this snapshot is stored.
+    pub fn replaces(&self, id: &SnapshotId) -> bool {
+        self.id.as_ref() != Some(id) && self.supersedes(id) && !self.lost_an_upload()
+    }
+
     /// One line for each thing that should have travelled and did not.
     pub fn problems(&self) -> Vec<String> {
         let failed = self.entries().filter(|(_, _, outcome)| outcome.is_problem());
         let failed: Vec<_> = failed.collect();
-        let named: std::collections::HashSet<_> =
-            failed.iter().filter_map(|(_, name, _)| *name).collect();
+        let named: HashSet<_> = failed.iter().filter_map(|(_, name, _)| *name).collect();
         let entries = failed.iter().map(|(path, _, outcome)| {
             format!(
                 "{}: {}: {}",
@@ -255,192 +290,6 @@ pub struct BlobInfo {
     pub size: u64,
     /// Of the whole content.
     pub hash: Hash,
-}
-
-/// What became of one entry.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
-#[serde(rename_all = "snake_case")]
-pub enum Status {
-    /// A repository that needs no patch.
-    #[default]
-    Clean,
-    /// Stored.
-    Uploaded,
-    /// The upload failed.
-    Failed,
-    /// Not sent: the store has a limit, or it is a withheld credential.
-    Skipped,
-    /// The repository could not be read.
-    GatherFailed,
-    /// The file could not be read.
-    ReadFailed,
-}
-
-impl fmt::Display for Status {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.serialize(f)
-    }
-}
-
-/// The fields that repository and file entries share.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
-pub struct Outcome {
-    /// What became of the entry.
-    pub status: Status,
-    /// Whether its blob is stored.
-    #[serde(default, deserialize_with = "null_as_false")]
-    #[cfg_attr(feature = "schema", schemars(with = "Option<bool>"))]
-    pub uploaded: bool,
-    /// Why not.
-    #[serde(default)]
-    pub error: Option<String>,
-    /// A declared file that no longer exists.
-    #[serde(default, skip_serializing_if = "is_false")]
-    pub missing: bool,
-    /// A credential that stays on the machine.
-    #[serde(default, skip_serializing_if = "is_false")]
-    pub withheld: bool,
-}
-
-fn null_as_false<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<bool, D::Error> {
-    Option::deserialize(deserializer).map(Option::unwrap_or_default)
-}
-
-impl Outcome {
-    /// The entry is stored. Sources say this of what they captured; the driver corrects it if
-    /// the upload fails.
-    pub fn uploaded() -> Self {
-        Self { status: Status::Uploaded, uploaded: true, ..Self::default() }
-    }
-
-    /// The entry is not stored, and why.
-    pub fn not_stored(status: Status, error: impl ToString) -> Self {
-        Self { status, error: Some(error.to_string()), ..Self::default() }
-    }
-
-    /// Whether the entry should have travelled and did not.
-    pub fn is_problem(&self) -> bool {
-        !(matches!(self.status, Status::Clean | Status::Uploaded) || self.missing || self.withheld)
-    }
-}
-
-/// A repository in a snapshot.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
-pub struct RepoEntry {
-    /// The work tree's root on the capturing machine.
-    #[serde(with = "text")]
-    #[cfg_attr(feature = "schema", schemars(with = "String"))]
-    pub path: PathBuf,
-    /// That folder's name.
-    #[serde(default)]
-    pub repo_name: String,
-    /// Absent when HEAD is detached.
-    pub branch: Option<String>,
-    /// Absent before the first commit.
-    pub head_sha: Option<String>,
-    /// The blob that `git apply` takes on `head_sha`; absent if it would be empty.
-    pub patch_file: Option<String>,
-    /// What became of the patch.
-    #[serde(flatten)]
-    pub outcome: Outcome,
-    /// The blob that describes refs, the index and each changed file.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub state_file: Option<String>,
-}
-
-/// A file or link in a snapshot.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
-pub struct FileEntry {
-    /// The path on the capturing machine.
-    #[serde(with = "text")]
-    #[cfg_attr(feature = "schema", schemars(with = "String"))]
-    pub path: PathBuf,
-    /// The blob with its content, or with a link's target.
-    pub snapshot_file: Option<String>,
-    /// What became of that blob.
-    #[serde(flatten)]
-    pub outcome: Outcome,
-    /// Absent in a plain Oz snapshot, which has only regular files.
-    #[serde(default, skip_serializing_if = "crate::FileKind::is_file")]
-    pub kind: crate::FileKind,
-    /// Permission bits.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub mode: Option<u32>,
-    /// Guessed from the name.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub mime_type: Option<String>,
-    /// The kind of the source that restores it, where that is not the one for plain files.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub source: Option<String>,
-}
-
-/// A path that a snapshot does not carry. A restore deletes nothing at or under it.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
-pub struct Omission {
-    /// The path on the capturing machine.
-    #[serde(with = "text")]
-    #[cfg_attr(feature = "schema", schemars(with = "String"))]
-    pub path: PathBuf,
-    /// Why.
-    pub reason: Reason,
-    /// The system's error, or where the content was found.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub detail: Option<String>,
-}
-
-/// Why a path was left out.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
-#[serde(rename_all = "snake_case")]
-pub enum Reason {
-    /// It could not be read.
-    Unreadable,
-    /// An uncommitted credential, and the store is not on this machine.
-    Credential,
-    /// A socket, FIFO or device.
-    Special,
-    /// Part of a `.git` folder or of leftoff's own state.
-    Reserved,
-    /// An earlier snapshot had it, and nobody deleted it: it is ignored now, or never arrived here.
-    LeftBehind,
-}
-
-impl Reason {
-    /// Whether such a path should have travelled.
-    pub fn is_problem(self) -> bool {
-        self == Self::Unreadable
-    }
-}
-
-impl Omission {
-    /// An omission that needs no more said.
-    pub fn new(path: PathBuf, reason: Reason) -> Self {
-        Self { path, reason, detail: None }
-    }
-
-    /// A path that could not be read.
-    pub fn unreadable(path: PathBuf, error: impl ToString) -> Self {
-        Self { path, reason: Reason::Unreadable, detail: Some(error.to_string()) }
-    }
-}
-
-impl fmt::Display for Omission {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let reason = match self.reason {
-            Reason::Unreadable => "could not be read",
-            Reason::Credential => "withheld as a credential",
-            Reason::Special => "is a socket, FIFO or device",
-            Reason::Reserved => "belongs to git or to leftoff",
-            Reason::LeftBehind => "is no longer carried",
-        };
-        write!(f, "{}: {reason}", self.path.display())?;
-        self.detail.iter().try_for_each(|detail| write!(f, " ({detail})"))
-    }
 }
 
 #[cfg(test)]

@@ -1,0 +1,91 @@
+//! Which of a task's snapshots to read.
+
+use leftoff_core::{SnapshotId, Stored, heads};
+
+use crate::download::patient;
+use crate::held::TaskFiles;
+use crate::{Error, Pipeline, Result};
+
+/// The snapshot to read, and what stands against it.
+pub(crate) struct Choice {
+    pub(crate) stored: Stored,
+    /// The other heads of a fork.
+    pub(crate) rivals: Vec<SnapshotId>,
+    /// The newer snapshot that was passed over, as it lost an upload.
+    pub(crate) passed_over: Option<SnapshotId>,
+}
+
+impl Choice {
+    /// Why the choice leaves something undone, unless the user made it.
+    pub(crate) fn doubts(&self) -> Vec<String> {
+        let rivals: Vec<_> = self.rivals.iter().map(SnapshotId::to_string).collect();
+        let fork = (!rivals.is_empty()).then(|| {
+            format!(
+                "the task has forked: this is the side stored last, and the others are {}",
+                rivals.join(", ")
+            )
+        });
+        let lost = self.passed_over.as_ref().map(|newer| {
+            format!(
+                "the newer snapshot {newer} lost an upload, so this is the last one that did not"
+            )
+        });
+        fork.into_iter().chain(lost).collect()
+    }
+}
+
+impl Pipeline {
+    /// The snapshot with this id, or else the head stored last.
+    pub(crate) async fn choose(&self, id: Option<&SnapshotId>) -> Result<Choice> {
+        let (sink, task) = (self.sink.as_ref(), &self.task);
+        let named = async {
+            let Some(id) = id else { return Ok(None) };
+            let named = sink.get(task, id, patient()).await?;
+            named.map(Some).ok_or_else(|| Error::UnknownSnapshot(id.clone()))
+        };
+        let (named, latest) =
+            tokio::try_join!(named, async { Ok(sink.latest(task, patient()).await?) })?;
+        let mut candidates = heads(&latest);
+        if let (Some(stored), Some(id)) = (named, id) {
+            // What descends from a chosen snapshot is newer work, and no rival.
+            candidates.retain(|other| !other.manifest.ancestors.contains(id));
+            let rivals = ids(&candidates).filter(|other| other != id).collect();
+            return Ok(Choice { stored, rivals, passed_over: None });
+        }
+
+        // Only a fork is worth reading what the workspace remembers.
+        if candidates.len() > 1 {
+            let held = TaskFiles::new(&self.workspace, Some(task)).held();
+            let is_closed = |id| held.chosen_over.contains(id) && held.id.as_ref() != Some(id);
+            let open = candidates.iter().filter(|head| !head.manifest.id.iter().any(is_closed));
+            let open: Vec<_> = open.copied().collect();
+            if !open.is_empty() {
+                candidates = open;
+            }
+        }
+        let (head, rivals) = candidates.split_first().ok_or_else(|| Error::NoSnapshot {
+            store: sink.capabilities().location,
+            task: task.clone(),
+        })?;
+        let older = last_whole(head, &latest).filter(|it| it.manifest.id != head.manifest.id);
+        Ok(Choice {
+            passed_over: older.and(head.manifest.id.clone()),
+            rivals: ids(rivals).collect(),
+            stored: older.unwrap_or(head).clone().whole(sink, task, patient()).await?,
+        })
+    }
+}
+
+fn ids(snapshots: &[&Stored]) -> impl Iterator<Item = SnapshotId> {
+    snapshots.iter().filter_map(|stored| stored.manifest.id.clone())
+}
+
+/// `head`, or else its newest ancestor among `all`, that lost no upload.
+pub(crate) fn last_whole<'a>(head: &'a Stored, all: &'a [Stored]) -> Option<&'a Stored> {
+    let ancestors = all.iter().filter(|stored| {
+        stored.manifest.id.as_ref().is_some_and(|id| head.manifest.ancestors.contains(id))
+    });
+    heads(ancestors.chain([head]).filter(|stored| !stored.manifest.lost_an_upload()))
+        .first()
+        .copied()
+}

@@ -1,0 +1,101 @@
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use futures::{StreamExt, TryStreamExt, stream};
+use leftoff_content::{Chunk, ChunkStore, Envelope, LARGEST_CHUNK};
+use leftoff_core::{Deadline, SinkError, Stored, Task, async_trait, blocking};
+
+use crate::http::Http;
+use crate::{Issuer, Limits, Listed, SignedUrl, Wanted};
+
+const AT_ONCE: usize = 16;
+
+/// One task's objects.
+#[derive(Clone)]
+pub(super) struct Remote {
+    pub(super) issuer: Arc<dyn Issuer>,
+    pub(super) http: Http,
+    pub(super) task: Task,
+    pub(super) upload: String,
+}
+
+fn only<T>(answers: Vec<T>) -> Result<T, SinkError> {
+    let [answer] =
+        answers.try_into().map_err(|_| SinkError::permanent("the issuer gave no URL"))?;
+    Ok(answer)
+}
+
+fn wanted(chunk: &Chunk) -> Wanted {
+    let mime_type = "application/octet-stream".into();
+    Wanted { name: chunk.name(), size: chunk.encoded_size, mime_type }
+}
+
+impl Remote {
+    pub(super) async fn read(&self, listed: Listed, by: Deadline) -> Result<Stored, SinkError> {
+        let json = self.http.download(&listed.url, Envelope::LARGEST, by).await?;
+        let envelope = blocking(move || Envelope::parse(&json)).await?;
+        Ok(envelope.into_stored(Arc::new(self.clone()), listed.stored_at))
+    }
+
+    pub(super) async fn url(&self, name: String, by: Deadline) -> Result<SignedUrl, SinkError> {
+        only(self.issuer.downloads(&self.task, &[name], by).await?)
+    }
+
+    pub(super) async fn heads(&self, by: Deadline) -> Result<(Vec<Stored>, Limits), SinkError> {
+        let listing = self.issuer.list(&self.task, false, by).await?;
+        let reads = stream::iter(listing.documents).map(|listed| self.read(listed, by));
+        Ok((reads.buffered(AT_ONCE).try_collect().await?, listing.limits))
+    }
+
+    pub(super) async fn send(
+        &self,
+        object: Wanted,
+        body: Bytes,
+        by: Deadline,
+    ) -> Result<(), SinkError> {
+        let objects = [object];
+        match only(self.issuer.uploads(&self.task, &self.upload, &objects, by).await?)? {
+            Some(target) => self.http.upload(&target, &objects[0].mime_type, &body, by).await,
+            None => Ok(()),
+        }
+    }
+
+    /// Whether the issuer has each chunk, by name, as far as it answered.
+    pub(super) async fn held(
+        &self,
+        chunks: &[Chunk],
+        batch: usize,
+        by: Deadline,
+    ) -> HashMap<String, bool> {
+        let batches: Vec<Vec<_>> =
+            chunks.chunks(batch).map(|chunks| chunks.iter().map(wanted).collect()).collect();
+        let ask = |objects: Vec<Wanted>| async move {
+            let targets = self.issuer.uploads(&self.task, &self.upload, &objects, by).await;
+            let answers = objects.into_iter().zip(targets.unwrap_or_default());
+            answers.map(|(object, target)| (object.name, target.is_none())).collect()
+        };
+        stream::iter(batches).map(ask).buffer_unordered(AT_ONCE).concat().await
+    }
+}
+
+#[async_trait]
+impl ChunkStore for Remote {
+    async fn put(&self, chunk: &Chunk, encoded: Bytes, by: Deadline) -> Result<(), SinkError> {
+        self.send(wanted(chunk), encoded, by).await
+    }
+
+    async fn get(&self, chunk: &Chunk, by: Deadline) -> Result<Bytes, SinkError> {
+        self.http.download(&self.url(chunk.name(), by).await?, LARGEST_CHUNK, by).await
+    }
+
+    /// An issuer cannot delete, but it has an object only at the size that is asked for.
+    async fn set_aside(&self, chunk: &Chunk, found: Bytes, by: Deadline) -> Result<(), SinkError> {
+        self.send(Wanted { name: chunk.damaged_name(), ..wanted(chunk) }, found, by).await?;
+        self.send(Wanted { size: 0, ..wanted(chunk) }, Bytes::new(), by).await?;
+        if self.held(std::slice::from_ref(chunk), 1, by).await.into_values().any(|held| held) {
+            return Err(SinkError::permanent("the issuer does not compare sizes"));
+        }
+        Ok(())
+    }
+}
