@@ -51,7 +51,7 @@ free_port() {
 }
 s3_port=$(free_port)
 azure_port=$(free_port)
-export LEFTOFF_PEER_BUCKET=leftoff
+export LEFTOFF_PEER_BUCKET=leftoff LEFTOFF_PEER_OPEN_BUCKET=unsigned
 export LEFTOFF_PEER_S3=http://127.0.0.1:$s3_port
 export LEFTOFF_PEER_S3_KEY=dummyaccess LEFTOFF_PEER_S3_SECRET=dummysecret123
 export LEFTOFF_PEER_AZURE_ACCOUNT=dummy LEFTOFF_PEER_AZURE_KEY=ZHVtbXkta2V5
@@ -63,6 +63,8 @@ export AWS_ENDPOINT_URL=$LEFTOFF_PEER_S3 AWS_REGION=us-east-1 AWS_EC2_METADATA_D
 export AWS_ACCESS_KEY_ID=$LEFTOFF_PEER_S3_KEY AWS_SECRET_ACCESS_KEY=$LEFTOFF_PEER_S3_SECRET
 export AZURE_STORAGE_ENDPOINT=$LEFTOFF_PEER_AZURE AZURE_STORAGE_ACCOUNT_KEY=$LEFTOFF_PEER_AZURE_KEY
 export AZURE_STORAGE_ACCOUNT_NAME=$LEFTOFF_PEER_AZURE_ACCOUNT
+export GOOGLE_BASE_URL=$LEFTOFF_PEER_S3 GOOGLE_SKIP_SIGNATURE=true
+export GOOGLE_SERVICE_ACCOUNT_KEY='{"disable_oauth": true, "client_email": "", "private_key": "", "private_key_id": ""}'
 export NO_PROXY=127.0.0.1${NO_PROXY:+,$NO_PROXY} no_proxy=127.0.0.1${no_proxy:+,$no_proxy}
 
 data=$(mktemp -d)
@@ -79,10 +81,22 @@ pids+=($!)
     --skipApiVersionCheck --silent) >"$data/Azurite.log" 2>&1 &
 pids+=($!)
 
-create_bucket() {
+s3_put() {
     curl --silent --fail --max-time 10 --request PUT --aws-sigv4 aws:amz:us-east-1:s3 \
         --header "x-amz-content-sha256: UNSIGNED-PAYLOAD" \
-        --user "$LEFTOFF_PEER_S3_KEY:$LEFTOFF_PEER_S3_SECRET" "$LEFTOFF_PEER_S3/$LEFTOFF_PEER_BUCKET"
+        --user "$LEFTOFF_PEER_S3_KEY:$LEFTOFF_PEER_S3_SECRET" "$LEFTOFF_PEER_S3/$1" "${@:2}"
+}
+
+create_bucket() {
+    s3_put "$LEFTOFF_PEER_BUCKET"
+}
+
+# The GCS client speaks the XML API that MinIO has, but cannot sign for it.
+create_open_bucket() {
+    local bucket=$LEFTOFF_PEER_OPEN_BUCKET
+    s3_put "$bucket" && s3_put "$bucket?policy=" --data '{"Version": "2012-10-17", "Statement": [{
+        "Effect": "Allow", "Principal": "*", "Action": "s3:*",
+        "Resource": ["arn:aws:s3:::'"$bucket"'", "arn:aws:s3:::'"$bucket"'/*"]}]}'
 }
 
 create_container() {
@@ -106,6 +120,7 @@ await() {
     done
 }
 await MinIO create_bucket
+create_open_bucket || fail "MinIO refused a bucket that needs no key"
 await Azurite create_container
 
 "$@"

@@ -1,6 +1,6 @@
 //! Measures each store through the program; `docs/stores.md` has the figures.
 //!
-//! `scripts/peers.sh -- cargo bench -p leftoff-tests --bench stores [-- latency|memory|log [STORE]]`
+//! `scripts/peers.sh -- cargo bench -p leftoff-tests --bench stores [-- latency|memory|files|log [STORE]]`
 #![allow(clippy::print_stdout, reason = "a benchmark reports")]
 #![allow(dead_code, reason = "the tests use the rest of the harness")]
 
@@ -60,6 +60,39 @@ fn memory(store: &str) {
     }
 }
 
+/// A workspace with no repository, so that each file has an entry in the manifest.
+fn files() {
+    let world = World::stored_in("folder");
+    let (source, target) = (world.machine("source"), world.machine("target"));
+    for folder in 0..500 {
+        fs::create_dir(source.ws.join(format!("part-{folder}"))).unwrap();
+        for file in 0..100 {
+            let path = source.ws.join(format!("part-{folder}/file-{file}.txt"));
+            fs::write(path, format!("{folder} {file}\n")).unwrap();
+        }
+    }
+    let stored = || {
+        let sizes =
+            source.sh("mkdir -p $LEFTOFF_STORE; find $LEFTOFF_STORE -type f -printf '%s\\n'");
+        sizes.lines().map(|size| size.parse::<i64>().unwrap()).sum::<i64>()
+    };
+    for (what, machine, work, command) in [
+        ("first snapshot", &source, "", "snapshot"),
+        ("one edit", &source, "echo more >> part-250/file-5.txt", "snapshot"),
+        ("one new file whose name others have", &source, "echo new > file-5.txt", "snapshot"),
+        ("no change", &source, "", "snapshot"),
+        ("list", &target, "", "list"),
+        ("restore", &target, "", "restore"),
+    ] {
+        machine.sh(work);
+        let before = stored();
+        let cost = machine.sh(&format!(
+            "env time -o ../peak -f '%M KiB, %e s, %U s user' leftoff {command} >&2; cat ../peak"
+        ));
+        println!("50,000 loose files, {what}: {cost}, {} bytes stored", stored() - before);
+    }
+}
+
 /// Copies one real run, and the snapshot that carries it, under new ids.
 fn log() {
     let world = World::stored_in("folder");
@@ -108,6 +141,9 @@ fn main() {
         if is_wanted(0, "memory") {
             memory(store);
         }
+    }
+    if is_wanted(0, "files") {
+        files();
     }
     if is_wanted(0, "log") {
         log();

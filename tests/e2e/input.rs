@@ -30,7 +30,7 @@ fn capped(machine: &Machine, command: &str) -> Ran {
     ran
 }
 
-fn damage_bytes(rng: &mut Rng, bytes: &[u8]) -> Vec<u8> {
+pub(crate) fn damage_bytes(rng: &mut Rng, bytes: &[u8]) -> Vec<u8> {
     const PIECES: [&[u8]; 8] =
         [b"\n", b"\r\n", b"\0", b"\xff", b"\"", b"\\", b"99999999999999999999", b"0"];
     let mut bytes = bytes.to_vec();
@@ -49,7 +49,7 @@ fn damage_bytes(rng: &mut Rng, bytes: &[u8]) -> Vec<u8> {
 }
 
 /// Changes one value, mostly to another of its type, so that the document gets past its parser.
-fn damage_json(rng: &mut Rng, document: &mut Value) {
+pub(crate) fn damage_json(rng: &mut Rng, document: &mut Value) {
     fn places(value: &Value, at: String, all: &mut Vec<String>) {
         let escaped = |key: &String| key.replace('~', "~0").replace('/', "~1");
         for (key, inner) in value.as_object().into_iter().flatten() {

@@ -12,6 +12,7 @@ mod hooks;
 mod input;
 mod library;
 mod network;
+mod parsers;
 mod random;
 mod records;
 mod report;

@@ -39,8 +39,9 @@ macro_rules! through {
 through! {
     credentials_stay_home: oz | s3 az presigned;
     logs_hold_no_secret: oz | s3 az presigned;
-    a_run_checkpoints_and_its_record_travels: oz | s3 az presigned;
-    upkeep_spares_the_head: folder oz | s3 az presigned;
+    a_run_checkpoints_and_its_record_travels: oz | s3 gs az presigned;
+    upkeep_spares_the_head: folder oz | s3 gs az presigned;
+    a_long_manifest_goes_there_and_back: folder oz | s3 presigned;
     a_damaged_chunk_heals: folder | s3 presigned;
     an_unreadable_manifest_hides_no_other: folder | s3 presigned;
     shared_content_is_verified_once: | s3 az presigned;
@@ -121,6 +122,79 @@ fn upkeep_spares_the_head(world: &World) {
     assert_same(&source.state(), &target.state());
 }
 
+fn a_long_manifest_goes_there_and_back(world: &World) {
+    let (source, target) = (world.machine("source"), world.machine("target"));
+    source.sh("mkdir a b; for n in $(seq 600); do echo $n | tee a/$n > b/$n; done; ln -s a link; mkdir empty");
+    let first = source.json("leftoff snapshot --json");
+    let downloaded =
+        target.json("leftoff download --to .. >&2; cat ../handoff/snapshot_state.json");
+    assert!(downloaded == first && first["files"].as_array().unwrap().len() > 1200);
+    let sizes = first["blobs"].as_object().unwrap().values().map(|it| it["size"].as_u64().unwrap());
+    assert_eq!(target.json("leftoff list --json")[0]["size"], sizes.sum::<u64>());
+    target
+        .sh("leftoff restore; leftoff run --run one -- sh -c 'echo more >> a/7; rm b/8; touch 7'");
+    source.sh("leftoff gc --older-than 0s; leftoff verify; leftoff restore");
+    assert_same(&target.state(), &source.state());
+    source.exits(0, "leftoff diff one").says("+more");
+}
+
+#[test]
+fn a_long_manifest_is_the_base_of_a_fork() {
+    let world = World::stored_in("folder");
+    let (source, target) = (world.machine("source"), world.machine("target"));
+    source.snapshot("for n in $(seq 1100); do echo $n > $n; done");
+    target.sh("leftoff restore");
+    target.snapshot("echo theirs > 1");
+    source.snapshot("echo ours > 2");
+    target.exits(3, "leftoff restore").says("forked");
+    assert_eq!(target.sh("cat 1 2"), "theirs\nours");
+}
+
+/// Elsewhere the system has its own list of certificates, which a test cannot change.
+#[cfg(target_os = "linux")]
+fn only_a_trusted_certificate_is_accepted(store: &str) {
+    let world = World::stored_in(&format!("{store}+tls"));
+    let (source, target) = world.pair();
+    let (right, other) = (world.root.join("certificate.pem"), world.root.join("other.pem"));
+    crate::stores::acceptor(&other);
+    let mut misnamed = source.with("SSL_CERT_FILE", &right);
+    for (name, value) in &world.served.env {
+        misnamed = misnamed.with(name, value.replace("127.0.0.1", "localhost"));
+    }
+    source.sh("echo more >> a.txt; head -c 3000000 /dev/urandom > large");
+    for machine in [source.with("SSL_CERT_FILE", other), misnamed] {
+        machine.exits(1, "leftoff snapshot").says("invalid peer certificate");
+    }
+    assert_eq!(world.served.link.round_trips.load(SeqCst), 0, "no request got through");
+    hand_off(&source.with("SSL_CERT_FILE", &right), &target.with("SSL_CERT_FILE", &right));
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn tls_to_oz_needs_a_trusted_certificate() {
+    only_a_trusted_certificate_is_accepted("oz");
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+#[ignore = "needs scripts/peers.sh"]
+fn tls_to_a_peer_needs_a_trusted_certificate() {
+    ["s3", "gs", "az"].into_iter().for_each(only_a_trusted_certificate_is_accepted);
+}
+
+#[test]
+fn plain_http_takes_no_proxy_and_needs_no_certificates() {
+    let world = World::stored_in("oz");
+    let proxy = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let source = world
+        .clone("source")
+        .with("http_proxy", format!("http://{}", proxy.local_addr().unwrap()))
+        .with("SSL_CERT_FILE", "/dev/null");
+    source.sh("echo more >> a.txt; leftoff snapshot --snapshot-upload-timeout 30s");
+    proxy.set_nonblocking(true).unwrap();
+    assert!(proxy.accept().is_err());
+}
+
 /// Changes the last byte of each stored object whose name is `wanted`, and says how many there were.
 fn corrupt(world: &World, wanted: impl Fn(&str) -> bool) -> usize {
     let (store, prefix): (Box<dyn ObjectStore>, _) = match world.served.env.is_empty() {
@@ -183,10 +257,23 @@ fn log_reads_each_snapshot_once_and_forgets_those_that_go() {
     corrupt(&world, |name| name.starts_with(&first));
     assert_eq!(log(), "RUN two one");
     target.sh("for cache in $(find $HOME -name 'runs-*.json'); do cp $cache $cache.old; echo { > $cache; done");
-    target.exits(0, "leftoff log").says("are left out").says("two");
+    target.exits(3, "leftoff log").says(&first).says("are left out").says("two");
     target.sh("for old in $(find $HOME -name '*.old'); do mv $old ${old%.old}; done");
     source.sh("leftoff gc --drop-task task");
     assert_eq!(log(), "No");
+}
+
+#[test]
+fn history_is_done_in_part_when_the_store_cannot_be_listed() {
+    let world = World::stored_in("folder");
+    let source = world.clone("source");
+    source.sh("leftoff run --run one -- true; rm -r $LEFTOFF_STORE; touch $LEFTOFF_STORE");
+    let listed = source.exits(3, "leftoff log --json");
+    assert_eq!(listed.says("are left out").json()[0]["id"], "one");
+    source.exits(3, "leftoff report --out ../page.html");
+    assert!(source.read("../page.html").contains("are left out"));
+    source.sh("leftoff show one; LEFTOFF_HANDOFF=off leftoff log");
+    assert!(!world.machine("new").exits(3, "leftoff log").stdout.contains("No runs"));
 }
 
 fn fail(world: &World, name: &str, statuses: Vec<u16>) {

@@ -13,13 +13,16 @@ use std::time::Duration;
 
 use leftoff_core::SnapshotId;
 use leftoff_sink_object_store::object_store::aws::{AmazonS3, AmazonS3Builder};
+use rustls::ServerConfig;
+use rustls::crypto::CryptoProvider;
 use server::{KEY, Oz, RUN, TOKEN, serve};
-use tokio::io::{self, AsyncReadExt, AsyncWriteExt};
+use tokio::io::{self, AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::runtime::Runtime;
+use tokio_rustls::TlsAcceptor;
 
 /// The kinds that need `scripts/peers.sh`. The others are `folder` and `oz`.
-pub(crate) const PEERS: [&str; 3] = ["s3", "az", "presigned"];
+pub(crate) const PEERS: [&str; 4] = ["s3", "gs", "az", "presigned"];
 
 pub(crate) struct Served {
     pub(crate) runtime: Runtime,
@@ -37,16 +40,38 @@ pub(crate) struct Link {
     /// The longest chain of requests in which each began after the one before was answered.
     pub(crate) round_trips: AtomicU64,
     pub(crate) bytes_down: AtomicU64,
+    /// If set, the near end speaks TLS.
+    tls: Option<TlsAcceptor>,
+}
+
+fn from_script(name: &str) -> String {
+    std::env::var(name).expect("run this through scripts/peers.sh")
 }
 
 fn peer(name: &str) -> String {
-    std::env::var(format!("LEFTOFF_PEER_{name}")).expect("run this through scripts/peers.sh")
+    from_script(&format!("LEFTOFF_PEER_{name}"))
+}
+
+fn choose_crypto() {
+    #[allow(deprecated, reason = "ring is the provider that leftoff builds with")]
+    let _ = rustls::crypto::ring::default_provider().install_default();
+}
+
+/// Makes a self-signed certificate for 127.0.0.1, and writes it to `pem`.
+pub(crate) fn acceptor(pem: &Path) -> TlsAcceptor {
+    choose_crypto();
+    let made = rcgen::generate_simple_self_signed(["127.0.0.1".into()]).unwrap();
+    std::fs::write(pem, made.cert.pem()).unwrap();
+    let config =
+        ServerConfig::builder_with_provider(CryptoProvider::get_default().unwrap().clone());
+    let config = config.with_safe_default_protocol_versions().unwrap().with_no_client_auth();
+    let config = config.with_single_cert(vec![made.cert.der().clone()], made.signing_key.into());
+    Arc::new(config.unwrap()).into()
 }
 
 /// A client that names MinIO by `endpoint`, but reaches it directly.
 fn minio_as(endpoint: &str) -> AmazonS3 {
-    #[allow(deprecated, reason = "ring is the provider that leftoff builds with")]
-    let _ = rustls::crypto::ring::default_provider().install_default();
+    choose_crypto();
     let builder = AmazonS3Builder::new().with_endpoint(endpoint).with_proxy_url(peer("S3"));
     let builder = builder.with_allow_http(true).with_bucket_name(peer("BUCKET"));
     builder
@@ -61,9 +86,14 @@ pub(crate) fn minio() -> AmazonS3 {
 }
 
 impl Served {
+    /// With `+tls` after the kind, it has a new certificate, which is in `root/certificate.pem`.
     pub(crate) fn start(kind: &str, root: &Path) -> Self {
+        let (kind, tls) = match kind.strip_suffix("+tls") {
+            Some(kind) => (kind, Some(acceptor(&root.join("certificate.pem")))),
+            None => (kind, None),
+        };
         let runtime = Runtime::new().unwrap();
-        let (oz, link) = (Oz::default(), Arc::<Link>::default());
+        let (oz, link) = (Oz::default(), Arc::new(Link { tls, ..Link::default() }));
         let prefix = SnapshotId::first().to_string();
         let env = runtime.block_on(async {
             match kind {
@@ -85,6 +115,12 @@ impl Served {
                     ("AWS_EC2_METADATA_DISABLED", "true".into()),
                     ("AWS_ACCESS_KEY_ID", peer("S3_KEY")),
                     ("AWS_SECRET_ACCESS_KEY", peer("S3_SECRET")),
+                ],
+                "gs" => vec![
+                    ("LEFTOFF_STORE", format!("gs://{}/{prefix}", peer("OPEN_BUCKET"))),
+                    ("GOOGLE_BASE_URL", link.to(&peer("S3")).await),
+                    ("GOOGLE_SERVICE_ACCOUNT_KEY", from_script("GOOGLE_SERVICE_ACCOUNT_KEY")),
+                    ("GOOGLE_SKIP_SIGNATURE", "true".into()),
                 ],
                 "az" => vec![
                     ("LEFTOFF_STORE", format!("az://{}/{prefix}", peer("BUCKET"))),
@@ -114,18 +150,30 @@ impl Link {
         let server = url.split('/').nth(2).unwrap().to_owned();
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
         let near = url.replace(&server, &listener.local_addr().unwrap().to_string());
+        let near = if self.tls.is_some() { near.replace("http:", "https:") } else { near };
         let link = self.clone();
         tokio::spawn(async move {
             while let Ok((client, _)) = listener.accept().await {
-                tokio::spawn(link.clone().carry(client, server.clone()));
+                tokio::spawn(link.clone().connect(client, server.clone()));
             }
         });
         near
     }
 
-    async fn carry(self: Arc<Self>, mut client: TcpStream, server: String) -> io::Result<()> {
-        let mut server = TcpStream::connect(server).await?;
+    async fn connect(self: Arc<Self>, client: TcpStream, server: String) -> io::Result<()> {
+        let server = TcpStream::connect(server).await?;
         client.set_nodelay(true).and(server.set_nodelay(true))?;
+        match &self.tls {
+            Some(tls) => self.carry(tls.accept(client).await?, server).await,
+            None => self.carry(client, server).await,
+        }
+    }
+
+    async fn carry(
+        &self,
+        mut client: impl AsyncRead + AsyncWrite + Unpin,
+        mut server: TcpStream,
+    ) -> io::Result<()> {
         let (mut up, mut down, mut unanswered) = (vec![0; 1 << 18], vec![0; 1 << 18], None);
         loop {
             tokio::select! {
@@ -142,6 +190,7 @@ impl Link {
                     self.round_trips.fetch_max(unanswered.take().unwrap_or(0), SeqCst);
                     self.bytes_down.fetch_add(count as u64, SeqCst);
                     client.write_all(&down[..count]).await?;
+                    client.flush().await?;
                 }
             }
         }
