@@ -11,12 +11,14 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from machine import Machine, program
 
 COMMIT = "git init -q; git add -A; git commit -q --allow-empty -m start"
+THOUSAND_EDITS = """find . -name .git -prune -o -type f -size -1000k -print | head -500 > ../some
+echo more | xargs -a ../some tee -a > /dev/null; mkdir made; cd made; seq 500 | split -l 1"""
 
 
 def fill(folder: Path, count: int) -> None:
@@ -87,11 +89,38 @@ def timed(machine: Machine, *args: str) -> str:
     return f"{1000 * (time.perf_counter() - start):7.0f} ms {usage.ru_maxrss >> 10:4} MB"
 
 
+def steps(source: Machine, target: Machine) -> Iterator[tuple[str, str]]:
+    """A day's commands, in an order in which each has something to do."""
+    run = ["run", "--no-snapshot", "--run"]
+    edit = ["--", "sh", "-c", "echo $$ >> edited"]
+    yield "first snapshot", timed(source, "snapshot")
+    (source.ws / "edited").write_text("edit\n")
+    yield "after an edit", timed(source, "snapshot")
+    yield "unchanged", timed(source, "snapshot")
+    yield "first run", timed(source, *run, "first", *edit)
+    yield "next run", timed(source, *run, "next", *edit)
+    yield "empty restore", timed(target, "restore")
+    yield "restore again", timed(target, "restore")
+    yield "snapshot there", timed(target, "snapshot")
+    yield "run of 1,000 edits", timed(source, *run, "big", "--", "sh", "-c", THOUSAND_EDITS)
+    for command in (
+        ["diff", "big"],
+        ["report", "--out", "../report.html"],
+        ["undo", "big"],
+        ["log"],
+        ["list"],
+        ["verify"],
+        ["download", "--to", "../download"],
+        ["declare", "--scan"],
+        ["doctor"],
+        ["gc"],
+    ):
+        yield command[0], timed(source, *command)
+
+
 def main() -> None:
     if not set(sys.argv[1:]) <= SHAPES.keys():
         sys.exit(f"{__doc__}\nShapes: {', '.join(SHAPES)}")
-    heading = ["first snapshot", "after an edit", "first run", "next run", "empty restore"]
-    print(f"{'':18}" + "".join(f"{column:>20}" for column in heading))
     for name in sys.argv[1:] or SHAPES:
         with tempfile.TemporaryDirectory(prefix="leftoff-bench-") as folder:
             source, target = (
@@ -99,12 +128,8 @@ def main() -> None:
             )
             target.env["LEFTOFF_TASK"] = source.env["LEFTOFF_TASK"]
             SHAPES[name](source)
-            run = ["run", "--no-snapshot", "--", "sh", "-c", "echo $$ >> edited"]
-            row = [timed(source, "snapshot")]
-            (source.ws / "edited").write_text("edit\n")
-            row += [timed(source, "snapshot"), timed(source, *run), timed(source, *run)]
-            row.append(timed(target, "restore"))
-            print(f"{name:18}" + "".join(f"{cell:>20}" for cell in row), flush=True)
+            for step, figures in steps(source, target):
+                print(f"{name:18}{step:20}{figures}", flush=True)
 
 
 if __name__ == "__main__":

@@ -181,3 +181,15 @@ fn another_name_for_a_branch_travels_and_replaces_none() {
         "alias-there=taken\nmain=\nmaster=main\ntaken="
     );
 }
+
+#[test]
+fn commits_that_the_target_has_are_not_added_again() {
+    let world = World::new();
+    let (laptop, cloud) = world.pair();
+    laptop.sh("echo 1 >> a.txt; git commit -qam 1; git tag -am v v; echo 1 >> b.txt; git stash -q");
+    hand_off(&laptop, &cloud);
+    let objects = laptop.sh("git count-objects -v");
+    cloud.sh("echo 2 >> a.txt");
+    hand_off(&cloud, &laptop);
+    assert_eq!(laptop.sh("git count-objects -v"), objects);
+}

@@ -4,6 +4,7 @@
 use std::ffi::OsStr;
 use std::io::{self, Write};
 use std::os::unix::ffi::OsStrExt;
+use std::sync::Arc;
 
 use bstr::BString;
 use leftoff_core::{Blob, Content, Digest, Scratch};
@@ -27,13 +28,13 @@ pub(super) enum Recipe {
     Blob(Id),
     Crlf(Id),
     Patch {
-        patch: Blob,
+        patch: Arc<Blob>,
         offset: u64,
         length: usize,
         old: Option<Id>,
     },
     /// An LFS object.
-    Copy(Blob),
+    Copy(Box<Blob>),
     Filter {
         blob: Id,
         path: BString,

@@ -33,6 +33,7 @@ struct Planner<'a> {
     views: &'a Views<'a>,
     index: &'a IndexPlan,
     context: &'a RestoreContext<'a>,
+    patch: Option<Arc<Blob>>,
     /// The blobs that the operations read, if some may have to be fetched.
     needed: Option<Mutex<Vec<Id>>>,
     missing: Mutex<Vec<(PathBuf, String)>>,
@@ -67,7 +68,9 @@ pub(super) fn plan(
     let is_partial =
         target.repo.partial_filter().is_some() || sides.wanted.state.history.filter.is_some();
     let (needed, missing) = (is_partial.then(Mutex::default), Mutex::default());
-    let planner = Planner { target, sides, views, index, context, needed, missing };
+    let patch =
+        context.snapshot.blob(sides.wanted.entry.patch_file.as_ref()).cloned().map(Arc::new);
+    let planner = Planner { target, sides, views, index, context, patch, needed, missing };
     let operations = paths.par_iter().map(|path| planner.operation(path));
     let mut operations = operations.collect::<Result<Vec<_>>>()?;
     if let Some(needed) = &planner.needed {
@@ -185,7 +188,7 @@ impl Planner<'_> {
             Origin::Blob => Recipe::Blob(Id::from_digest(version.digest).ok_or_else(damaged)?),
             Origin::Crlf(blob) => Recipe::Crlf(blob),
             Origin::Patch(offset, length) => {
-                let Some(patch) = wanted.snapshot.blob(wanted.entry.patch_file.as_ref()) else {
+                let Some(patch) = &self.patch else {
                     return Ok(None);
                 };
                 let old = self
@@ -216,7 +219,7 @@ impl Planner<'_> {
                 .and_then(|(_, name)| wanted.snapshot.blob(Some(name)));
             let stored = || Blob::from_file(lfs::object_path(repo, pointee)).ok();
             if let Some(object) = carried.cloned().or_else(stored) {
-                return Some(Recipe::Copy(object));
+                return Some(Recipe::Copy(object.into()));
             }
         }
         let filter = lfs::reversible_filter(repo, blob).unwrap_or("lfs");

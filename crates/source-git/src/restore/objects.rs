@@ -1,5 +1,6 @@
 //! Getting every object that the restore needs, from the snapshot and from remotes.
 
+use std::collections::HashSet;
 use std::fs;
 use std::io::{self, BufRead, BufReader};
 use std::path::Path;
@@ -10,7 +11,7 @@ use leftoff_git::{Git, Id, Repo, without_secrets};
 
 use super::target::{Target, move_into_place};
 use super::{Result, Sides};
-use crate::state::{History, Remote, RepoState};
+use crate::state::{History, RefState, Remote, RepoState};
 
 /// Fills the quarantine. Gives the commits at which history must be cut, as their parents are not here.
 pub(super) fn bring(
@@ -52,8 +53,9 @@ pub(super) fn bring(
     }
 
     let tips: Vec<_> = state.setup.refs.tips().collect();
-    for (name, is_bundle) in [(&history.bundle, true), (&history.staged_pack, false)] {
-        match sides.wanted.snapshot.blob(name.as_ref()) {
+    let bundle = history.bundle.as_ref().filter(|_| !has_all_history(target, state));
+    for (name, is_bundle) in [(bundle, true), (history.staged_pack.as_ref(), false)] {
+        match sides.wanted.snapshot.blob(name) {
             Some(blob) => unpack(repo, blob, is_bundle).map_err(|error| {
                 SourceError::Refused(format!("its git objects are damaged: {error}"))
             })?,
@@ -79,7 +81,8 @@ pub(super) fn bring(
         .copied()
         .filter(lacks_parent)
         .collect();
-    if tips.iter().any(|&tip| !target.setup.refs.tips().any(|ours| ours == tip)) {
+    let ours: HashSet<_> = target.setup.refs.tips().collect();
+    if tips.iter().any(|tip| !ours.contains(tip)) {
         let all_cuts = context.scratch.folder()?.join("shallow");
         fs::write(&all_cuts, id_lines(already.iter().chain(&cuts)))?;
         connectivity(repo)
@@ -91,6 +94,18 @@ pub(super) fn bring(
         check_related(target, sides, &tips)?;
     }
     Ok(cuts)
+}
+
+/// Whether the target's own refs name all that the bundle is for. Then it need not be unpacked,
+/// which takes long and leaves another pack.
+fn has_all_history(target: &Target, state: &RepoState) -> bool {
+    let named = |refs: &RefState| -> HashSet<_> {
+        refs.refs.iter().map(|found| found.id).chain(refs.tips()).collect()
+    };
+    state.setup.operation.0.is_empty()
+        && target.repo.partial_filter().is_none()
+        && target.repo.shallow().is_empty()
+        && named(&state.setup.refs).is_subset(&named(&target.setup.refs))
 }
 
 pub(super) fn id_lines<'a>(ids: impl IntoIterator<Item = &'a Id>) -> String {
