@@ -212,6 +212,26 @@ fn a_second_undo_gives_a_folder_the_mode_that_the_first_did_not_get_to() {
 }
 
 #[test]
+fn a_second_undo_or_restore_removes_the_folders_that_the_first_had_emptied() {
+    let world = World::new();
+    let (source, target) = world.pair();
+    let machine = world.clone("machine").without("LEFTOFF_TASK");
+    machine.sh("mkdir empty");
+    let wanted = machine.state();
+    machine.sh("leftoff begin one; mkdir -p new/deep; touch new/deep/f empty/f; leftoff end one");
+    for left in ["mkdir -p new/deep", "mkdir new", "rmdir empty"] {
+        machine.sh(&format!("leftoff undo one; {left}; leftoff undo one"));
+        assert_same(&wanted, &machine.state());
+    }
+
+    source.sh("mkdir -p new/deep; touch new/deep/f");
+    hand_off(&source, &target);
+    source.sh("rm -r new");
+    target.sh("rm -r new/deep");
+    hand_off(&source, &target);
+}
+
+#[test]
 fn a_killed_gc_leaves_every_listed_snapshot_whole() {
     let world = World::new();
     let (source, target) = world.pair();

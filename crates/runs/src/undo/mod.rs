@@ -1,9 +1,9 @@
 //! Taking back one run's edits. All of it is planned and checked first. Then what it overwrites is
 //! saved, as the record of a new run, and only then is anything written.
 
+mod folders;
 mod plan;
 
-use std::collections::HashSet;
 use std::fs;
 use std::io;
 use std::path::PathBuf;
@@ -11,7 +11,7 @@ use std::sync::Arc;
 
 use bstr::BString;
 use jiff::Timestamp;
-use leftoff_core::{Cancel, Conflict, Content, Operation, Version, text};
+use leftoff_core::{Cancel, Conflict, Content, Operation, text};
 use leftoff_worktree::{
     Edit, Observed, Replaces, apply, discard_staged, read_steadily, reconcile, staging_folders,
     under,
@@ -19,16 +19,17 @@ use leftoff_worktree::{
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
+use self::folders::Folders;
 use self::plan::{Current, Verdict};
 use crate::baseline::Baseline;
 use crate::compare::Found;
 use crate::content::{Store, Stored};
 use crate::describe::Describer;
-use crate::disk::{Disk, changed_at, folders_of};
+use crate::disk::{Disk, changed_at};
 use crate::files::{append, optional, remove_folder, seal, unseal};
 use crate::intake::{batches, keep, take_in};
 use crate::lock::Lock;
-use crate::saved::{Change, Folder, Held, Saved, Side, State};
+use crate::saved::{Change, Held, Saved, Side, State};
 use crate::{Attribution, ChangeKind, Error, Result, RunId, Runs, Status};
 
 /// In a run's folder: the ids of its undos, one on each line.
@@ -107,30 +108,14 @@ impl Runs {
         if dry_run {
             return self.edits(&steps, &store, cancel).map(|_| undone);
         }
-        let disk = Disk::new(&self.workspace);
-        // Nobody claims a folder, so one that came or went is the run's only if it was alone.
-        let was_alone = run.record.overlapping.is_empty();
-        let made = if was_alone { &run.state.new_folders[..] } else { &[] };
-        let paths = own.iter().map(|change| &change.path).chain(made);
-        let touched: HashSet<_> = paths.flat_map(|path| folders_of(path)).collect();
-        let folders = (run.state.folders.iter())
-            .filter(|folder| touched.contains(&folder.path[..]) || (folder.is_gone && was_alone));
-        // A killed undo may have made a folder again, and not yet given it its mode.
         let was_tried = self.run_folder(id).join(UNDONE_BY).exists();
-        let was_there = |folder: &Folder| {
-            !(folder.is_gone && was_tried) && disk.is_folder(&folder.path).unwrap_or(true)
-        };
-        let folders: Vec<_> = folders.map(|folder| (folder, was_there(folder))).collect();
+        let folders = Folders::new(self, &run, &own, was_tried);
         if !steps.is_empty() {
             self.save_current(&mut steps, &store, cancel)?;
             let edits = self.edits(&steps, &store, cancel)?;
             undone.run = Some(self.record_and_apply(&run, steps, &edits, &store, cancel)?);
         }
-        for path in made.iter().rev().map(|path| under(&self.workspace, path)) {
-            let empty = Some(Version::folder(0o755));
-            self.edit_folder(Operation { base: empty, ..Operation::new(path, None) }, cancel);
-        }
-        self.restore_folders(&folders, cancel);
+        folders.undo(cancel);
         Ok(undone)
     }
 
@@ -286,33 +271,6 @@ impl Runs {
         fs::remove_file(self.staging_file())?;
         remove_folder(&self.open_folder(&id))?;
         Ok(applied.map(|()| id)?)
-    }
-
-    /// Puts back the folders that the run removed, or the undo emptied. Each comes with whether it
-    /// was there before the undo.
-    fn restore_folders(&self, folders: &[(&Folder, bool)], cancel: &Cancel) {
-        let disk = Disk::new(&self.workspace);
-        for (folder, was_there) in folders {
-            let is_there = disk.is_folder(&folder.path).unwrap_or(true);
-            let went_later = !was_there && !is_there && !folder.is_gone;
-            if went_later || (*was_there && is_there) {
-                continue;
-            }
-            let path = under(&self.workspace, &folder.path);
-            self.edit_folder(Operation::new(path, Some((folder.version, Arc::new(())))), cancel);
-        }
-    }
-
-    /// Does nothing if a file is in the way.
-    fn edit_folder(&self, operation: Operation, cancel: &Cancel) {
-        let edits = reconcile(vec![operation], &self.excluded, &[], false, cancel)
-            .unwrap_or_default()
-            .edits;
-        if edits.iter().all(|edit| edit.replaces != Replaces::LocalWork)
-            && let Err(error) = apply(&edits, &self.workspace, cancel)
-        {
-            tracing::warn!("{error}");
-        }
     }
 
     /// Its lock is held for the whole of an undo.

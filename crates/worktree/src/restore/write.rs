@@ -50,7 +50,7 @@ pub(super) fn apply(
         }
     }
     for edit in edits.iter().filter(|edit| edit.wanted.is_none()) {
-        let mut emptied = edit.path.ancestors().skip(1).take_while(|folder| {
+        let mut emptied = edit.reach.existing(&edit.path).ancestors().take_while(|folder| {
             folder.starts_with(root) && *folder != root && !folders.contains(folder)
         });
         let _ = emptied.try_for_each(fs::remove_dir);
