@@ -142,11 +142,16 @@ impl IndexBuilder {
     pub(crate) fn merge(&mut self, other: &Index, wanted: impl Fn(&Chunk) -> bool) {
         let add = |chunk| wanted(chunk).then(|| self.add_chunk(chunk));
         let places: Vec<_> = other.chunks.iter().map(add).collect();
-        let moved =
-            |&Span(chunk, offset, length): &Span| Some(Span(places[chunk]?, offset, length));
         for (&hash, spans) in &other.blobs {
-            let spans: Option<Vec<_>> = spans.iter().map(moved).collect();
-            self.index.blobs.extend(spans.map(|spans| (hash, spans)));
+            let moved = spans.iter().map_while(|&Span(chunk, offset, length)| {
+                Some(Span(places[chunk]?, offset, length))
+            });
+            // Most blobs have one span, and `collect` would make room for four.
+            let mut kept = Vec::with_capacity(spans.len());
+            kept.extend(moved);
+            if kept.len() == spans.len() {
+                self.index.blobs.insert(hash, kept);
+            }
         }
     }
 }

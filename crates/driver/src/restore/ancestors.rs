@@ -48,12 +48,12 @@ impl Ancestors {
                 .iter()
                 .filter(|stored| stored.manifest.id.as_ref().is_some_and(|id| ours.contains(id)));
             if let Some(fork_point) = heads(shared).first() {
-                ancestors.base = outline(pipeline, job, fork_point).await;
+                ancestors.base = outline(pipeline, job, (*fork_point).clone()).await;
             }
         } else if let Some(parent) = &wanted.parent
             && let Ok(Some(parent)) = pipeline.sink.get(&pipeline.task, parent, patient()).await
         {
-            ancestors.earlier.extend(outline(pipeline, job, &parent).await);
+            ancestors.earlier.extend(outline(pipeline, job, parent).await);
         }
         ancestors
     }
@@ -71,10 +71,12 @@ impl Ancestors {
         older.sort_by(|a, b| b.order().cmp(&a.order()));
         let known = self.earlier.len();
         self.earlier.extend(
-            join_all(older.iter().take(MOST_READ).map(|stored| outline(pipeline, job, stored)))
-                .await
-                .into_iter()
-                .flatten(),
+            join_all(
+                older.into_iter().take(MOST_READ).map(|stored| outline(pipeline, job, stored)),
+            )
+            .await
+            .into_iter()
+            .flatten(),
         );
         self.earlier.len() > known
     }
@@ -92,9 +94,8 @@ async fn stored_ancestors(pipeline: &Pipeline, job: &Job) -> Vec<Stored> {
     all
 }
 
-async fn outline(pipeline: &Pipeline, job: &Job, stored: &Stored) -> Option<Snapshot> {
-    let stored =
-        stored.clone().whole(pipeline.sink.as_ref(), &pipeline.task, patient()).await.ok()?;
+async fn outline(pipeline: &Pipeline, job: &Job, stored: Stored) -> Option<Snapshot> {
+    let stored = stored.whole(pipeline.sink.as_ref(), &pipeline.task, patient()).await.ok()?;
     let transfer = Transfer::new(patient(), job.scratch.clone());
     let (blobs, failed) =
         fetch(pipeline.sink.as_ref(), &stored, stored.manifest.outline.clone(), &transfer).await;
