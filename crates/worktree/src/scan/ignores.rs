@@ -1,11 +1,12 @@
 use std::fs::File;
 use std::io::Read;
-use std::os::fd::BorrowedFd;
 use std::sync::OnceLock;
 
 use bstr::ByteSlice;
 use leftoff_git::IgnoreRules;
-use rustix::fs::{Mode, OFlags};
+use rustix::fs::OFlags;
+
+use super::anchor::Anchor;
 
 /// Git passes over a larger one too.
 const LARGEST_GITIGNORE: u64 = 100 << 20;
@@ -15,7 +16,7 @@ const LARGEST_GITIGNORE: u64 = 100 << 20;
 pub(super) struct Ignores<'a> {
     global: &'a IgnoreRules,
     parent: Option<&'a Ignores<'a>>,
-    folder: BorrowedFd<'a>,
+    anchor: Anchor<'a>,
     /// The folder's path with a final `/`; empty for the root.
     prefix: &'a [u8],
     own: OnceLock<Option<IgnoreRules>>,
@@ -26,10 +27,10 @@ impl<'a> Ignores<'a> {
     pub(super) fn new(
         global: &'a IgnoreRules,
         parent: Option<&'a Self>,
-        folder: BorrowedFd<'a>,
+        anchor: Anchor<'a>,
         prefix: &'a [u8],
     ) -> Self {
-        Self { global, parent, folder, prefix, own: OnceLock::new(), is_ignored: OnceLock::new() }
+        Self { global, parent, anchor, prefix, own: OnceLock::new(), is_ignored: OnceLock::new() }
     }
 
     /// Whether this folder's child at `path`, relative to the root, is ignored.
@@ -49,10 +50,8 @@ impl<'a> Ignores<'a> {
 
     fn own(&self) -> Option<&IgnoreRules> {
         let read = || {
-            let flags = OFlags::RDONLY | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::CLOEXEC;
-            let file = File::from(
-                rustix::fs::openat(self.folder, ".gitignore", flags, Mode::empty()).ok()?,
-            );
+            let path = [self.prefix, b".gitignore"].concat();
+            let file = File::from(self.anchor.open(&path, OFlags::RDONLY | OFlags::NONBLOCK).ok()?);
             let mut content = Vec::new();
             file.take(LARGEST_GITIGNORE).read_to_end(&mut content).ok()?;
             Some(self.global.nested(&content))

@@ -1,9 +1,11 @@
 use std::collections::HashSet;
 use std::io;
-use std::os::fd::BorrowedFd;
 
-use rustix::fs::{AtFlags, Dir, FileType, Mode, OFlags};
+use leftoff_core::FileKind;
+use rustix::fs::{Dir, FileType, OFlags};
 use serde::{Deserialize, Serialize};
+
+use super::anchor::Anchor;
 
 /// A folder's names, with the tracked ones only counted.
 #[derive(Serialize, Deserialize)]
@@ -14,10 +16,15 @@ pub(super) struct Listing {
 }
 
 impl Listing {
-    pub(super) fn read(folder: BorrowedFd<'_>, tracked: &HashSet<&[u8]>) -> io::Result<Self> {
+    /// `prefix` is the folder's path with a final `/`, or empty for the root.
+    pub(super) fn read(
+        anchor: Anchor<'_>,
+        prefix: &[u8],
+        tracked: &HashSet<&[u8]>,
+    ) -> io::Result<Self> {
         let mut listing = Self { total: 0, untracked: Vec::new() };
-        let flags = OFlags::RDONLY | OFlags::DIRECTORY | OFlags::CLOEXEC;
-        for entry in Dir::new(rustix::fs::openat(folder, ".", flags, Mode::empty())?)? {
+        let folder = anchor.open(&[prefix, b"."].concat(), OFlags::RDONLY | OFlags::DIRECTORY)?;
+        for entry in Dir::new(folder)? {
             let entry = entry?;
             let name = entry.file_name().to_bytes();
             if matches!(name, b"." | b"..") {
@@ -25,14 +32,14 @@ impl Listing {
             }
             listing.total += 1;
             if !tracked.contains(name) {
-                let file_type = match entry.file_type() {
+                let is_folder = match entry.file_type() {
                     FileType::Unknown => {
-                        rustix::fs::statat(folder, name, AtFlags::SYMLINK_NOFOLLOW)
-                            .map_or(FileType::Unknown, |stat| FileType::from_raw_mode(stat.st_mode))
+                        let stamp = anchor.stamp(&[prefix, name].concat()).ok().flatten();
+                        stamp.and_then(|stamp| stamp.kind()) == Some(FileKind::Folder)
                     }
-                    known => known,
+                    known => known == FileType::Directory,
                 };
-                listing.untracked.push((name.to_vec(), file_type == FileType::Directory));
+                listing.untracked.push((name.to_vec(), is_folder));
             }
         }
         Ok(listing)

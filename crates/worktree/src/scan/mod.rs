@@ -1,5 +1,6 @@
 //! Finding where a work tree differs from an index.
 
+mod anchor;
 mod differences;
 mod ignores;
 mod listing;

@@ -1,18 +1,18 @@
-//! The parallel walk. Each folder is opened once, and its children are looked at relative to it,
-//! which spares the kernel a path lookup for every file and never passes through a link.
+//! The parallel walk, which merges each folder with what the index has under it.
 
 use std::collections::HashSet;
 use std::io;
 use std::ops::Range;
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::fd::AsFd;
 use std::time::SystemTime;
 
 use bstr::{BStr, BString, ByteSlice};
 use leftoff_core::{FileKind, Omission, Reason};
 use leftoff_git::{Mode, is_dot_git, is_work_tree};
 use rayon::prelude::*;
-use rustix::fs::{AtFlags, OFlags};
+use rustix::fs::OFlags;
 
+use super::anchor::Anchor;
 use super::ignores::Ignores;
 use super::listing::Listing;
 use super::{Scan, Tree};
@@ -22,6 +22,8 @@ use crate::{Memory, Stamp, relative, under};
 
 /// Fewer files than this are not worth another thread.
 const FILES_PER_JOB: usize = 256;
+/// With fewer tracked files under it, opening a folder costs more than naming it in each lookup.
+const WORTH_OPENING: usize = 12;
 /// The stack and the open folders grow with the depth.
 const DEEPEST: usize = 200;
 const OPEN_FOLDER: OFlags = NOT_TO_READ.union(OFlags::DIRECTORY).union(OFlags::CLOEXEC);
@@ -95,7 +97,7 @@ pub(super) fn walk(tree: &Tree<'_>, suspects: Option<&Suspects>) -> io::Result<S
     let root = rustix::fs::open(tree.root, OPEN_FOLDER, rustix::fs::Mode::empty())?;
     let stamp = rustix::fs::fstat(&root)?.into();
     walk.visit(
-        &root,
+        Anchor { folder: root.as_fd(), skipped: 0 },
         &Subfolder {
             path: BString::default(),
             stamp,
@@ -109,23 +111,23 @@ pub(super) fn walk(tree: &Tree<'_>, suspects: Option<&Suspects>) -> io::Result<S
 impl Walk<'_> {
     fn visit(
         &self,
-        opened: &OwnedFd,
+        anchor: Anchor<'_>,
         folder: &Subfolder,
         parent: Option<&Ignores<'_>>,
     ) -> io::Result<Scan> {
         self.tree.cancel.check()?;
-        let (fd, is_root) = (opened.as_fd(), parent.is_none());
+        let is_root = parent.is_none();
         let prefix = if is_root { Vec::new() } else { [&folder.path[..], b"/"].concat() };
-        let ignores = Ignores::new(self.tree.ignores, parent, fd, &prefix);
+        let ignores = Ignores::new(self.tree.ignores, parent, anchor, &prefix);
 
         let tracked = self.tracked_children(&prefix, folder.tracked.clone());
         let mut found = in_parallel(&tracked, |found, child| {
             match self.suspects.filter(|_| folder.is_vouched) {
                 Some(suspects) if !child.is_among(suspects) => found.present += 1,
-                _ => self.look_at_tracked(fd, folder, child, &ignores, found),
+                _ => self.look_at_tracked(anchor, folder, child, &ignores, found),
             }
         });
-        let listing = self.listing(fd, folder, &tracked, found.present)?;
+        let listing = self.listing(anchor, &prefix, folder, &tracked, found.present)?;
 
         let has_repo = !is_root
             && listing.untracked.iter().any(|(name, _)| name == b".git")
@@ -142,7 +144,7 @@ impl Walk<'_> {
                 .collect::<Vec<_>>();
             found = found.merge(in_parallel(&untracked, |found, (name, is_folder)| {
                 self.look_at_untracked(
-                    fd,
+                    anchor,
                     [&prefix[..], name].concat().into(),
                     name,
                     *is_folder,
@@ -155,31 +157,25 @@ impl Walk<'_> {
             found.scan.folders.push((folder.path.clone(), folder.stamp));
         }
 
-        let below = found
-            .subfolders
-            .par_iter()
-            .map(|subfolder| self.descend(fd, subfolder, prefix.len(), &ignores));
+        if found.subfolders.is_empty() {
+            return Ok(found.scan);
+        }
+        let below =
+            found.subfolders.par_iter().map(|subfolder| self.descend(anchor, subfolder, &ignores));
         Ok(found.scan.merge(below.reduce(Scan::default, Scan::merge)))
     }
 
-    fn descend(
-        &self,
-        parent: BorrowedFd<'_>,
-        folder: &Subfolder,
-        name_start: usize,
-        ignores: &Ignores<'_>,
-    ) -> Scan {
+    fn descend(&self, anchor: Anchor<'_>, folder: &Subfolder, ignores: &Ignores<'_>) -> Scan {
         let visit = || {
             if folder.path.find_iter("/").count() >= DEEPEST {
                 return Err(io::Error::other(format!("it is more than {DEEPEST} folders deep")));
             }
-            let opened = rustix::fs::openat(
-                parent,
-                &folder.path[name_start..],
-                OPEN_FOLDER | OFlags::NOFOLLOW,
-                rustix::fs::Mode::empty(),
-            )?;
-            self.visit(&opened, folder, Some(ignores))
+            if (1..WORTH_OPENING).contains(&folder.tracked.len()) {
+                return self.visit(anchor, folder, Some(ignores));
+            }
+            let opened = anchor.open(&folder.path, OPEN_FOLDER)?;
+            let anchor = Anchor { folder: opened.as_fd(), skipped: folder.path.len() + 1 };
+            self.visit(anchor, folder, Some(ignores))
         };
         visit().unwrap_or_else(|error| {
             let mut scan = Scan::default();
@@ -195,7 +191,7 @@ impl Walk<'_> {
 
     fn tracked_children(&self, prefix: &[u8], entries: Range<usize>) -> Vec<Tracked<'_>> {
         let index = self.tree.index;
-        let (mut children, mut at) = (Vec::new(), entries.start);
+        let (mut children, mut at) = (Vec::with_capacity(entries.len().min(64)), entries.start);
         while at < entries.end {
             let path = index.path(at).as_bytes();
             let rest = path.get(prefix.len()..).unwrap_or_default();
@@ -204,6 +200,7 @@ impl Walk<'_> {
                 Some(slash) => {
                     index.end_of(&path[..=prefix.len() + slash], at..entries.end).max(at + 1)
                 }
+                None if index.entry(at).stage == 0 => at + 1,
                 None => (at + 1..entries.end)
                     .find(|&next| index.path(next) != path)
                     .unwrap_or(entries.end),
@@ -222,7 +219,7 @@ impl Walk<'_> {
 
     fn look_at_tracked(
         &self,
-        fd: BorrowedFd<'_>,
+        anchor: Anchor<'_>,
         folder: &Subfolder,
         child: &Tracked<'_>,
         ignores: &Ignores<'_>,
@@ -230,18 +227,16 @@ impl Walk<'_> {
     ) {
         let indexed = self.tree.index.entry(child.entries.start);
         let path = child.path.as_bstr();
-        let stamp =
-            match Stamp::from_result(rustix::fs::statat(fd, child.name, AtFlags::SYMLINK_NOFOLLOW))
-            {
-                Ok(Some(stamp)) => stamp,
-                Ok(None) => return self.mark_absent(child.entries.clone(), &mut found.scan),
-                Err(error) => {
-                    return found
-                        .scan
-                        .omissions
-                        .push(Omission::unreadable(under(self.tree.root, path), error));
-                }
-            };
+        let stamp = match anchor.stamp(path) {
+            Ok(Some(stamp)) => stamp,
+            Ok(None) => return self.mark_absent(child.entries.clone(), &mut found.scan),
+            Err(error) => {
+                return found
+                    .scan
+                    .omissions
+                    .push(Omission::unreadable(under(self.tree.root, path), error));
+            }
+        };
         found.present += 1;
         if self.excluded.contains(&path) {
             return;
@@ -283,7 +278,7 @@ impl Walk<'_> {
 
     fn look_at_untracked(
         &self,
-        folder: BorrowedFd<'_>,
+        anchor: Anchor<'_>,
         path: BString,
         name: &[u8],
         is_folder: bool,
@@ -296,7 +291,7 @@ impl Walk<'_> {
         {
             return;
         }
-        match Stamp::from_result(rustix::fs::statat(folder, name, AtFlags::SYMLINK_NOFOLLOW)) {
+        match anchor.stamp(&path) {
             _ if is_dot_git(name) => found
                 .scan
                 .omissions
@@ -349,7 +344,8 @@ impl Walk<'_> {
 
     fn listing(
         &self,
-        fd: BorrowedFd<'_>,
+        anchor: Anchor<'_>,
+        prefix: &[u8],
         folder: &Subfolder,
         tracked: &[Tracked<'_>],
         present: usize,
@@ -364,7 +360,7 @@ impl Walk<'_> {
         {
             return Ok(listing);
         }
-        let listing = Listing::read(fd, &names)?;
+        let listing = Listing::read(anchor, prefix, &names)?;
         if folder.stamp.is_settled_at(self.began) {
             self.tree.memory.learn(key, &listing);
         }
