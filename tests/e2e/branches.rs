@@ -193,3 +193,20 @@ fn commits_that_the_target_has_are_not_added_again() {
     hand_off(&cloud, &laptop);
     assert_eq!(laptop.sh("git count-objects -v"), objects);
 }
+
+#[test]
+fn other_names_for_a_branch_follow_the_source() {
+    let world = World::new();
+    let (source, target) = world.pair();
+    let alias = "alias() { git symbolic-ref refs/heads/$1 refs/heads/$2; }";
+    let list =
+        "git fsck --no-dangling; git for-each-ref refs/heads --format='%(refname)=%(symref)'";
+    for change in [
+        "git branch dev; alias cur dev; alias a cur; alias gone main",
+        "alias cur main; git branch -qD dev; git symbolic-ref -d refs/heads/gone",
+    ] {
+        source.sh(&format!("{alias}; {change}"));
+        hand_off(&source, &target);
+        assert_eq!(target.sh(list), source.sh(list));
+    }
+}

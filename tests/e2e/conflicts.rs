@@ -196,3 +196,38 @@ fn a_kept_edit_is_not_hidden_from_git_by_the_new_index() {
     target.sh("printf X | dd of=b.txt conv=notrunc status=none; sleep 0.05; leftoff restore");
     assert_eq!(target.sh("git status -s; git diff --numstat"), "MM b.txt\n1\t1\tb.txt");
 }
+
+#[test]
+fn content_that_a_filter_hides_from_git_is_a_conflict() {
+    let world = World::new();
+    let (source, target) = world.pair();
+    source.snapshot("echo 1 >> a.txt");
+    target.sh(
+        "git config filter.strip.clean 'grep -v ^OUT'; echo 'a.txt filter=strip' > .gitattributes
+        echo OUT >> a.txt; sleep 0.05; git add a.txt; rm .gitattributes",
+    );
+    target.exits(1, "leftoff restore").says("a.txt has local changes");
+}
+
+#[test]
+fn a_folder_that_becomes_a_link_changes_nothing_behind_it() {
+    let world = World::new();
+    let (source, target) = world.pair();
+    source.sh("mkdir -p d/sub d/ro; touch d/sub/x d/ro/x; git add d; git commit -qm d");
+    hand_off(&source, &target);
+    source.snapshot("rm -r d; ln -s ../out d");
+    target.sh("mkdir -p ../out/sub ../out/ro; touch ../out/ro/own; chmod 750 ../out/*; chmod 555 d/ro; leftoff restore");
+    assert_eq!(target.sh("stat -c '%n %a' d/*"), "d/ro 750\nd/sub 750");
+}
+
+#[test]
+fn a_file_that_git_would_convert_is_as_modified_as_at_the_source() {
+    let world = World::new();
+    let (source, target) = world.pair();
+    source.snapshot(
+        "printf 'a\\r\\n' > f; git add f; git commit -qm f
+        echo 'f text' > .gitattributes; git add .gitattributes; git commit -qm rule; touch f",
+    );
+    target.sh("printf 'a\\r\\n' > f; sleep 0.05; leftoff restore");
+    assert_eq!(target.sh("git status -s"), " M f");
+}

@@ -199,15 +199,16 @@ fn a_killed_undo_is_finished_by_the_next() {
     });
 }
 
+const AS_IF_KILLED: &str = "(cd ~/.local/state/leftoff/workspaces/*/runs/runs/one; touch undoing)";
+
 #[test]
 fn a_second_undo_gives_a_folder_the_mode_that_the_first_did_not_get_to() {
     let world = World::new();
     let machine = world.clone("machine").without("LEFTOFF_TASK");
     machine.sh("mkdir -m 700 old; echo 1 > old/f");
     let wanted = machine.state();
-    machine.sh(
-        "leftoff run --run one -- rm -r old; leftoff undo one; chmod 755 old; leftoff undo one",
-    );
+    machine.sh("leftoff run --run one -- rm -r old; leftoff undo one; chmod 755 old");
+    machine.sh(&format!("{AS_IF_KILLED}; leftoff undo one"));
     assert_same(&wanted, &machine.state());
 }
 
@@ -220,9 +221,13 @@ fn a_second_undo_or_restore_removes_the_folders_that_the_first_had_emptied() {
     let wanted = machine.state();
     machine.sh("leftoff begin one; mkdir -p new/deep; touch new/deep/f empty/f; leftoff end one");
     for left in ["mkdir -p new/deep", "mkdir new", "rmdir empty"] {
-        machine.sh(&format!("leftoff undo one; {left}; leftoff undo one"));
+        machine.sh(&format!("leftoff undo one; {left}; {AS_IF_KILLED}; leftoff undo one"));
         assert_same(&wanted, &machine.state());
     }
+    assert_eq!(
+        machine.sh("rmdir empty; mkdir new; leftoff undo one > /dev/null; ls -d */"),
+        "new/\nsrc/"
+    );
 
     source.sh("mkdir -p new/deep; touch new/deep/f");
     hand_off(&source, &target);

@@ -123,7 +123,10 @@ impl Blob {
         match &self.backing {
             Backing::Memory(bytes) => Ok(bytes.slice(offset as usize..offset as usize + length)),
             Backing::File(path) => read(&File::open(path)?),
-            Backing::Spooled(spooled) => read(spooled.opened()?),
+            Backing::Spooled(spooled) => match spooled.kept_open() {
+                Some(file) => read(file),
+                None => read(&File::open(spooled.path())?),
+            },
         }
     }
 

@@ -169,9 +169,6 @@ pub struct Operation {
     pub wanted: Option<(Version, Arc<dyn Content>)>,
     /// What is there if nobody has edited it. The source can always get this back.
     pub committed: Option<Version>,
-    /// The scanner's fingerprint of the file's stat, if that proves it to be `committed`. While the
-    /// stat is the same, the file need not be read.
-    pub unedited: Option<Hash>,
     /// What was there when this workspace and the snapshot last agreed.
     pub base: Option<Version>,
     /// Other states that the snapshot descends from.
@@ -188,7 +185,6 @@ impl Operation {
             is_work: wanted.is_some(),
             wanted,
             committed: None,
-            unedited: None,
             base: None,
             earlier: Vec::new(),
         }

@@ -11,6 +11,8 @@ use crate::{Blob, BlobInfo, create_private_folder};
 
 /// Spools stay in memory until together they hold this much.
 const MEMORY_BUDGET: usize = 48 << 20;
+/// There may be more spools than a process can have open.
+const MOST_KEPT_OPEN: usize = 8;
 /// Past this size, a file takes content in faster than fresh memory does.
 const QUICKER_IN_A_FILE: usize = 8 << 20;
 
@@ -29,6 +31,7 @@ struct Shared {
     spare: AtomicUsize,
     /// Content that is known to be larger goes straight to a file.
     largest: usize,
+    kept_open: AtomicUsize,
 }
 
 impl Scratch {
@@ -43,7 +46,13 @@ impl Scratch {
     }
 
     fn with_budget(parent: PathBuf, budget: usize, largest: usize) -> Self {
-        Self(Arc::new(Shared { parent, folder: Mutex::default(), spare: budget.into(), largest }))
+        Self(Arc::new(Shared {
+            parent,
+            folder: Mutex::default(),
+            spare: budget.into(),
+            largest,
+            kept_open: 0.into(),
+        }))
     }
 
     /// A new empty folder that lasts as long as this space.
@@ -138,9 +147,8 @@ impl Drop for Budgeted {
 #[derive(Debug)]
 pub(crate) struct Spooled {
     path: TempPath,
-    /// Not opened until it is needed, as there may be more spools than a process can have open.
-    opened: OnceLock<File>,
-    _scratch: Scratch,
+    opened: OnceLock<Option<File>>,
+    scratch: Scratch,
 }
 
 impl Spooled {
@@ -148,12 +156,10 @@ impl Spooled {
         &self.path
     }
 
-    /// The file, for reads at an offset.
-    pub(crate) fn opened(&self) -> io::Result<&File> {
-        match self.opened.get() {
-            Some(file) => Ok(file),
-            None => File::open(&self.path).map(|file| self.opened.get_or_init(|| file)),
-        }
+    /// The file, for reads at an offset, if it is one of the few that stay open.
+    pub(crate) fn kept_open(&self) -> Option<&File> {
+        let may_open = || self.scratch.0.kept_open.fetch_add(1, Relaxed) < MOST_KEPT_OPEN;
+        self.opened.get_or_init(|| may_open().then(|| File::open(&self.path).ok())?).as_ref()
     }
 }
 
@@ -179,7 +185,7 @@ impl Spool {
         };
         let path = file.into_inner()?.into_temp_path();
         Ok(Blob::spooled(
-            Spooled { path, opened: OnceLock::new(), _scratch: self.memory.scratch.clone() },
+            Spooled { path, opened: OnceLock::new(), scratch: self.memory.scratch.clone() },
             info,
         ))
     }
@@ -241,6 +247,17 @@ mod tests {
         let mut spool = Scratch::in_memory().spool_for(MEMORY_BUDGET as u64 + 1);
         spool.write_all(b"start").unwrap();
         assert!(spool.finish().unwrap().as_bytes().is_some());
+    }
+
+    #[test]
+    fn only_a_few_spools_stay_open() {
+        let parent = tempfile::tempdir().unwrap();
+        let scratch = Scratch::new(parent.path().into());
+        for number in 0..2 * MOST_KEPT_OPEN {
+            let path = NamedTempFile::new_in(&parent).unwrap().into_temp_path();
+            let spooled = Spooled { path, opened: OnceLock::new(), scratch: scratch.clone() };
+            assert_eq!(spooled.kept_open().is_some(), number < MOST_KEPT_OPEN);
+        }
     }
 
     #[test]

@@ -4,7 +4,7 @@ use std::sync::LazyLock;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use bstr::BStr;
-use leftoff_core::{FileKind, Hash, Version};
+use leftoff_core::{FileKind, Version};
 use leftoff_git::{Index, IndexEntry, IndexStat, Mode};
 use rustix::fs::FileType;
 use rustix::io::Errno;
@@ -132,11 +132,6 @@ impl Stamp {
     /// Whether git holds this file to be as the index has it at `path`.
     pub fn is_clean_in(&self, index: &Index, path: &BStr) -> bool {
         index.stages(path).any(|indexed| self.is_as_indexed(&indexed, index.written_at()))
-    }
-
-    /// Differs between any two stamps.
-    pub fn fingerprint(&self) -> Hash {
-        Hash::of(&self.to_bytes())
     }
 
     /// Whether git found this very file to match the entry, in an earlier tick than it wrote the index.

@@ -23,7 +23,12 @@ pub(super) struct Folders<'a> {
 
 impl<'a> Folders<'a> {
     /// Call it before the `own` changes are taken back.
-    pub(super) fn new(runs: &'a Runs, run: &'a Saved, own: &[&'a Change], was_tried: bool) -> Self {
+    pub(super) fn new(
+        runs: &'a Runs,
+        run: &'a Saved,
+        own: &[&'a Change],
+        was_killed: bool,
+    ) -> Self {
         // Nobody claims a folder, so one that came or went is the run's only if it was alone.
         let was_alone = run.record.overlapping.is_empty();
         let made = if was_alone { &run.state.new_folders[..] } else { &[] };
@@ -34,7 +39,7 @@ impl<'a> Folders<'a> {
         // A killed undo may have made a folder again, and not yet given it its mode, or removed
         // one that it had emptied, and not yet put it back.
         let disk = Disk::new(&runs.workspace);
-        let was_there = |folder: &Folder| match was_tried {
+        let was_there = |folder: &Folder| match was_killed {
             true => !folder.is_gone,
             false => disk.is_folder(&folder.path).unwrap_or(true),
         };
@@ -44,7 +49,7 @@ impl<'a> Folders<'a> {
         Self {
             runs,
             made,
-            deleted: own.iter().copied().filter(|_| was_tried).filter(is_deleted).collect(),
+            deleted: own.iter().copied().filter(|_| was_killed).filter(is_deleted).collect(),
             earlier: earlier.map(|folder| (folder, was_there(folder))).collect(),
         }
     }

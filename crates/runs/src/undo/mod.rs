@@ -34,6 +34,8 @@ use crate::{Attribution, ChangeKind, Error, Result, RunId, Runs, Status};
 
 /// In a run's folder: the ids of its undos, one on each line.
 const UNDONE_BY: &str = "undone-by";
+/// In a run's folder, from before an undo of it changes anything until after all is done.
+const UNFINISHED: &str = "undoing";
 
 /// What an undo did, or would do.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
@@ -108,14 +110,21 @@ impl Runs {
         if dry_run {
             return self.edits(&steps, &store, cancel).map(|_| undone);
         }
-        let was_tried = self.run_folder(id).join(UNDONE_BY).exists();
-        let folders = Folders::new(self, &run, &own, was_tried);
+        let [unfinished, undone_by] =
+            [UNFINISHED, UNDONE_BY].map(|name| self.run_folder(id).join(name));
+        let was_killed = unfinished.exists();
+        if steps.is_empty() && undone_by.exists() && !was_killed {
+            return Ok(undone);
+        }
+        let folders = Folders::new(self, &run, &own, was_killed);
+        fs::write(&unfinished, "")?;
         if !steps.is_empty() {
             self.save_current(&mut steps, &store, cancel)?;
             let edits = self.edits(&steps, &store, cancel)?;
             undone.run = Some(self.record_and_apply(&run, steps, &edits, &store, cancel)?);
         }
         folders.undo(cancel);
+        fs::remove_file(unfinished)?;
         Ok(undone)
     }
 

@@ -12,9 +12,9 @@ use leftoff_worktree::{Algorithm, under};
 use rayon::prelude::*;
 
 use super::content::{Made, Recipe};
+use super::converted::{accept_converted, observe};
 use super::index::IndexPlan;
 use super::target::{Standing, Target};
-use super::unedited::{note_unedited, observe};
 use super::{Result, Sides, check_path, objects};
 use crate::lfs;
 use crate::state::{Change, Origin, covers};
@@ -77,7 +77,7 @@ pub(super) fn plan(
         objects::require(target, &locked(needed), &sides.wanted.state)?;
     }
     if target.standing == Standing::Existing {
-        note_unedited(target, views, &paths, &mut operations, context)?;
+        accept_converted(target, views, &paths, &mut operations, context)?;
     }
     let mut missing = std::mem::take(&mut *locked(&planner.missing));
     missing.sort();
@@ -124,7 +124,6 @@ impl Planner<'_> {
             path: under(&target.root, path),
             wanted: content,
             committed,
-            unedited: None,
             base,
             earlier,
             is_work: change.is_some(),

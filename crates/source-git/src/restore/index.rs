@@ -6,13 +6,15 @@ use std::path::PathBuf;
 
 use bstr::{BStr, BString, ByteSlice};
 use leftoff_core::{Cancel, SourceError};
-use leftoff_git::{Flags, Index, IndexEntry, IndexStat, Repo};
+use leftoff_git::{
+    Conversion, ConversionLookup, Conversions, Flags, Index, IndexEntry, IndexStat, Repo,
+};
 use leftoff_worktree::{Algorithm, under};
 use rayon::prelude::*;
 
+use super::converted::observe;
 use super::files::Views;
 use super::target::Target;
-use super::unedited::observe;
 use super::{Result, Sides, check_path};
 use crate::state::{IndexState, Slot, covers};
 
@@ -174,22 +176,30 @@ fn changed_slots<'a>(
 }
 
 /// Gives each entry that has no stat that of its file, if that matches. Git would use one core.
-fn fill_in_stats(index: &mut Index, repo: &Repo, cancel: &Cancel) {
-    let matching = |at| {
+fn fill_in_stats(index: &mut Index, repo: &Repo, cancel: &Cancel) -> Result<()> {
+    let conversions = repo.conversions(index, index.attribute_files())?;
+    let lookup = || conversions.as_ref().map(Conversions::lookup);
+    let matching = |lookup: &mut Option<ConversionLookup>, at| {
         let indexed = Some(index.entry(at))
             .filter(|indexed| indexed.stat == IndexStat::default() && indexed.is_staged())?;
+        // Only git can say whether a file that it converts matches.
+        if lookup.as_mut().is_some_and(|lookup| lookup.of(indexed.path) != Conversion::None) {
+            return None;
+        }
         let (staged, algorithm) = (indexed.entry.version()?, Algorithm::Git(repo.hash_kind()));
         let found = observe(&under(repo.root(), indexed.path), algorithm, cancel)?;
         (found.is_settled && found.version.agrees_with(&staged))
             .then(|| (at, found.stamp.index_stat()))
     };
-    let stats: Vec<_> = (0..index.len()).into_par_iter().filter_map(matching).collect();
+    let stats: Vec<_> =
+        (0..index.len()).into_par_iter().map_init(lookup, matching).flatten_iter().collect();
     stats.into_iter().for_each(|(at, stat)| index.set_stat(at, stat));
+    Ok(())
 }
 
 /// Puts a new index in place under git's lock.
 pub(super) fn write(mut index: Index, repo: &Repo, cancel: &Cancel) -> Result<()> {
-    fill_in_stats(&mut index, repo, cancel);
+    fill_in_stats(&mut index, repo, cancel)?;
     let [next, next_lock, lock] =
         ["index.leftoff", "index.leftoff.lock", "index.lock"].map(|name| repo.git_dir().join(name));
     let _ = fs::remove_file(next_lock);

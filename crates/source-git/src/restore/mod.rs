@@ -1,6 +1,7 @@
 //! Planning the restore of repositories. The snapshot is untrusted.
 
 mod content;
+mod converted;
 mod files;
 mod index;
 mod objects;
@@ -14,7 +15,6 @@ mod stashes;
 mod step;
 mod steps;
 mod target;
-mod unedited;
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};

@@ -17,7 +17,8 @@ pub(super) type Moves = BTreeMap<BString, (Option<Id>, Option<Id>)>;
 
 pub(super) struct RefPlan {
     pub(super) moves: Moves,
-    pub(super) aliases: Vec<Alias>,
+    pub(super) old_aliases: Vec<BString>,
+    pub(super) new_aliases: Vec<Alias>,
     pub(super) old_head: Head,
     pub(super) head: Head,
     /// The branch that stands in for the snapshot's current one, which could not be moved.
@@ -50,20 +51,27 @@ impl RefPlan {
                 .filter(|_| self.old_head != self.head)
                 .map(|commit| format!("detach HEAD at {commit:.12}")),
         };
-        let aliases = self.aliases.iter().map(|Alias { name, target }| {
+        let aliases = self.new_aliases.iter().map(|Alias { name, target }| {
             format!("make {} another name for {}", short(name.as_ref()), short(target.as_ref()))
         });
-        moves.chain(aliases).chain(switch).collect()
+        let dropped =
+            self.old_aliases.iter().map(|name| format!("delete {}", short(name.as_ref())));
+        dropped.chain(moves).chain(aliases).chain(switch).collect()
     }
 
     /// HEAD goes to its commit first, so that it agrees with the files wherever this is killed.
     pub(super) fn apply(&self, repo: &Repo) -> Result<()> {
+        // It may name its branch by an alias that goes.
         let switches = self.old_head.branch != self.head.branch
+            || !self.old_aliases.is_empty()
             || (self.head.branch.is_none() && self.old_head != self.head);
         if let Some(commit) = self.head.commit.filter(|_| switches) {
             repo.git("update-ref")
                 .args(["--no-deref", "-m", REFLOG_MESSAGE, "HEAD", &commit.to_string()])
                 .run()?;
+        }
+        for name in &self.old_aliases {
+            repo.git("symbolic-ref").arg("--delete").arg(OsStr::from_bytes(name)).run()?;
         }
         // Deletions go first and apart, since one transaction cannot turn `a` into `a/b`.
         for deleting in [true, false] {
@@ -85,7 +93,7 @@ impl RefPlan {
                     .feed(commands)?;
             }
         }
-        let aliases = self.aliases.iter().map(|alias| (&alias.name[..], &alias.target));
+        let aliases = self.new_aliases.iter().map(|alias| (&alias.name[..], &alias.target));
         let head =
             self.head.branch.iter().filter(|_| switches).map(|branch| (&b"HEAD"[..], branch));
         for (name, target) in aliases.chain(head) {

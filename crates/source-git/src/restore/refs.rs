@@ -56,6 +56,7 @@ pub(super) fn plan(
     let Refs { direct: refs, symbolic, .. } = target.repo.refs()?;
     let mut planner = Planner { target, sides, refs, symbolic, busy, moves: Moves::new() };
 
+    let old_aliases = planner.drop_old_aliases();
     planner.delete_what_the_source_deleted()?;
     let current = wanted
         .refs
@@ -110,7 +111,8 @@ pub(super) fn plan(
     }));
     Ok(RefPlan {
         has_own_work: planner.has_own_work()?,
-        aliases: planner.new_aliases(&mut plan.notes),
+        old_aliases,
+        new_aliases: planner.new_aliases(&mut plan.notes),
         moves: planner.moves,
         old_head,
         head,
@@ -226,6 +228,7 @@ impl Planner<'_> {
         }) {
             if state.linked_to.is_some()
                 || self.busy.contains(&found.name)
+                || self.symbolic.values().any(|target| *target == found.name)
                 || (found.is_tag() && !has_all_tags)
             {
                 continue;
@@ -302,24 +305,37 @@ impl Planner<'_> {
         Ok(())
     }
 
-    /// The source's aliases that are not here yet, and whose names are free.
+    /// Takes out the aliases that the source has deleted or changed, and that are here as they were.
+    fn drop_old_aliases(&mut self) -> Vec<BString> {
+        let wanted = &self.sides.wanted.state.setup.refs.aliases;
+        let had = self.sides.base.iter().flat_map(|base| &base.state.setup.refs.aliases);
+        let old = had.filter(|alias| {
+            !wanted.contains(alias) && self.symbolic.get(&alias.name) == Some(&alias.target)
+        });
+        let names: Vec<_> =
+            old.map(|alias| alias.name.clone()).filter(|name| is_carried(name.as_ref())).collect();
+        self.symbolic.retain(|name, _| !names.contains(name));
+        names
+    }
+
+    /// The source's aliases that are not here yet and whose names are free, each after its target.
     fn new_aliases(&mut self, notes: &mut Vec<String>) -> Vec<Alias> {
-        let mut new = Vec::new();
-        for alias @ Alias { name, target } in &self.sides.wanted.state.setup.refs.aliases {
-            if self.symbolic.get(name) == Some(target) {
-                continue;
-            } else if [name, target].iter().all(|name| is_carried(name.as_ref()))
-                && self.refs.contains_key(target)
+        let (mut new, mut left) = (Vec::new(), self.sides.wanted.state.setup.refs.aliases.clone());
+        left.retain(|alias| self.symbolic.get(&alias.name) != Some(&alias.target));
+        while let Some(at) = left.iter().position(|Alias { name, target }| {
+            [name, target].iter().all(|name| is_carried(name.as_ref()))
+                && (self.refs.contains_key(target) || self.symbolic.contains_key(target))
                 && !self.refs.contains_key(name)
                 && !self.clashes(name.as_ref())
-            {
-                self.symbolic.insert(name.clone(), target.clone());
-                new.push(alias.clone());
-            } else {
-                let (name, target) = (short(name.as_ref()), short(target.as_ref()));
-                notes.push(format!("{name} cannot be another name for {target} here"));
-            }
+        }) {
+            let alias = left.remove(at);
+            self.symbolic.insert(alias.name.clone(), alias.target.clone());
+            new.push(alias);
         }
+        notes.extend(left.iter().map(|Alias { name, target }| {
+            let (name, target) = (short(name.as_ref()), short(target.as_ref()));
+            format!("{name} cannot be another name for {target} here")
+        }));
         new
     }
 

@@ -58,7 +58,7 @@ pub(crate) struct Ref {
 }
 
 /// A symbolic ref, such as a `master` that stands for `main`.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Alias {
     #[serde(with = "text")]
     pub(crate) name: BString,

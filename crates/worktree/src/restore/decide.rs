@@ -70,13 +70,8 @@ pub(super) fn decide(
     }
 
     let file = found.filter(|stamp| stamp.kind() != Some(FileKind::Folder));
-    let unedited = file.zip(*committed).filter(|(stamp, _)| {
-        operation.unedited.is_some_and(|unedited| unedited == stamp.fingerprint())
-    });
-    let known = unedited.map(|(stamp, Version { kind, digest, .. })| {
-        (Algorithm::of(digest), Version::new(kind, stamp.permissions(), digest))
-    });
-    let (memory, mut hashed) = (Memory::default(), Vec::from_iter(known));
+    // The file is read even if git calls it clean, as a filter may hide content from git.
+    let (memory, mut hashed) = (Memory::default(), Vec::new());
     let mut holds = |version: &Option<Version>| -> io::Result<bool> {
         let (Some(stamp), Some(version)) =
             (file, version.filter(|version| version.kind != FileKind::Folder))

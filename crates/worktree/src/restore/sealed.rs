@@ -13,6 +13,7 @@ use rayon::prelude::*;
 
 use super::reach::folders_of;
 use super::{Edit, write};
+use crate::is_behind_link;
 
 const OWNER_WRITES: u32 = 0o200;
 
@@ -53,7 +54,8 @@ pub fn apply_after(
         edits.iter().filter(|edit| edit.finds_folder() && (is_exact(edit) || edit.is_leaf()));
     let changed: HashSet<_> = changed.map(|edit| edit.path.as_path()).collect();
     for (folder, mode) in opened {
-        let is_still_folder = fs::symlink_metadata(folder).is_ok_and(|found| found.is_dir());
+        let is_still_folder = fs::symlink_metadata(folder).is_ok_and(|found| found.is_dir())
+            && !is_behind_link(folder);
         if is_still_folder && (applied.is_err() || !changed.contains(folder)) {
             fs::set_permissions(folder, Permissions::from_mode(mode))?;
         }

@@ -14,7 +14,7 @@ use rustix::fs::{CWD, RenameFlags};
 
 use super::staged::{Move, stage};
 use super::{Edit, discard_staged, staging_folders};
-use crate::Stamp;
+use crate::{Stamp, is_behind_link};
 
 /// Freeing an old file's blocks may wait on the disk, so that takes more threads than cores.
 const REMOVALS_PER_THREAD: usize = 16;
@@ -49,8 +49,11 @@ pub(super) fn apply(
                 .map_err(naming(&edit.path))?;
         }
     }
-    for edit in edits.iter().filter(|edit| edit.wanted.is_none()) {
-        let mut emptied = edit.reach.existing(&edit.path).ancestors().take_while(|folder| {
+    let deleted = edits.iter().filter(|edit| edit.wanted.is_none());
+    let parents: HashSet<_> = deleted.map(|edit| edit.reach.existing(&edit.path)).collect();
+    // A link may have taken the place of a folder above one.
+    for parent in parents.into_iter().filter(|parent| !is_behind_link(parent)) {
+        let mut emptied = parent.ancestors().take_while(|folder| {
             folder.starts_with(root) && *folder != root && !folders.contains(folder)
         });
         let _ = emptied.try_for_each(fs::remove_dir);
