@@ -15,10 +15,18 @@ pub(super) struct Anchor<'a> {
 }
 
 impl Anchor<'_> {
-    #[inline]
-    pub(super) fn stamp(self, path: &[u8]) -> io::Result<Option<Stamp>> {
-        let below = &path[self.skipped..];
-        Stamp::from_result(rustix::fs::statat(self.folder, below, AtFlags::SYMLINK_NOFOLLOW))
+    /// What is at each path. This loop is most of a scan's time, and the system call must be made
+    /// in the loop itself: with the kernel's defences against speculation, returning from a function
+    /// after each one costs a sixth more.
+    #[inline(never)]
+    pub(super) fn stamps(self, paths: &[&[u8]]) -> Vec<io::Result<Option<Stamp>>> {
+        let mut stamps = Vec::with_capacity(paths.len());
+        for path in paths {
+            let below = &path[self.skipped..];
+            let stat = rustix::fs::statat(self.folder, below, AtFlags::SYMLINK_NOFOLLOW);
+            stamps.push(Stamp::from_result(stat));
+        }
+        stamps
     }
 
     pub(super) fn open(self, path: &[u8], flags: OFlags) -> io::Result<OwnedFd> {

@@ -34,7 +34,10 @@ impl Listing {
             if !tracked.contains(name) {
                 let is_folder = match entry.file_type() {
                     FileType::Unknown => {
-                        let stamp = anchor.stamp(&[prefix, name].concat()).ok().flatten();
+                        let stamp = anchor
+                            .stamps(&[&[prefix, name].concat()])
+                            .pop()
+                            .and_then(|stamp| stamp.ok()?);
                         stamp.and_then(|stamp| stamp.kind()) == Some(FileKind::Folder)
                     }
                     known => known == FileType::Directory,

@@ -121,11 +121,17 @@ impl Walk<'_> {
         let ignores = Ignores::new(self.tree.ignores, parent, anchor, &prefix);
 
         let tracked = self.tracked_children(&prefix, folder.tracked.clone());
-        let mut found = in_parallel(&tracked, |found, child| {
-            match self.suspects.filter(|_| folder.is_vouched) {
-                Some(suspects) if !child.is_among(suspects) => found.present += 1,
-                _ => self.look_at_tracked(anchor, folder, child, &ignores, found),
+        let suspects = self.suspects.filter(|_| folder.is_vouched);
+        let mut found = in_parallel(&tracked, |children| {
+            let is_due =
+                |child: &&Tracked<'_>| suspects.is_none_or(|suspects| child.is_among(suspects));
+            let due: Vec<_> = children.iter().filter(is_due).collect();
+            let mut found = Found { present: children.len() - due.len(), ..Found::default() };
+            let stamps = anchor.stamps(&Vec::from_iter(due.iter().map(|child| child.path)));
+            for (child, stamp) in due.into_iter().zip(stamps) {
+                self.look_at_tracked(folder, child, stamp, &ignores, &mut found);
             }
+            found
         });
         let listing = self.listing(anchor, &prefix, folder, &tracked, found.present)?;
 
@@ -142,16 +148,10 @@ impl Walk<'_> {
                 .iter()
                 .filter(|(name, _)| !is_root || name != b".git")
                 .collect::<Vec<_>>();
-            found = found.merge(in_parallel(&untracked, |found, (name, is_folder)| {
-                self.look_at_untracked(
-                    anchor,
-                    [&prefix[..], name].concat().into(),
-                    name,
-                    *is_folder,
-                    &ignores,
-                    found,
-                );
-            }));
+            let look = |names: &[_]| self.look_at_untracked(anchor, &prefix, names, &ignores);
+            if !untracked.is_empty() {
+                found = found.merge(in_parallel(&untracked, look));
+            }
         }
         if !is_root && !has_repo && (listing.total == 0 || !folder.stamp.has_usual_mode()) {
             found.scan.folders.push((folder.path.clone(), folder.stamp));
@@ -219,15 +219,15 @@ impl Walk<'_> {
 
     fn look_at_tracked(
         &self,
-        anchor: Anchor<'_>,
         folder: &Subfolder,
         child: &Tracked<'_>,
+        stamp: io::Result<Option<Stamp>>,
         ignores: &Ignores<'_>,
         found: &mut Found,
     ) {
         let indexed = self.tree.index.entry(child.entries.start);
         let path = child.path.as_bstr();
-        let stamp = match anchor.stamp(path) {
+        let stamp = match stamp {
             Ok(Some(stamp)) => stamp,
             Ok(None) => return self.mark_absent(child.entries.clone(), &mut found.scan),
             Err(error) => {
@@ -276,32 +276,40 @@ impl Walk<'_> {
         }
     }
 
+    /// Each name comes with whether it is a folder.
     fn look_at_untracked(
         &self,
         anchor: Anchor<'_>,
-        path: BString,
-        name: &[u8],
-        is_folder: bool,
+        prefix: &[u8],
+        names: &[&(Vec<u8>, bool)],
         ignores: &Ignores<'_>,
-        found: &mut Found,
-    ) {
-        if self.excluded.contains(&path.as_bstr())
-            || is_staged_name(name)
-            || self.is_passed_over(path.as_ref(), is_folder, ignores, &mut found.scan)
-        {
-            return;
-        }
-        match anchor.stamp(&path) {
-            _ if is_dot_git(name) => found
-                .scan
-                .omissions
-                .push(Omission::new(under(self.tree.root, &path), Reason::Reserved)),
-            Ok(Some(stamp)) => self.add(path, stamp, found),
-            Ok(None) => {}
-            Err(error) => {
-                found.scan.omissions.push(Omission::unreadable(under(self.tree.root, &path), error))
+    ) -> Found {
+        let (mut found, mut due) = (Found::default(), Vec::new());
+        let absolute = |path: &[u8]| under(self.tree.root, path);
+        for (name, is_folder) in names {
+            let path = BString::from([prefix, name].concat());
+            if self.excluded.contains(&path.as_bstr())
+                || is_staged_name(name)
+                || self.is_passed_over(path.as_ref(), *is_folder, ignores, &mut found.scan)
+            {
+                continue;
+            } else if is_dot_git(name) {
+                found.scan.omissions.push(Omission::new(absolute(&path), Reason::Reserved));
+            } else {
+                due.push(path);
             }
         }
+        let stamps = anchor.stamps(&Vec::from_iter(due.iter().map(|path| path.as_bytes())));
+        for (path, stamp) in due.into_iter().zip(stamps) {
+            match stamp {
+                Ok(Some(stamp)) => self.add(path, stamp, &mut found),
+                Ok(None) => {}
+                Err(error) => {
+                    found.scan.omissions.push(Omission::unreadable(absolute(&path), error))
+                }
+            }
+        }
+        found
     }
 
     /// Whether the path is ignored. An ignored repository is still found.
@@ -368,14 +376,9 @@ impl Walk<'_> {
     }
 }
 
-fn in_parallel<T: Sync>(items: &[T], look: impl Fn(&mut Found, &T) + Sync) -> Found {
-    let look_at_all = |items: &[T]| {
-        let mut found = Found::default();
-        items.iter().for_each(|item| look(&mut found, item));
-        found
-    };
+fn in_parallel<T: Sync>(items: &[T], look: impl Fn(&[T]) -> Found + Send + Sync) -> Found {
     if items.len() <= FILES_PER_JOB {
-        return look_at_all(items);
+        return look(items);
     }
-    items.par_chunks(FILES_PER_JOB).map(look_at_all).reduce(Found::default, Found::merge)
+    items.par_chunks(FILES_PER_JOB).map(look).reduce(Found::default, Found::merge)
 }
