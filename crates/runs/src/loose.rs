@@ -20,8 +20,8 @@ use crate::{RunId, Runs};
 /// The folder as a run's pins of one repository reach it.
 pub(crate) const FROM_PINS: &str = "../../../loose";
 
-/// Fewer pins than this take only a few milliseconds to make again.
-const WORTH_KEEPING: usize = 500;
+/// Fewer pins than this take about a millisecond to make again.
+const WORTH_KEEPING: usize = 100;
 
 /// The pins, held open: none is removed while this exists.
 pub(crate) struct Loose<'a> {
