@@ -6,6 +6,7 @@
 use std::io::Read;
 
 use bytes::Bytes;
+use futures::{StreamExt, TryStreamExt, stream};
 use leftoff_core::{
     Blob, BlobInfo, Deadline, FileEntry, Hash, Manifest, Scratch, SinkError, Stored, Transfer,
     blocking,
@@ -166,8 +167,15 @@ pub(crate) async fn fetch(
     pages.iter().zip(blobs.as_chunks().0).map(fetched).collect()
 }
 
-/// The snapshot with all of its manifest.
-pub async fn unabridge(stored: Stored, by: Deadline) -> Result<Stored, SinkError> {
+/// The snapshots, each with all of its manifest.
+pub async fn unabridge(
+    snapshots: impl IntoIterator<Item = Stored>,
+    by: Deadline,
+) -> Result<Vec<Stored>, SinkError> {
+    stream::iter(snapshots).then(|stored| with_pages(stored, by)).try_collect().await
+}
+
+async fn with_pages(stored: Stored, by: Deadline) -> Result<Stored, SinkError> {
     if !stored.is_abridged() {
         return Ok(stored);
     }

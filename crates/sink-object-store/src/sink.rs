@@ -1,7 +1,6 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures::future::OptionFuture;
 use futures::{StreamExt, TryStreamExt, stream};
 use leftoff_content::unabridge;
 use leftoff_core::{
@@ -66,8 +65,7 @@ impl SnapshotSink for ObjectStoreSink {
     }
 
     async fn list(&self, task: &Task, deadline: Deadline) -> Result<Vec<Stored>, SinkError> {
-        let all = self.catalog(task, &|_| true, deadline).await?.all()?;
-        stream::iter(all).then(|stored| unabridge(stored, deadline)).try_collect().await
+        unabridge(self.catalog(task, &|_| true, deadline).await?.all()?, deadline).await
     }
 
     async fn catalog(
@@ -91,7 +89,7 @@ impl SnapshotSink for ObjectStoreSink {
         deadline: Deadline,
     ) -> Result<Option<Stored>, SinkError> {
         let stored = catalog::read(&self.objects(task, deadline), id).await?;
-        OptionFuture::from(stored.map(|stored| unabridge(stored, deadline))).await.transpose()
+        Ok(unabridge(stored, deadline).await?.pop())
     }
 
     async fn fetch(

@@ -5,8 +5,7 @@ use std::collections::HashMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use futures::future::OptionFuture;
-use futures::{StreamExt, TryStreamExt, stream};
+use futures::{StreamExt, stream};
 use jiff::Timestamp;
 use leftoff_content::unabridge;
 use leftoff_core::{
@@ -76,8 +75,7 @@ impl SnapshotSink for PresignedSink {
     }
 
     async fn list(&self, task: &Task, deadline: Deadline) -> Result<Vec<Stored>, SinkError> {
-        let all = self.catalog(task, &|_| true, deadline).await?.all()?;
-        stream::iter(all).then(|stored| unabridge(stored, deadline)).try_collect().await
+        unabridge(self.catalog(task, &|_| true, deadline).await?.all()?, deadline).await
     }
 
     async fn catalog(
@@ -131,7 +129,7 @@ impl SnapshotSink for PresignedSink {
         } else {
             self.catalog(task, &|other| other == id, by).await?.all()?.pop()
         };
-        OptionFuture::from(stored.map(|stored| unabridge(stored, by))).await.transpose()
+        Ok(unabridge(stored, by).await?.pop())
     }
 
     async fn verify(&self, snapshots: &[Stored], transfer: &Transfer) -> Vec<Damage> {

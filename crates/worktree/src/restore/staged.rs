@@ -58,6 +58,9 @@ pub(super) struct Move<'a> {
     pub(super) leaf: Option<&'a Edit>,
 }
 
+/// The place of an edit's [`Move`], the edit, and what it wants.
+type Job<'a> = (usize, &'a Edit, &'a Version, &'a dyn Content);
+
 /// Writes and checks all that the edits want, and changes no path of theirs.
 pub(super) fn stage<'a>(edits: &'a [Edit], cancel: &Cancel) -> io::Result<Vec<Move<'a>>> {
     let name = format!("{PREFIX}{}", std::process::id());
@@ -73,7 +76,8 @@ pub(super) fn stage<'a>(edits: &'a [Edit], cancel: &Cancel) -> io::Result<Vec<Mo
         });
         jobs.push((at, edit, version, content.as_ref()));
     }
-    let for_each = |write: fn(&Path, &Version, &dyn Content) -> io::Result<()>| {
+    let for_each = |jobs: &[Job<'_>],
+                    write: fn(&Path, &Version, &dyn Content) -> io::Result<()>| {
         jobs.par_iter().with_max_len(FILES_PER_JOB).try_for_each(|&(at, edit, version, content)| {
             cancel.check()?;
             let below = &edit.path.as_os_str().as_bytes()[moves[at].path.as_os_str().len()..];
@@ -82,8 +86,9 @@ pub(super) fn stage<'a>(edits: &'a [Edit], cancel: &Cancel) -> io::Result<Vec<Mo
         })
     };
     // A file system may take two names for one, so no folder is made once there are links.
-    for_each(write_all_but_link)?;
-    for_each(write_link)?;
+    for_each(&jobs, write_all_but_link)?;
+    jobs.retain(|(_, _, version, _)| version.kind == FileKind::Link);
+    for_each(&jobs, write_link)?;
     Ok(moves)
 }
 
@@ -105,10 +110,7 @@ fn write_all_but_link(staged: &Path, version: &Version, content: &dyn Content) -
     file.set_permissions(Permissions::from_mode(mode))
 }
 
-fn write_link(staged: &Path, version: &Version, content: &dyn Content) -> io::Result<()> {
-    if version.kind != FileKind::Link {
-        return Ok(());
-    }
+fn write_link(staged: &Path, _: &Version, content: &dyn Content) -> io::Result<()> {
     let mut buffer = [0; LONGEST_LINK];
     let mut target = io::Cursor::new(&mut buffer[..]);
     content.write_to(&mut target)?;
