@@ -105,12 +105,10 @@ impl Contents {
             memory: &memory,
             cancel: &context.cancel,
         };
-        let scan = tree.scan()?;
+        let scan = tree.list()?;
         memory.save();
         self.found.extend(
-            scan.files
-                .iter()
-                .map(|(path, _)| Declaration::new(Declaration::FILE, under(root, path))),
+            scan.named.iter().map(|path| Declaration::new(Declaration::FILE, under(root, path))),
         );
         self.found.extend(
             scan.repos.iter().map(|path| Declaration::new(Declaration::REPO, under(root, path))),

@@ -14,7 +14,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 /// Part of the checksum, so that a file in another layout counts as damaged.
-const LAYOUT: &str = "leftoff scan memory 1";
+const LAYOUT: &str = "leftoff scan memory 2";
 
 /// So many values that a scan did not ask for stay, as another kind of scan may.
 const SPARE: usize = 4096;

@@ -83,12 +83,7 @@ impl Stamp {
     /// `None` for a socket, FIFO or device.
     #[inline]
     pub fn kind(&self) -> Option<FileKind> {
-        match FileType::from_raw_mode(self.mode as _) {
-            FileType::RegularFile => Some(FileKind::File),
-            FileType::Symlink => Some(FileKind::Link),
-            FileType::Directory => Some(FileKind::Folder),
-            _ => None,
-        }
+        kind_of(FileType::from_raw_mode(self.mode as _))
     }
 
     /// The nine permission bits.
@@ -172,6 +167,16 @@ impl Stamp {
             nanoseconds,
         ];
         std::array::from_fn(|at| words[at / 8].to_le_bytes()[at % 8])
+    }
+}
+
+#[inline]
+pub(crate) fn kind_of(found: FileType) -> Option<FileKind> {
+    match found {
+        FileType::RegularFile => Some(FileKind::File),
+        FileType::Symlink => Some(FileKind::Link),
+        FileType::Directory => Some(FileKind::Folder),
+        _ => None,
     }
 }
 

@@ -130,3 +130,20 @@ fn an_open_file_is_looked_at_though_no_write_is_heard() {
     let _as_if_mapped = fs::File::open(watched.root.join("a/f")).unwrap();
     assert!(watched.agrees("cat a/g a/f bulk/1*; ln a/f ../unheard; echo 1 >> ../unheard"));
 }
+
+#[test]
+fn so_is_one_that_was_open_before_the_watcher_began() {
+    let watched = Watched::new();
+    let _as_if_mapped = fs::File::open(watched.root.join("a/f")).unwrap();
+    let _watcher = watched.start().unwrap();
+    assert!(!watched.agrees(""));
+    assert!(watched.agrees("cat a/f; ln a/f ../unheard; echo 1 >> ../unheard"));
+}
+
+#[test]
+fn a_new_name_of_a_file_is_a_doubt() {
+    let watched = Watched::new();
+    let _watcher = watched.start().unwrap();
+    assert!(!watched.agrees("") && watched.agrees("echo 1 > new; ln new newer; ln bulk/7 third"));
+    assert!(!watched.agrees("ln a/f b/link; echo 1 >> b/link"));
+}

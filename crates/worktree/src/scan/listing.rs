@@ -6,14 +6,17 @@ use rustix::fs::{Dir, FileType, OFlags};
 use serde::{Deserialize, Serialize};
 
 use super::anchor::Anchor;
+use crate::stamp::kind_of;
 
 /// A folder's names, with the tracked ones only counted.
 #[derive(Serialize, Deserialize)]
 pub(super) struct Listing {
     pub(super) total: usize,
-    /// Each other name, and whether it is a folder.
-    pub(super) untracked: Vec<(Vec<u8>, bool)>,
+    pub(super) untracked: Vec<Name>,
 }
+
+/// A name in a folder, with its kind unless that is a special one.
+pub(super) type Name = (Vec<u8>, Option<FileKind>);
 
 impl Listing {
     /// `prefix` is the folder's path with a final `/`, or empty for the root.
@@ -32,17 +35,17 @@ impl Listing {
             }
             listing.total += 1;
             if !tracked.contains(name) {
-                let is_folder = match entry.file_type() {
+                let kind = match entry.file_type() {
                     FileType::Unknown => {
                         let stamp = anchor
                             .stamps(&[&[prefix, name].concat()])
                             .pop()
                             .and_then(|stamp| stamp.ok()?);
-                        stamp.and_then(|stamp| stamp.kind()) == Some(FileKind::Folder)
+                        stamp.and_then(|stamp| stamp.kind())
                     }
-                    known => known == FileType::Directory,
+                    known => kind_of(known),
                 };
-                listing.untracked.push((name.to_vec(), is_folder));
+                listing.untracked.push((name.to_vec(), kind));
             }
         }
         Ok(listing)

@@ -6,6 +6,7 @@ mod ignores;
 mod listing;
 mod walk;
 
+use std::collections::HashSet;
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::Ordering::Relaxed;
@@ -14,11 +15,12 @@ use std::time::SystemTime;
 use bstr::BString;
 use leftoff_core::{Cancel, Hash, Omission};
 use leftoff_git::{IgnoreRules, Index};
+use rayon::prelude::*;
 
 pub use differences::Differences;
 
 use crate::stamp::is_settled;
-use crate::watch::{Advice, Client};
+use crate::watch::{Advice, Client, Suspects};
 use crate::{Memory, Stamp, WORTH_WATCHING, relative};
 
 /// A work tree or plain folder, and what to compare it with.
@@ -43,6 +45,8 @@ pub struct Tree<'a> {
 pub struct Scan {
     /// Files and links that are untracked and not ignored, or not provably as the index has them.
     pub files: Vec<(BString, Stamp)>,
+    /// The untracked files and links, if they were only [named](Tree::list).
+    pub named: Vec<BString>,
     /// Paths in the index with no file or link on disk.
     pub absent: Vec<BString>,
     /// Folders that are empty or have an unusual mode.
@@ -59,17 +63,26 @@ pub struct Scan {
     linked: Vec<BString>,
 }
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Untracked {
+    Stamped,
+    Named,
+}
+
 impl Scan {
     /// Every path that was not simply as the index has it.
     fn findings<'a>(&'a self, root: &'a Path) -> impl Iterator<Item = &'a [u8]> {
         let stamped = self.files.iter().chain(&self.folders).map(|(path, _)| path);
-        let named = [&self.absent, &self.repos, &self.ignored, &self.linked].into_iter().flatten();
+        let named = [&self.named, &self.absent, &self.repos, &self.ignored, &self.linked]
+            .into_iter()
+            .flatten();
         let omitted = self.omissions.iter().filter_map(|omission| relative(root, &omission.path));
         stamped.chain(named).map(|path| &path[..]).chain(omitted.map(|path| &**path))
     }
 
     fn merge(mut self, mut other: Self) -> Self {
         self.files.append(&mut other.files);
+        self.named.append(&mut other.named);
         self.absent.append(&mut other.absent);
         self.folders.append(&mut other.folders);
         self.repos.append(&mut other.repos);
@@ -86,18 +99,32 @@ impl Tree<'_> {
     /// No flag in the index stops a path from being looked at. An ignored folder is entered only
     /// for its tracked files.
     pub fn scan(&self) -> io::Result<Scan> {
+        self.scan_with(Untracked::Stamped)
+    }
+
+    /// The same, except that untracked files are only named, for a caller that looks at them anyway.
+    pub fn list(&self) -> io::Result<Scan> {
+        self.scan_with(Untracked::Named)
+    }
+
+    fn scan_with(&self, untracked: Untracked) -> io::Result<Scan> {
         let watcher = self.watcher();
         let advice = watcher.as_ref().map_or(Advice::Scan, |watcher| watcher.advice(self.index));
         let suspects = if let Advice::Only(suspects) = &advice { Some(suspects) } else { None };
-        let mut scan = Scan { was_advised: suspects.is_some(), ..walk::walk(self, suspects)? };
+        let mut scan =
+            Scan { was_advised: suspects.is_some(), ..walk::walk(self, suspects, untracked)? };
+        if suspects.is_some_and(|suspects| self.has_unheard_link(&scan, suspects)) {
+            scan = walk::walk(self, None, untracked)?;
+        }
         self.cancel.check()?;
         if let (Some(watcher), Advice::ScanAndReport(number)) = (watcher, advice) {
             watcher.report(number, scan.findings(self.root));
         }
         scan.linked.clear();
         self.memory.keeps_all.fetch_or(scan.was_advised, Relaxed);
-        scan.files.sort_unstable_by(|a, b| a.0.cmp(&b.0));
+        scan.files.par_sort_unstable_by(|a, b| a.0.cmp(&b.0));
         scan.files.dedup_by(|a, b| a.0 == b.0);
+        scan.named.par_sort_unstable();
         scan.folders.sort_unstable_by(|a, b| a.0.cmp(&b.0));
         scan.absent.sort_unstable();
         scan.absent.dedup();
@@ -105,6 +132,16 @@ impl Tree<'_> {
         scan.ignored.sort_unstable();
         scan.omissions.sort_unstable();
         Ok(scan)
+    }
+
+    /// Whether a file that was found may be a new name of one that the watcher vouches for.
+    fn has_unheard_link(&self, scan: &Scan, suspects: &Suspects) -> bool {
+        let linked = scan.files.iter().filter(|(_, stamp)| stamp.has_other_names);
+        let inodes: HashSet<_> = linked.map(|(_, stamp)| stamp.index_stat().ino).collect();
+        !inodes.is_empty()
+            && (self.index.entries()).any(|indexed| {
+                inodes.contains(&indexed.stat.ino) && !suspects.include(indexed.path)
+            })
     }
 
     fn watcher(&self) -> Option<Client> {

@@ -14,8 +14,8 @@ use rustix::fs::OFlags;
 
 use super::anchor::Anchor;
 use super::ignores::Ignores;
-use super::listing::Listing;
-use super::{Scan, Tree};
+use super::listing::{Listing, Name};
+use super::{Scan, Tree, Untracked};
 use crate::restore::is_staged_name;
 use crate::watch::Suspects;
 use crate::{Memory, Stamp, relative, under};
@@ -39,6 +39,7 @@ struct Walk<'a> {
     began: SystemTime,
     index_written: (i64, u32),
     suspects: Option<&'a Suspects>,
+    untracked: Untracked,
 }
 
 /// A folder to visit, and the index entries under it.
@@ -85,7 +86,11 @@ impl Tracked<'_> {
     }
 }
 
-pub(super) fn walk(tree: &Tree<'_>, suspects: Option<&Suspects>) -> io::Result<Scan> {
+pub(super) fn walk(
+    tree: &Tree<'_>,
+    suspects: Option<&Suspects>,
+    untracked: Untracked,
+) -> io::Result<Scan> {
     let excluded = tree.excluded.iter().filter_map(|path| relative(tree.root, path)).collect();
     let walk = Walk {
         tree,
@@ -93,6 +98,7 @@ pub(super) fn walk(tree: &Tree<'_>, suspects: Option<&Suspects>) -> io::Result<S
         began: SystemTime::now(),
         index_written: tree.index.written_at(),
         suspects,
+        untracked,
     };
     let root = rustix::fs::open(tree.root, OPEN_FOLDER, rustix::fs::Mode::empty())?;
     let stamp = rustix::fs::fstat(&root)?.into();
@@ -276,25 +282,27 @@ impl Walk<'_> {
         }
     }
 
-    /// Each name comes with whether it is a folder.
     fn look_at_untracked(
         &self,
         anchor: Anchor<'_>,
         prefix: &[u8],
-        names: &[&(Vec<u8>, bool)],
+        names: &[&Name],
         ignores: &Ignores<'_>,
     ) -> Found {
         let (mut found, mut due) = (Found::default(), Vec::new());
         let absolute = |path: &[u8]| under(self.tree.root, path);
-        for (name, is_folder) in names {
+        for (name, kind) in names {
+            let is_folder = *kind == Some(FileKind::Folder);
             let path = BString::from([prefix, name].concat());
             if self.excluded.contains(&path.as_bstr())
                 || is_staged_name(name)
-                || self.is_passed_over(path.as_ref(), *is_folder, ignores, &mut found.scan)
+                || self.is_passed_over(path.as_ref(), is_folder, ignores, &mut found.scan)
             {
                 continue;
             } else if is_dot_git(name) {
                 found.scan.omissions.push(Omission::new(absolute(&path), Reason::Reserved));
+            } else if self.untracked == Untracked::Named && kind.is_some() && !is_folder {
+                found.scan.named.push(path);
             } else {
                 due.push(path);
             }

@@ -7,11 +7,12 @@
 //!
 //! Whenever the watcher is in doubt it has no answer, and the scan is a full one.
 //!
-//! It does not hear of a write through a mapping that is older than its watches, or through a hard
-//! link made after the full scan. So answers expire, and a small tree, which scans quickly, is never
-//! asked about.
+//! It misses a write through a hard link that was made after the full scan, unless a scan finds that
+//! link. So answers expire, and a small tree, which scans quickly, is never asked about.
 
 mod client;
+#[cfg(target_os = "linux")]
+mod in_use;
 #[cfg(target_os = "linux")]
 mod root;
 #[cfg(target_os = "linux")]

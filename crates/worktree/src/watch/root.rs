@@ -10,14 +10,13 @@ use std::time::{Duration, Instant};
 use rustix::fs::inotify::{self, CreateFlags, ReadFlags, WatchFlags};
 use rustix::io::Errno;
 
+use super::in_use::files_in_use;
 use crate::under;
 
 /// How long a full scan vouches for what no watcher can hear.
 const TRUSTED_FOR: Duration = Duration::from_secs(300);
 /// With more suspects than this, a full scan is as quick.
 const MOST_SUSPECTS: usize = 50_000;
-/// More open files than this mean that their closing went unheard.
-const MOST_INHERITED: usize = 5000;
 /// A snapshot and each open run may scan against another index.
 const MOST_BASELINES: usize = 8;
 
@@ -69,9 +68,7 @@ struct Scan {
 }
 
 impl Root {
-    /// The files that an `outdated` one knew to be open may still be.
-    pub(super) fn new(id: (u64, u64), outdated: Option<Self>) -> io::Result<Self> {
-        let open = outdated.map(|root| root.open).filter(|open| open.len() <= MOST_INHERITED);
+    pub(super) fn new(id: (u64, u64)) -> io::Result<Self> {
         let inotify = inotify::init(CreateFlags::CLOEXEC | CreateFlags::NONBLOCK)?;
         Ok(Self {
             id,
@@ -79,7 +76,7 @@ impl Root {
             by_watch: HashMap::new(),
             wanted: HashSet::new(),
             is_outdated: false,
-            open: open.unwrap_or_default(),
+            open: HashMap::new(),
             scans: Vec::new(),
         })
     }
@@ -96,6 +93,7 @@ impl Root {
         baseline: [u8; 16],
         folders: impl Iterator<Item = &'a [u8]>,
     ) -> io::Result<()> {
+        let known = self.wanted.len();
         for folder in folders {
             if !self.wanted.insert(folder.to_vec()) {
                 continue;
@@ -115,6 +113,11 @@ impl Root {
                     }
                 }
             }
+        }
+        if self.wanted.len() > known {
+            files_in_use(path)
+                .into_iter()
+                .for_each(|file| *self.open.entry(file).or_default() += 1);
         }
         self.scans.retain(|scan| scan.baseline != baseline);
         self.scans.drain(..self.scans.len().saturating_sub(MOST_BASELINES - 1));
