@@ -10,6 +10,7 @@ mod gathering;
 mod history;
 mod hooks;
 mod input;
+mod large;
 mod library;
 mod network;
 mod parsers;

@@ -129,6 +129,7 @@ fn a_long_manifest_goes_there_and_back(world: &World) {
     let downloaded =
         target.json("leftoff download --to .. >&2; cat ../handoff/snapshot_state.json");
     assert!(downloaded == first && first["files"].as_array().unwrap().len() > 1200);
+    assert!(source.json("leftoff snapshot --json") == first);
     let sizes = first["blobs"].as_object().unwrap().values().map(|it| it["size"].as_u64().unwrap());
     assert_eq!(target.json("leftoff list --json")[0]["size"], sizes.sum::<u64>());
     target

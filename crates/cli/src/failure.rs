@@ -102,6 +102,10 @@ impl Failure {
         Self { code, ..self }
     }
 
+    pub(crate) fn is_signal(&self) -> bool {
+        self.code > 128
+    }
+
     /// Tells the user, and gives the exit code.
     pub(crate) fn report(self, output: Output) -> u8 {
         if self.is_broken_pipe {

@@ -4,6 +4,8 @@ use bytes::Bytes;
 use fastcdc::v2020::{FastCDC, Normalization};
 use leftoff_core::Blob;
 
+use crate::buffers::Buffers;
+
 /// No chunk is larger, before or after compression.
 pub const LARGEST_CHUNK: usize = 2 << 20;
 pub(crate) const AVERAGE_CHUNK: usize = 1 << 20;
@@ -18,20 +20,21 @@ pub struct Chunker {
     /// Gone once it has nothing more to give.
     reader: Option<Box<dyn Read + Send>>,
     pending: Bytes,
-    /// Used again once their chunks are dropped, as each thread's allocator would keep freed ones.
-    buffers: Vec<Bytes>,
+    buffers: Buffers,
 }
 
 impl Chunker {
     /// The chunks of a stream.
     pub fn new(reader: impl Read + Send + 'static) -> Self {
-        Self { reader: Some(Box::new(reader)), pending: Bytes::new(), buffers: Vec::new() }
+        Self { reader: Some(Box::new(reader)), pending: Bytes::new(), buffers: Buffers::default() }
     }
 
     /// The chunks of a blob. One that is in memory is not copied.
     pub fn of(blob: &Blob) -> io::Result<Self> {
         match blob.as_bytes() {
-            Some(bytes) => Ok(Self { reader: None, pending: bytes.clone(), buffers: Vec::new() }),
+            Some(bytes) => {
+                Ok(Self { reader: None, pending: bytes.clone(), buffers: Buffers::default() })
+            }
             None => blob.open().map(Self::new),
         }
     }
@@ -39,15 +42,12 @@ impl Chunker {
     fn fill(&mut self, size: usize) -> io::Result<()> {
         let missing = size.saturating_sub(self.pending.len());
         if let Some(mut reader) = self.reader.take_if(|_| missing > 0) {
-            let free = self.buffers.iter().position(Bytes::is_unique);
-            let mut buffer = free.map_or_else(Vec::new, |at| self.buffers.swap_remove(at).into());
-            buffer.clear();
-            buffer.reserve_exact(LARGEST_CHUNK);
-            buffer.extend_from_slice(&std::mem::take(&mut self.pending));
-            let count = reader.by_ref().take(missing as u64).read_to_end(&mut buffer)?;
-            self.reader = (count == missing).then_some(reader);
-            self.pending = buffer.into();
-            self.buffers.push(self.pending.clone());
+            let pending = std::mem::take(&mut self.pending);
+            self.pending = self.buffers.fill(|buffer| {
+                buffer.extend_from_slice(&pending);
+                reader.by_ref().take(missing as u64).read_to_end(buffer)
+            })?;
+            self.reader = (self.pending.len() == size).then_some(reader);
         }
         Ok(())
     }

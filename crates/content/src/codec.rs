@@ -2,8 +2,9 @@
 
 use bytes::Bytes;
 use leftoff_core::Hash;
+use zstd::bulk::Decompressor;
 
-use crate::LARGEST_CHUNK;
+use crate::buffers::Buffers;
 
 const LEVEL: i32 = 1;
 const SAMPLES: usize = 8;
@@ -22,12 +23,21 @@ pub fn compress(chunk: Bytes) -> Bytes {
     shrink(&chunk).map_or(chunk, Bytes::from)
 }
 
-/// The chunk of that size and hash. It never allocates more than [`LARGEST_CHUNK`].
+/// The chunk of that size and hash. It never allocates more than [`LARGEST_CHUNK`](crate::LARGEST_CHUNK).
 pub fn decompress(encoded: Bytes, size: usize, hash: Hash) -> Result<Bytes, DamagedChunk> {
+    decompress_in(&Buffers::default(), encoded, size, hash)
+}
+
+pub(crate) fn decompress_in(
+    buffers: &Buffers,
+    encoded: Bytes,
+    size: usize,
+    hash: Hash,
+) -> Result<Bytes, DamagedChunk> {
     let chunk = if encoded.len() == size {
         Some(encoded)
     } else {
-        zstd::bulk::decompress(&encoded, size.min(LARGEST_CHUNK)).ok().map(Bytes::from)
+        buffers.fill(|buffer| Decompressor::new()?.decompress_to_buffer(&encoded, buffer)).ok()
     };
     chunk.filter(|chunk| chunk.len() == size && Hash::of(chunk) == hash).ok_or(DamagedChunk(hash))
 }
@@ -50,6 +60,7 @@ mod tests {
     use leftoff_core::conformance::noise;
 
     use super::*;
+    use crate::LARGEST_CHUNK;
 
     #[test]
     fn text_shrinks_and_noise_stays_as_it_is() {

@@ -1,7 +1,7 @@
 use std::collections::{BTreeMap, HashMap};
 
 use leftoff_core::{BlobInfo, Hash};
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Serialize, Serializer};
 
 use crate::pages::{LARGEST_PART, Page};
 use crate::{Envelope, LARGEST_CHUNK};
@@ -49,10 +49,15 @@ pub(crate) struct Span(pub(crate) usize, pub(crate) usize, pub(crate) usize);
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Index {
     pub(crate) chunks: Vec<Chunk>,
-    pub(crate) blobs: BTreeMap<Hash, Vec<Span>>,
+    #[serde(serialize_with = "sorted")]
+    pub(crate) blobs: HashMap<Hash, Vec<Span>>,
     /// Their parts are among `blobs`, and the chunks that they name among `chunks`.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub(crate) pages: Vec<Page>,
+}
+
+fn sorted<S: Serializer>(blobs: &HashMap<Hash, Vec<Span>>, out: S) -> Result<S::Ok, S::Error> {
+    BTreeMap::from_iter(blobs).serialize(out)
 }
 
 impl Index {

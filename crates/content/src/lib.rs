@@ -11,8 +11,10 @@
 //! | [`Writer`], [`fetch`], [`verify`] | yes | Move blobs to and from a [`ChunkStore`], in bounded memory. |
 //! | [`unabridge`] | yes | Reads the pages that a long manifest shares with other snapshots. |
 
+mod buffers;
 mod chunker;
 mod codec;
+mod deferred;
 mod envelope;
 mod index;
 mod pages;

@@ -3,6 +3,7 @@
 //! A page has two parts. An edit changes only where its blobs are, and that hardly compresses. A
 //! new file may renumber the names in the entries of many pages, but those compress well.
 
+use std::collections::HashSet;
 use std::io::Read;
 
 use bytes::Bytes;
@@ -160,7 +161,7 @@ pub(crate) async fn fetch(
 ) -> Vec<Result<Fetched, SinkError>> {
     let parts = pages.iter().flat_map(Page::parts).map(|part| Ok(part.packed)).collect();
     let transfer = Transfer::new(by, Scratch::in_memory());
-    let blobs = reader::read(&**store, content, parts, &transfer).await;
+    let blobs = reader::read(store.clone(), content, parts, &HashSet::new(), &transfer).await;
     let fetched = |(&page, [files, places]): (&Page, &[Result<Blob, SinkError>; 2])| {
         Ok(Fetched { page, files: files.clone()?, places: places.clone()? })
     };

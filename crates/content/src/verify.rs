@@ -2,6 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 use std::io::Write;
+use std::sync::Arc;
 
 use bytes::Bytes;
 use futures::{StreamExt, stream};
@@ -9,7 +10,7 @@ use leftoff_core::{
     Blob, BlobInfo, Damage, Deadline, ErrorKind, MANIFEST_NAME, Manifest, Scratch, SinkError,
     Stored, Transfer, async_trait, blocking,
 };
-use tokio::sync::OnceCell;
+use tokio::sync::{Mutex, OnceCell};
 
 use crate::envelope::Locator;
 use crate::index::{Index, Span};
@@ -45,7 +46,7 @@ pub async fn verify(snapshots: &[Stored], transfer: &Transfer) -> Vec<Damage> {
     let documents = snapshots.iter().zip(&located).map(|(it, at)| (&it.manifest, &at.content));
     let all: Vec<_> =
         documents.chain(sound().map(|(_, page)| (&page.manifest, &page.content))).collect();
-    let mut damage = verify_in(&**store, &all, transfer).await;
+    let mut damage = verify_in(store, &all, transfer).await;
     let in_pages: HashMap<_, _> =
         sound().map(|(key, _)| key).zip(damage.split_off(snapshots.len())).collect();
     for (damage, Locator { content, .. }) in damage.iter_mut().zip(located) {
@@ -95,7 +96,7 @@ pub(crate) async fn checked_pages(
 }
 
 async fn verify_in(
-    store: &dyn ChunkStore,
+    store: &Arc<dyn ChunkStore>,
     snapshots: &[(&Manifest, &Index)],
     transfer: &Transfer,
 ) -> Vec<Damage> {
@@ -110,24 +111,25 @@ async fn verify_in(
         news.push(new);
     }
     reads.retain(|_, (first, last)| first < last);
-    let kept = reads.keys().map(|&chunk| (chunk.clone(), OnceCell::new())).collect();
-    let mut keeping = Keeping { store, scratch: &transfer.scratch, kept };
+    let kept = Mutex::new(reads.keys().map(|&chunk| (chunk.clone(), Arc::default())).collect());
+    let scratch = transfer.scratch.clone();
+    let keeping = Arc::new(Keeping { store: store.clone(), scratch, kept });
 
     let mut failures = HashMap::new();
     for (turn, (new, (_, index))) in news.into_iter().zip(snapshots).enumerate() {
         let infos = new.iter().map(|blob| Ok(blob.0)).collect();
-        let results = read(&keeping, index, infos, transfer).await;
+        let results = read(keeping.clone(), index, infos, &HashSet::new(), transfer).await;
         for (blob, result) in new.into_iter().zip(results) {
             for chunk in blob.chunks() {
                 if reads.get(chunk).is_some_and(|&(_, last)| last == turn) {
-                    keeping.kept.remove(chunk);
+                    keeping.kept.lock().await.remove(chunk);
                 }
             }
             failures.extend(result.err().map(|error| (blob, error)));
         }
     }
     let suspects = failures.iter_mut().map(|(blob, error)| (blob.chunks().collect(), error));
-    set_aside(store, suspects.collect(), transfer.deadline).await;
+    set_aside(&**store, suspects.collect(), transfer.deadline).await;
 
     let damage = |(manifest, index): &(&Manifest, &Index)| {
         let failure = |(name, &info): (&String, _)| {
@@ -171,20 +173,21 @@ async fn set_aside(
 }
 
 /// Keeps in scratch space the chunks that a later snapshot will want again.
-struct Keeping<'a> {
-    store: &'a dyn ChunkStore,
-    scratch: &'a Scratch,
-    kept: HashMap<Chunk, OnceCell<Blob>>,
+struct Keeping {
+    store: Arc<dyn ChunkStore>,
+    scratch: Scratch,
+    kept: Mutex<HashMap<Chunk, Arc<OnceCell<Blob>>>>,
 }
 
 #[async_trait]
-impl ChunkStore for Keeping<'_> {
+impl ChunkStore for Keeping {
     async fn put(&self, chunk: &Chunk, encoded: Bytes, by: Deadline) -> Result<(), SinkError> {
         self.store.put(chunk, encoded, by).await
     }
 
     async fn get(&self, chunk: &Chunk, by: Deadline) -> Result<Bytes, SinkError> {
-        let Some(kept) = self.kept.get(chunk) else { return self.store.get(chunk, by).await };
+        let kept = self.kept.lock().await.get(chunk).cloned();
+        let Some(kept) = kept else { return self.store.get(chunk, by).await };
         let download = || async {
             let (encoded, mut spool) = (self.store.get(chunk, by).await?, self.scratch.spool());
             let keep = move || spool.write_all(&encoded).and_then(|()| spool.finish());

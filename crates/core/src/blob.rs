@@ -1,14 +1,15 @@
+use std::fmt;
 use std::fs::File;
 use std::io::{self, Read};
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use bytes::{Buf, Bytes};
 use rustix::fs::{Mode, OFlags};
 
 use crate::scratch::Spooled;
-use crate::{BlobInfo, Hash, Manifest};
+use crate::{BlobInfo, Hash, Manifest, Scratch};
 
 /// Content of a known length and hash that can be opened any number of times, so that an upload
 /// can be signed and retried. Cloning is cheap.
@@ -23,6 +24,20 @@ enum Backing {
     Memory(Bytes),
     File(PathBuf),
     Spooled(Arc<Spooled>),
+    Deferred(Arc<Deferred>),
+}
+
+type Reader = Box<dyn Read + Send + Sync>;
+
+struct Deferred {
+    open: Box<dyn Fn() -> Reader + Send + Sync>,
+    kept: OnceLock<Blob>,
+}
+
+impl fmt::Debug for Deferred {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.kept.fmt(f)
+    }
 }
 
 /// A blob as it appears in a snapshot.
@@ -41,6 +56,10 @@ pub struct NamedBlob {
 #[error("the content does not match its hash")]
 pub struct ChangedWhileRead;
 
+fn changed() -> io::Error {
+    io::Error::new(io::ErrorKind::InvalidData, ChangedWhileRead)
+}
+
 impl Blob {
     /// A blob held in memory.
     pub fn from_bytes(bytes: impl Into<Bytes>) -> Self {
@@ -53,6 +72,16 @@ impl Blob {
     /// that grows is harmless, and one that is rewritten fails with [`ChangedWhileRead`].
     pub fn in_file(path: PathBuf, info: BlobInfo) -> Self {
         Self { info, backing: Backing::File(path) }
+    }
+
+    /// A blob that stays in its store until it is read, which must be off the runtime. Every read
+    /// checks the hash.
+    pub fn deferred<R: Read + Send + Sync + 'static>(
+        info: BlobInfo,
+        open: impl Fn() -> R + Send + Sync + 'static,
+    ) -> Self {
+        let deferred = Deferred { open: Box::new(move || Box::new(open())), kept: OnceLock::new() };
+        Self { info, backing: Backing::Deferred(Arc::new(deferred)) }
     }
 
     /// Hashes a file as it is now; see [`Blob::in_file`].
@@ -97,17 +126,40 @@ impl Blob {
         }
     }
 
+    /// Whether it is [`deferred`](Self::deferred).
+    pub fn is_deferred(&self) -> bool {
+        matches!(self.backing, Backing::Deferred(_))
+    }
+
+    /// Reads a deferred blob into `scratch`, so that parts of it and of its clones can be read.
+    /// This blocks.
+    pub fn keep_in(&self, scratch: &Scratch) -> io::Result<()> {
+        if let Backing::Deferred(deferred) = &self.backing
+            && deferred.kept.get().is_none()
+        {
+            // The spool hashes it.
+            let mut spool = scratch.spool_for(self.size());
+            io::copy(
+                &mut io::BufReader::with_capacity(1 << 18, (deferred.open)().take(self.size())),
+                &mut spool,
+            )?;
+            let kept = Some(spool.finish()?).filter(|kept| kept.info == self.info);
+            let _ = deferred.kept.set(kept.ok_or_else(changed)?);
+        }
+        Ok(())
+    }
+
     /// Reads from the start. This blocks. If the content is not what was hashed, the read that
     /// would deliver the last byte fails, so a wrong blob is never read to its end.
     pub fn open(&self) -> io::Result<BlobReader> {
+        let checked = |content| {
+            Box::new(Checked { content, hasher: blake3::Hasher::new(), expected: self.info })
+        };
         Ok(BlobReader(match &self.backing {
             Backing::Memory(bytes) => Box::new(bytes.clone().reader()),
             Backing::Spooled(spooled) => Box::new(File::open(spooled.path())?),
-            Backing::File(path) => Box::new(Checked {
-                file: open_regular(path)?,
-                hasher: blake3::Hasher::new(),
-                expected: self.info,
-            }),
+            Backing::File(path) => checked(Box::new(open_regular(path)?)),
+            Backing::Deferred(deferred) => checked((deferred.open)()),
         }))
     }
 
@@ -126,6 +178,10 @@ impl Blob {
             Backing::Spooled(spooled) => match spooled.kept_open() {
                 Some(file) => read(file),
                 None => read(&File::open(spooled.path())?),
+            },
+            Backing::Deferred(deferred) => match deferred.kept.get() {
+                Some(kept) => kept.read_part(offset, length),
+                None => Err(io::Error::other("the blob is still in its store")),
             },
         }
     }
@@ -153,7 +209,7 @@ pub fn open_regular(path: &Path) -> io::Result<File> {
 }
 
 /// One pass over a [`Blob`].
-pub struct BlobReader(Box<dyn Read + Send + Sync>);
+pub struct BlobReader(Reader);
 
 impl Read for BlobReader {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
@@ -162,7 +218,7 @@ impl Read for BlobReader {
 }
 
 struct Checked {
-    file: File,
+    content: Reader,
     hasher: blake3::Hasher,
     expected: BlobInfo,
 }
@@ -173,11 +229,11 @@ impl Read for Checked {
         if left == 0 || buffer.is_empty() {
             return Ok(0);
         }
-        let count = (&self.file).take(left).read(buffer)?;
+        let count = self.content.by_ref().take(left).read(buffer)?;
         self.hasher.update(&buffer[..count]);
         let last = count as u64 == left;
         if count == 0 || (last && Hash::from(self.hasher.finalize()) != self.expected.hash) {
-            return Err(io::Error::new(io::ErrorKind::InvalidData, ChangedWhileRead));
+            return Err(changed());
         }
         Ok(count)
     }

@@ -8,6 +8,7 @@ use crate::{Error, Pipeline, Result};
 
 /// The snapshot to read, and what stands against it.
 pub(crate) struct Choice {
+    /// It may be abridged.
     pub(crate) stored: Stored,
     /// The other heads of a fork.
     pub(crate) rivals: Vec<SnapshotId>,
@@ -35,6 +36,10 @@ impl Choice {
 }
 
 impl Pipeline {
+    pub(crate) async fn whole(&self, stored: Stored) -> Result<Stored> {
+        Ok(stored.whole(self.sink.as_ref(), &self.task, patient()).await?)
+    }
+
     /// The snapshot with this id, or else the head stored last.
     pub(crate) async fn choose(&self, id: Option<&SnapshotId>) -> Result<Choice> {
         let (sink, task) = (self.sink.as_ref(), &self.task);
@@ -71,7 +76,7 @@ impl Pipeline {
         Ok(Choice {
             passed_over: older.and(head.manifest.id.clone()),
             rivals: ids(rivals).collect(),
-            stored: older.unwrap_or(head).clone().whole(sink, task, patient()).await?,
+            stored: older.unwrap_or(head).clone(),
         })
     }
 }

@@ -8,6 +8,7 @@ use leftoff_core::{Blob, Deadline, Manifest, Scratch, SnapshotId, SnapshotSink, 
 use tracing::{info, warn};
 
 use crate::error::{blocking, list};
+use crate::pipeline::CancelOnDrop;
 use crate::{Pipeline, Result, folder};
 
 /// Reading has no timeout of its own. A sink ends each request that stalls.
@@ -87,7 +88,10 @@ impl Pipeline {
         stored: Stored,
         folder: &Path,
     ) -> Result<Downloaded> {
-        let (blobs, mut failed) = self.fetch_all(&stored, &self.workspace.state().scratch()).await;
+        let stored = self.whole(stored).await?;
+        let (names, scratch) = (stored.manifest.blob_names(), self.workspace.state().scratch());
+        let cancel = CancelOnDrop::default();
+        let (blobs, mut failed) = self.fetch_named(&stored, names, &scratch, &cancel).await;
         let (snapshot, handoff) = (stored.manifest.id.clone(), folder.join("handoff"));
         let (files, unwritten) =
             blocking(move || folder::write(&handoff, &stored.manifest, &blobs, false)).await?;
@@ -111,13 +115,18 @@ impl Pipeline {
         })
     }
 
-    pub(crate) async fn fetch_all(&self, stored: &Stored, scratch: &Scratch) -> Fetched {
-        let transfer = self.options.progress.transfer(
-            "Downloading",
-            stored.manifest.size(),
-            patient(),
-            scratch,
-        );
-        fetch(self.sink.as_ref(), stored, stored.manifest.blob_names(), &transfer).await
+    /// Large files may be left in the store until they are written, for as long as `cancel` lasts.
+    pub(crate) async fn fetch_named(
+        &self,
+        stored: &Stored,
+        names: Vec<String>,
+        scratch: &Scratch,
+        cancel: &CancelOnDrop,
+    ) -> Fetched {
+        let sizes = names.iter().filter_map(|name| Some(stored.manifest.blobs.get(name)?.size));
+        let total = sizes.fold(0, u64::saturating_add);
+        let transfer = self.options.progress.transfer("Downloading", total, patient(), scratch);
+        let transfer = Transfer { defer_until: Some(cancel.0.clone()), ..transfer };
+        fetch(self.sink.as_ref(), stored, names, &transfer).await
     }
 }

@@ -14,10 +14,18 @@ mod snapshot;
 mod undo;
 mod upkeep;
 
+use std::sync::mpsc;
+use std::thread;
+use std::time::Duration;
+
+use leftoff_driver::terminal::Signals;
+
 use crate::args::{Command, Global};
-use crate::failure::Result;
+use crate::failure::{Failure, Result};
 use crate::output::Output;
 use crate::settings::Settings;
+
+const CLEARING_UP: Duration = Duration::from_secs(2);
 
 pub(crate) fn run(command: Command, global: &Global, output: Output) -> Result<u8> {
     let settings = || Settings::load(global);
@@ -26,9 +34,9 @@ pub(crate) fn run(command: Command, global: &Global, output: Output) -> Result<u
             block_on(snapshot::snapshot(&settings()?, &timeouts, output))
         }
         Command::Download { to, snapshot } => {
-            block_on(snapshot::download(&settings()?, &to, snapshot.as_ref(), output))
+            block_on(or_signal(snapshot::download(&settings()?, &to, snapshot.as_ref(), output)))
         }
-        Command::Restore(args) => block_on(restore::restore(&settings()?, args, output)),
+        Command::Restore(args) => block_on(or_signal(restore::restore(&settings()?, args, output))),
         Command::Declare(args) => declare::declare(&settings()?, &args, output),
         Command::Task { name, clear } => declare::task(&settings()?, name, clear, output),
         Command::Run(args) => run::run(global, args),
@@ -60,10 +68,28 @@ pub(crate) fn run(command: Command, global: &Global, output: Output) -> Result<u
     }
 }
 
+/// Ends a command that writes files by dropping it, and not the process.
+async fn or_signal(command: impl Future<Output = Result<u8>>) -> Result<u8> {
+    let mut signals = Signals::catch()?;
+    tokio::select! {
+        code = command => code,
+        signal = signals.next() => {
+            Err(Failure::new(format!("stopped by {signal}")).hint("run it again to finish").with_code(signal.exit_code()))
+        }
+    }
+}
+
 fn block_on<T>(command: impl Future<Output = Result<T>>) -> Result<T> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let result = runtime.block_on(command);
-    // Work that ran out of time may be stuck in a system call, and must not hold up the exit.
-    runtime.shutdown_background();
+    if result.as_ref().is_err_and(Failure::is_signal) {
+        // Dropping it ends the downloads, and then waits for the work that takes back their files.
+        let (done, cleared) = mpsc::channel::<()>();
+        thread::Builder::new().spawn(move || drop((runtime, done)))?;
+        let _ = cleared.recv_timeout(CLEARING_UP);
+    } else {
+        // Work that ran out of time may be stuck in a system call, and must not hold up the exit.
+        runtime.shutdown_background();
+    }
     result
 }

@@ -1,6 +1,6 @@
 use std::path::Path;
 
-use leftoff_core::{Manifest, SnapshotId};
+use leftoff_core::{Deadline, Manifest, SnapshotId};
 use leftoff_driver::Handoff;
 use tracing::warn;
 
@@ -27,7 +27,13 @@ pub(super) async fn snapshot(
     }
     let options = settings.options(timeouts);
     let pipeline = settings.pipeline(options.clone())?;
-    let handoff = showing(&options.progress, pipeline.snapshot()).await?;
+    let handoff = match showing(&options.progress, pipeline.snapshot()).await? {
+        Handoff::Unchanged(stored) if output.json => {
+            let (store, by) = (pipeline.store(), Deadline::after(options.upload_timeout));
+            Handoff::Unchanged(stored.whole(store.sink(), pipeline.task(), by).await?.into())
+        }
+        handoff => handoff,
+    };
     let (task, id) = (pipeline.task(), |manifest: &Manifest| {
         manifest.id.clone().map(String::from).unwrap_or_default()
     });
@@ -38,8 +44,8 @@ pub(super) async fn snapshot(
             pipeline.store().sink().capabilities().location,
             contents(manifest)
         )],
-        Handoff::Unchanged(manifest) => {
-            vec![format!("Nothing has changed since {} of {task}", id(manifest))]
+        Handoff::Unchanged(stored) => {
+            vec![format!("Nothing has changed since {} of {task}", id(&stored.manifest))]
         }
         Handoff::NothingDeclared => Vec::new(),
     })?;

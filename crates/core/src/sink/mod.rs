@@ -17,7 +17,7 @@ pub use error::{ErrorKind, SinkError};
 pub use retry::{Deadline, retry};
 pub use stored::{Catalog, Stored};
 
-use crate::{Blob, Manifest, NamedBlob, Scratch, SnapshotId, Task};
+use crate::{Blob, Cancel, Manifest, NamedBlob, Scratch, SnapshotId, Task};
 
 /// Stores snapshots and reads them back.
 ///
@@ -331,12 +331,15 @@ pub struct Transfer {
     pub scratch: Scratch,
     /// The bytes of blob content dealt with so far, for a progress bar.
     pub done: Arc<AtomicU64>,
+    /// If set, a fetch may give the blob of a file or a patch as [`Blob::deferred`], to be read
+    /// until this is cancelled.
+    pub defer_until: Option<Cancel>,
 }
 
 impl Transfer {
     /// A transfer that nobody watches.
     pub fn new(deadline: Deadline, scratch: Scratch) -> Self {
-        Self { deadline, scratch, done: Arc::default() }
+        Self { deadline, scratch, done: Arc::default(), defer_until: None }
     }
 
     /// Counts more bytes as dealt with.

@@ -29,16 +29,18 @@ pub enum Handoff {
     /// This snapshot was stored.
     Stored(Box<Manifest>),
     /// The workspace is still as this snapshot, which the store has, so nothing was stored.
-    Unchanged(Box<Manifest>),
+    Unchanged(Box<Stored>),
     /// The operator's script declared nothing.
     NothingDeclared,
 }
 
 impl Handoff {
-    /// The snapshot that holds the workspace's work.
+    /// The snapshot that holds the workspace's work. An unchanged one's may be
+    /// [abridged](Stored::is_abridged).
     pub fn manifest(&self) -> Option<&Manifest> {
         match self {
-            Self::Stored(manifest) | Self::Unchanged(manifest) => Some(manifest),
+            Self::Stored(manifest) => Some(manifest),
+            Self::Unchanged(stored) => Some(&stored.manifest),
             Self::NothingDeclared => None,
         }
     }
@@ -125,7 +127,11 @@ impl Pipeline {
 
         let mut prepared = Prepared { surveyed, upload, line, held, deadline };
         let is_stored = prepared.is_unchanged() && !prepared.needs_mending().await;
-        let parent = is_stored.then(|| files.outline(self.workspace.places())).flatten();
+        // The store's copy of a long manifest is at hand, and much shorter.
+        let abridged = || prepared.own_head().filter(|head| head.is_abridged()).cloned();
+        let whole =
+            || Some(Stored::new(files.outline(self.workspace.places())?.manifest, None, ()));
+        let parent = is_stored.then(|| abridged().or_else(whole)).flatten();
         let is_stale = !prepared.is_head();
         // A store without history would put a record's snapshot in place of the newer one.
         let keeps_history = self.sink.capabilities().keeps_history;
@@ -135,7 +141,7 @@ impl Pipeline {
             Some(parent) if !carries_run => {
                 prepared.upload.abort().await;
                 info!("nothing has changed since the last snapshot");
-                Ok(Handoff::Unchanged(parent.manifest.into()))
+                Ok(Handoff::Unchanged(parent.into()))
             }
             parent => {
                 let manifest =
@@ -177,8 +183,12 @@ impl Prepared {
         heads(self.upload.latest()).into_iter()
     }
 
+    fn own_head(&self) -> Option<&Stored> {
+        self.heads().find(|head| head.manifest.id == self.held.id)
+    }
+
     fn is_head(&self) -> bool {
-        self.heads().any(|head| head.manifest.id == self.held.id)
+        self.own_head().is_some()
     }
 
     /// Whether the workspace's snapshot is a head that has lost content.

@@ -202,11 +202,11 @@ fn record_outcomes(
 ) -> bool {
     let unanswered =
         std::iter::repeat(PutOutcome::Skipped("the store gave no answer for it".into()));
-    let mut failures = HashMap::new();
+    let (mut stored, mut failures) = (Vec::new(), HashMap::new());
     for (named, outcome) in blobs.iter().zip(outcomes.into_iter().chain(unanswered)) {
         let failure = match outcome {
             PutOutcome::Stored => {
-                manifest.blobs.insert(named.name.clone(), named.blob.info());
+                stored.push((named.name.clone(), named.blob.info()));
                 continue;
             }
             PutOutcome::Skipped(limit) => Outcome::not_stored(Status::Skipped, limit),
@@ -215,6 +215,7 @@ fn record_outcomes(
         };
         failures.insert(&named.name, failure);
     }
+    manifest.blobs = stored.into_iter().collect();
     let is_whole = failures.is_empty();
     for file in &mut manifest.files {
         if let Some(failure) = file.snapshot_file.as_ref().and_then(|name| failures.remove(name)) {

@@ -1,15 +1,17 @@
-//! Restoring a snapshot: read it whole, plan against its ancestors, and only then change anything.
+//! Restoring a snapshot: read it, plan against its ancestors, and only then change anything.
 
 mod ancestors;
 mod apply;
 mod plain;
 mod plan;
+mod present;
 mod save;
 
+use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use leftoff_core::{Conflict, Lineage, Manifest, Snapshot, SnapshotId, Task, text};
+use leftoff_core::{Blob, Conflict, Lineage, Manifest, Snapshot, SnapshotId, Task, text};
 use serde::Serialize;
 
 use crate::choice::Choice;
@@ -119,9 +121,10 @@ impl Pipeline {
 
     pub(crate) async fn restore_choice(
         &self,
-        choice: Choice,
+        mut choice: Choice,
         how: &RestoreOptions,
     ) -> Result<Restored> {
+        choice.stored = self.whole(choice.stored).await?;
         let mut job = Job::new(
             &self.workspace,
             Some(self.task.clone()),
@@ -131,11 +134,19 @@ impl Pipeline {
         )?;
         job.off_limits = self.own_files();
         let _lock = job.workspace.lock(patient()).await?;
-        let (fetched, ancestors) = tokio::join!(
-            self.fetch_all(&choice.stored, &job.scratch),
-            Ancestors::nearest(self, &job)
-        );
-        job.take(fetched)?;
+        let cancel = CancelOnDrop::default();
+        let fetch = async {
+            let is_far = self.sink.capabilities().leaves_machine;
+            let present = if is_far { job.present_blobs(&cancel.0).await? } else { HashMap::new() };
+            let mut names = choice.stored.manifest.blob_names();
+            names.retain(|name| !present.contains_key(name));
+            let (mut blobs, failed) =
+                self.fetch_named(&choice.stored, names, &job.scratch, &cancel).await;
+            blobs.extend(present);
+            Result::<_>::Ok((blobs, failed))
+        };
+        let (fetched, ancestors) = tokio::join!(fetch, Ancestors::nearest(self, &job));
+        job.take(fetched?)?;
         if how.snapshot.is_some() {
             choice.rivals.iter().for_each(|rival| job.chosen_over.add(rival));
         }
@@ -210,19 +221,34 @@ impl Job {
         if failed.is_empty() { Ok(()) } else { Err(Error::Damaged(failed)) }
     }
 
+    /// A patch is read in parts, but not to plan, so a large one arrives meanwhile.
+    fn keep_patches(&self) -> Result<()> {
+        self.snapshot.manifest.repos.iter().flat_map(|repo| &repo.patch_file).try_for_each(|name| {
+            let kept = self.snapshot.blobs.get(name).map(|patch| patch.keep_in(&self.scratch));
+            kept.unwrap_or(Ok(()))
+                .map_err(|error| Error::Damaged(vec![(name.clone(), error.to_string())]))
+        })
+    }
+
     fn files(&self) -> TaskFiles {
         TaskFiles::new(&self.workspace, self.task.as_ref())
     }
 
     /// Older ancestors are read from the store only if they might clear a conflict.
     async fn run(self, mut ancestors: Ancestors, store: Option<&Pipeline>) -> Result<Restored> {
-        self.options.progress.enter("Restoring", 0);
+        let deferred = self.snapshot.blobs.values().filter(|blob| blob.is_deferred());
+        self.options.progress.enter("Restoring", deferred.map(Blob::size).sum());
         let (job, cancel) = (Arc::new(self), CancelOnDrop::default());
         let plan = |ancestors: Ancestors| {
             let (job, cancel) = (job.clone(), cancel.0.clone());
             blocking(move || Planned::new(&job, &ancestors, &cancel))
         };
-        let mut planned = plan(ancestors.clone()).await?;
+        let patches = blocking({
+            let job = job.clone();
+            move || job.keep_patches()
+        });
+        let (planned, patches) = tokio::join!(plan(ancestors.clone()), patches);
+        let mut planned = patches.and(planned)?;
         if let Some(pipeline) = store.filter(|_| planned.overwrites_work())
             && ancestors.add_older(pipeline, &job).await
         {

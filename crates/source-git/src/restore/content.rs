@@ -4,13 +4,14 @@
 use std::ffi::OsStr;
 use std::io::{self, Write};
 use std::os::unix::ffi::OsStrExt;
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use bstr::BString;
-use leftoff_core::{Blob, Content, Digest, Scratch};
+use leftoff_core::{Blob, Cancel, Content, Digest, FileKind, Scratch};
 use leftoff_git::{Id, Repo};
 use leftoff_worktree::patch::apply_change;
-use leftoff_worktree::{Algorithm, LARGE};
+use leftoff_worktree::{Algorithm, LARGE, read_small};
 
 use crate::state::with_crlf;
 
@@ -32,6 +33,8 @@ pub(super) enum Recipe {
         offset: u64,
         length: usize,
         old: Option<Id>,
+        /// A file that is quicker to read, and probably holds `old` if it has this size.
+        checkout: Option<(PathBuf, u32)>,
     },
     /// An LFS object.
     Copy(Box<Blob>),
@@ -51,9 +54,8 @@ impl Made {
         }
     }
 
-    fn write_bytes(&self, bytes: &[u8], out: &mut dyn Write) -> io::Result<()> {
-        self.check(Algorithm::of(self.digest).digest(bytes)?)?;
-        out.write_all(bytes)
+    fn checked(&self, bytes: Vec<u8>) -> io::Result<Vec<u8>> {
+        self.check(Algorithm::of(self.digest).digest(&bytes)?).map(|()| bytes)
     }
 
     fn write_blob(&self, blob: &Blob, out: &mut dyn Write) -> io::Result<()> {
@@ -75,15 +77,19 @@ impl Content for Made {
     fn write_to(&self, out: &mut dyn Write) -> io::Result<()> {
         match &self.recipe {
             Recipe::Blob(id) => Ok(self.repo.write_blob(*id, out, &self.scratch)?),
-            Recipe::Crlf(id) => self.write_bytes(&with_crlf(&self.read_small(*id)?), out),
-            Recipe::Patch { patch, offset, length, old } => {
+            Recipe::Crlf(id) => out.write_all(&self.checked(with_crlf(&self.read_small(*id)?))?),
+            Recipe::Patch { patch, offset, length, old, checkout } => {
                 let change = patch.read_part(*offset, LONGEST_CHANGE.min(*length))?;
-                self.write_bytes(
-                    &apply_change(&change, || {
-                        old.map_or(Ok(Vec::new()), |old| self.read_small(old))
-                    })?,
-                    out,
-                )
+                let from_disk = checkout.as_ref().and_then(|(path, size)| {
+                    let old = read_small(path, FileKind::File, &Cancel::default()).ok()?.1;
+                    let old = old.filter(|old| old.len() == *size as usize)?;
+                    self.checked(apply_change(&change, || Ok(old)).ok()?).ok()
+                });
+                let from_git = || {
+                    let old = || old.map_or(Ok(Vec::new()), |old| self.read_small(old));
+                    self.checked(apply_change(&change, old)?)
+                };
+                out.write_all(&from_disk.map_or_else(from_git, Ok)?)
             }
             Recipe::Copy(object) => self.write_blob(object, out),
             Recipe::Filter { blob, path, attributes_from } => {

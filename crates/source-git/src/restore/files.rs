@@ -196,7 +196,11 @@ impl Planner<'_> {
                     .get(path)
                     .filter(|old| old.version().is_some())
                     .map(|old| old.id);
-                Recipe::Patch { patch: patch.clone(), offset, length, old }
+                let indexed = self.target.index.stages(path).next();
+                let checkout = indexed
+                    .filter(|indexed| Some(indexed.entry.id) == old)
+                    .map(|indexed| (under(&self.target.root, path), indexed.stat.size));
+                Recipe::Patch { patch: patch.clone(), offset, length, old, checkout }
             }
             Origin::Filter(blob) => match self.filtered(blob, path, version) {
                 Some(recipe) => recipe,

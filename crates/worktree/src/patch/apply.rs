@@ -34,12 +34,7 @@ fn malformed() -> io::Error {
 fn with_hunks(old: &[u8], hunks: &[u8]) -> Option<Vec<u8>> {
     let mut new = Vec::with_capacity(old.len() + hunks.len());
     let (mut rest, mut lines_passed, mut last_mark, mut start) = (old, 0, 0, 0);
-    let mut pass = |count: usize| {
-        let end = count.checked_sub(1).map_or(0, |last| {
-            memchr::memchr_iter(b'\n', rest).nth(last).map_or(rest.len(), |at| at + 1)
-        });
-        rest.split_off(..end)
-    };
+    let mut pass = |count| rest.split_off(..end_of_lines(rest, count));
     for end in memchr::memchr_iter(b'\n', hunks) {
         let (&mark, text) = hunks[start..=end].split_first()?;
         match mark {
@@ -60,8 +55,23 @@ fn with_hunks(old: &[u8], hunks: &[u8]) -> Option<Vec<u8>> {
         }
         (last_mark, start) = (mark, end + 1);
     }
-    new.extend_from_slice(pass(usize::MAX)?);
+    new.extend_from_slice(rest);
     Some(new)
+}
+
+/// Where the first `count` lines end.
+fn end_of_lines(text: &[u8], mut count: usize) -> usize {
+    // Counting a block's lines is many times faster than finding each.
+    const BLOCK: usize = 512;
+    let mut start = 0;
+    while count > BLOCK / 16
+        && let Some(block) = text.get(start..start + BLOCK)
+        && let Some(left @ 1..) = count.checked_sub(memchr::memchr_iter(b'\n', block).count())
+    {
+        (start, count) = (start + BLOCK, left);
+    }
+    let Some(last) = count.checked_sub(1) else { return 0 };
+    memchr::memchr_iter(b'\n', &text[start..]).nth(last).map_or(text.len(), |at| start + at + 1)
 }
 
 /// How many old lines come before the hunk with this header, given without its first byte.
@@ -115,6 +125,16 @@ mod tests {
             let at = random.usize(..change.len());
             change[at] = random.u8(..);
             let _ = apply_change(&change, || Ok(old.clone()));
+        }
+    }
+
+    #[test]
+    fn lines_end_where_they_do_one_by_one() {
+        let mut random = fastrand::Rng::with_seed(1);
+        let text: Vec<_> = (0..100).flat_map(|_| content(&mut random)).collect();
+        for count in 0..text.lines().count() + 2 {
+            let lines = text.lines_with_terminator().take(count);
+            assert_eq!(end_of_lines(&text, count), lines.map(<[u8]>::len).sum::<usize>());
         }
     }
 

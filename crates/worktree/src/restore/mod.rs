@@ -24,6 +24,9 @@ pub use staged::{discard_staged, staged_beside, staging_folders};
 use crate::Stamp;
 use reach::Reach;
 
+/// Files differ much in size, so threads take few at a time.
+const FILES_PER_JOB: usize = 32;
+
 /// One path to write or delete.
 #[derive(Clone)]
 pub struct Edit {

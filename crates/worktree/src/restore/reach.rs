@@ -10,6 +10,7 @@ use leftoff_core::FileKind;
 use rayon::prelude::*;
 
 use super::Unsafe;
+use super::sealed::OWNER_WRITES;
 use crate::Stamp;
 
 /// How far down a path real folders go.
@@ -19,12 +20,15 @@ pub(super) struct Reach {
     length: usize,
     /// Whether a file or link is in place of the next one.
     pub(super) is_blocked: bool,
+    /// Whether one of them may be read-only.
+    pub(super) is_sealed: bool,
 }
 
 impl Reach {
     /// That of a path whose folders are known to exist.
     pub(super) fn whole(path: &Path) -> Self {
-        Self { length: folders_of(path).next().map_or(0, OsStr::len), is_blocked: false }
+        let length = folders_of(path).next().map_or(0, OsStr::len);
+        Self { length, is_blocked: false, is_sealed: true }
     }
 
     /// The deepest of the path's folders that exists.
@@ -76,6 +80,7 @@ impl Reaches {
                 match stamp.map_err(|error| Unsafe::Unreadable(folder.to_owned(), error))? {
                     Some(stamp) if stamp.kind() == Some(FileKind::Folder) => {
                         reach.length = folder.as_os_str().len();
+                        reach.is_sealed |= stamp.permissions() & OWNER_WRITES == 0;
                     }
                     other => reach.is_blocked = other.is_some(),
                 }

@@ -14,7 +14,7 @@ use rayon::prelude::*;
 
 use super::decide::{Decision, decide};
 use super::reach::{Reach, Reaches, folders_of};
-use super::{Edit, Replaces};
+use super::{Edit, FILES_PER_JOB, Replaces};
 use crate::Stamp;
 
 /// What some operations come to on this disk.
@@ -59,7 +59,7 @@ pub fn reconcile(
     })?;
     let operations = merged(operations);
     let reaches = Reaches::new(operations.iter().map(|operation| operation.path.as_path()))?;
-    let decided = operations.par_iter().map(|operation| {
+    let decided = operations.par_iter().with_max_len(FILES_PER_JOB).map(|operation| {
         let (path, reach) = (&operation.path, reaches.of(&operation.path));
         let look = || {
             let found = if reach.is_whole(path) { Stamp::of(path)? } else { None };

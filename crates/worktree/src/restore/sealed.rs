@@ -15,7 +15,7 @@ use super::reach::folders_of;
 use super::{Edit, write};
 use crate::is_behind_link;
 
-const OWNER_WRITES: u32 = 0o200;
+pub(super) const OWNER_WRITES: u32 = 0o200;
 
 /// Makes the edits, conflicts included. Folders that deletions leave empty are removed, except
 /// `root` and those outside it.
@@ -32,7 +32,7 @@ pub fn apply_after(
     cancel: &Cancel,
 ) -> io::Result<()> {
     let mut folders = HashSet::new();
-    for edit in edits {
+    for edit in edits.iter().filter(|edit| edit.reach.is_sealed) {
         folders_of(edit.reach.top(&edit.path)).all(|folder| folders.insert(folder));
     }
     let open = |folder| {

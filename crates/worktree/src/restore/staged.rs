@@ -12,14 +12,12 @@ use std::path::{Path, PathBuf};
 use leftoff_core::{Cancel, Content, FileKind, Version};
 use rayon::prelude::*;
 
-use super::Edit;
 use super::write::naming;
+use super::{Edit, FILES_PER_JOB};
 use crate::Stamp;
 
 const PREFIX: &str = ".leftoff-staged-";
 const LONGEST_LINK: usize = 4096;
-/// Files differ much in size, so threads take few at a time.
-const FILES_PER_JOB: usize = 32;
 
 /// Whether this is content on its way into place, which no scan should take for work.
 pub(crate) fn is_staged_name(name: &[u8]) -> bool {

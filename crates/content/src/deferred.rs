@@ -1,0 +1,48 @@
+//! A large file goes from the store straight to its place, and only if it is needed there.
+
+use std::io::{self, Read};
+use std::pin::pin;
+
+use bytes::{Buf, Bytes};
+use futures::StreamExt;
+use leftoff_core::{Blob, BlobInfo, SinkError};
+use tokio::runtime::Handle;
+use tokio::sync::mpsc;
+
+use crate::Chunk;
+use crate::index::Span;
+use crate::reader::{Admitted, Reader};
+
+/// Smaller blobs have too few chunks to hide a store's latency, so they are read many at once.
+pub(crate) const WORTH_DEFERRING: u64 = 8 << 20;
+
+/// A blob that this runtime reads each time that it is opened.
+pub(crate) fn defer(reader: Reader, info: BlobInfo, spans: Vec<(Chunk, Span)>) -> Blob {
+    let runtime = Handle::current();
+    Blob::deferred(info, move || {
+        let ((sender, parts), reader, spans) = (mpsc::channel(1), reader.clone(), spans.clone());
+        runtime.spawn(async move {
+            let mut parts = pin!(reader.parts(spans));
+            while let Some(part) = parts.next().await
+                && sender.send(part).await.is_ok()
+            {}
+        });
+        Arriving { parts, current: Bytes::new() }
+    })
+}
+
+struct Arriving {
+    parts: mpsc::Receiver<Result<Admitted, SinkError>>,
+    current: Bytes,
+}
+
+impl Read for Arriving {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        while self.current.is_empty() {
+            let part = self.parts.blocking_recv();
+            let part = part.ok_or_else(|| io::Error::other("the download was stopped"))?;
+            (self.current, _) = part.map_err(io::Error::other)?;
+        }
+        (&mut self.current).reader().read(buffer)
+    }
+}
