@@ -2,7 +2,7 @@
 //! of a large file or many small ones. What refers to content says where it is, so there is no
 //! index that grows with the history.
 
-use std::collections::{HashMap, HashSet, VecDeque};
+use std::collections::{BTreeMap, HashMap, HashSet, VecDeque};
 use std::fs::{self, File, OpenOptions};
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
@@ -129,7 +129,9 @@ impl Store {
     }
 
     pub(crate) fn put_large(&self, digest: Digest, blob: &Blob) -> io::Result<Spans> {
-        let spans = Chunker::of(blob)?.map(|chunk| self.put(chunk?)).collect::<Result<_, _>>()?;
+        let chunks = Chunker::of(blob)?.enumerate().par_bridge();
+        let placed = chunks.map(|(at, chunk)| Ok((at, self.put(chunk?)?)));
+        let spans = placed.collect::<io::Result<BTreeMap<_, _>>>()?.into_values().collect();
         self.note(digest, &spans);
         Ok(spans)
     }

@@ -47,11 +47,26 @@ impl Algorithm {
     pub fn digest_stream(self, size: u64, content: &mut dyn Read) -> io::Result<Digest> {
         match self {
             _ if size <= LARGE => self.digest(&read_all(size, content)?),
-            Self::Blake3 => {
-                Ok(Digest::Blake3(blake3::Hasher::new().update_reader(content)?.finalize().into()))
-            }
+            Self::Blake3 => blake3_of(content).map(Digest::Blake3),
             Self::Git(kind) => Ok(kind.stream_blob_id(size, content)?.digest()),
         }
+    }
+}
+
+/// Other threads hash each block while this one reads the next.
+fn blake3_of(content: &mut dyn Read) -> io::Result<Hash> {
+    let mut hasher = blake3::Hasher::new();
+    let [mut block, mut next] = [(); 2].map(|()| Vec::with_capacity(LARGE as usize));
+    loop {
+        let count = rayon::in_place_scope(|scope| {
+            scope.spawn(|_| _ = hasher.update_rayon(&block));
+            next.clear();
+            content.take(LARGE).read_to_end(&mut next)
+        })?;
+        if count == 0 {
+            return Ok(hasher.finalize().into());
+        }
+        std::mem::swap(&mut block, &mut next);
     }
 }
 
@@ -190,6 +205,16 @@ mod tests {
                 bytes
             });
         Ok(read?.1)
+    }
+
+    #[test]
+    fn a_stream_has_the_digest_of_its_bytes() {
+        let bytes: Vec<_> = (0..3 * LARGE + 1).map(|at| (at % 251) as u8).collect();
+        for size in [LARGE, LARGE + 1, 2 * LARGE, 3 * LARGE + 1] {
+            let bytes = &bytes[..size as usize];
+            let streamed = Algorithm::Blake3.digest_stream(size, &mut { bytes }).unwrap();
+            assert_eq!(streamed, Digest::Blake3(Hash::of(bytes)));
+        }
     }
 
     #[test]
