@@ -23,6 +23,17 @@ pub enum Conversion {
     Filters,
 }
 
+impl Conversion {
+    /// Whether a file that git calls clean may differ from its blob. Other line ends change the size.
+    pub fn may_alter(self, has_blob_size: impl FnOnce() -> bool) -> bool {
+        match self {
+            Self::None => false,
+            Self::Normalises | Self::AddsCarriageReturns => !has_blob_size(),
+            Self::Filters => true,
+        }
+    }
+}
+
 /// The attributes and settings of a repository that converts at least some files.
 #[derive(Clone)]
 pub struct Conversions {

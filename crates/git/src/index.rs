@@ -181,8 +181,12 @@ impl Index {
 
     /// The end of the run of paths with `prefix` that begins at `range.start`.
     pub fn end_of(&self, prefix: &[u8], range: Range<usize>) -> usize {
-        range.start
-            + self.0.entries()[range]
-                .partition_point(|entry| entry.path(&self.0).starts_with(prefix))
+        let has_prefix = |entry: &gix::index::Entry| entry.path(&self.0).starts_with(prefix);
+        // Most runs are short, and far entries are not in the processor's cache.
+        let (entries, mut reach) = (&self.0.entries()[range.clone()], 8);
+        while entries.get(reach).is_some_and(has_prefix) {
+            reach *= 4;
+        }
+        range.start + entries[..reach.min(entries.len())].partition_point(has_prefix)
     }
 }

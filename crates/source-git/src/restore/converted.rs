@@ -3,10 +3,11 @@
 use std::path::Path;
 
 use bstr::{BStr, ByteSlice};
-use leftoff_core::{Cancel, FileKind, Operation, RestoreContext, Version};
-use leftoff_git::{Conversion, Id};
+use leftoff_core::{Cancel, FileKind, Operation, RestoreContext};
+use leftoff_git::{ConversionLookup, Id};
 use leftoff_worktree::patch::quoted;
 use leftoff_worktree::{Algorithm, Memory, Observed, Stamp};
+use rayon::prelude::*;
 
 use super::Result;
 use super::files::Views;
@@ -29,22 +30,26 @@ pub(super) fn accept_converted(
     let Some(conversions) = target.repo.conversions(index, index.attribute_files())? else {
         return Ok(());
     };
-    let (mut lookup, algorithm) = (conversions.lookup(), Algorithm::Git(target.repo.hash_kind()));
-    let mut suspects = Vec::new();
-    for (path, operation) in paths.iter().zip(operations).filter(|(path, operation)| {
-        operation.committed.is_some() && lookup.of(path) != Conversion::None
-    }) {
-        let is_converted = |found: &Version| {
-            found.kind == FileKind::File
-                && operation.committed.is_some_and(|committed| committed.digest != found.digest)
+    let algorithm = Algorithm::Git(target.repo.hash_kind());
+    let converted = |lookup: &mut ConversionLookup, path: &BStr, operation: &Operation| {
+        let committed = operation.committed?;
+        let has_blob_size = || {
+            let (_, size) = target.repo.objects().header(Id::from_digest(committed.digest)?)?;
+            Some(Stamp::of(&operation.path).ok()??.size == size)
         };
-        if let Some(found) = observe(&operation.path, algorithm, context.cancel)
-            .map(|found| found.version)
-            .filter(is_converted)
-        {
-            suspects.push((*path, found, operation));
-        }
-    }
+        lookup.of(path).may_alter(|| has_blob_size() == Some(true)).then_some(())?;
+        let found = observe(&operation.path, algorithm, context.cancel)?.version;
+        (found.kind == FileKind::File && found.digest != committed.digest).then_some(found)
+    };
+    let suspects: Vec<_> = (paths.par_iter().zip(operations))
+        .map_init(
+            || conversions.lookup(),
+            |lookup, (path, operation)| {
+                Some((*path, converted(lookup, path, operation)?, operation))
+            },
+        )
+        .flatten_iter()
+        .collect();
     if suspects.is_empty() {
         return Ok(());
     }

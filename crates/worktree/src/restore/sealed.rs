@@ -20,7 +20,7 @@ pub(super) const OWNER_WRITES: u32 = 0o200;
 /// Makes the edits, conflicts included. Folders that deletions leave empty are removed, except
 /// `root` and those outside it.
 pub fn apply(edits: &[Edit], root: &Path, cancel: &Cancel) -> io::Result<()> {
-    apply_after(|| Ok(()), edits, root, cancel)
+    unsealed(edits, root, || write::apply(edits, root, cancel, || Ok(())))
 }
 
 /// The same, except that no path changes until `first` has succeeded. That runs on a thread of its
@@ -31,6 +31,16 @@ pub fn apply_after(
     root: &Path,
     cancel: &Cancel,
 ) -> io::Result<()> {
+    unsealed(edits, root, || {
+        thread::scope(|scope| {
+            let first = thread::Builder::new().spawn_scoped(scope, first)?;
+            let wait = || first.join().unwrap_or_else(|panic| resume_unwind(panic));
+            write::apply(edits, root, cancel, wait)
+        })
+    })
+}
+
+fn unsealed(edits: &[Edit], root: &Path, write: impl FnOnce() -> io::Result<()>) -> io::Result<()> {
     let mut folders = HashSet::new();
     for edit in edits.iter().filter(|edit| edit.reach.is_sealed) {
         folders_of(edit.reach.top(&edit.path)).all(|folder| folders.insert(folder));
@@ -43,12 +53,7 @@ pub fn apply_after(
         Some((folder, mode))
     };
     let opened: Vec<_> = folders.into_par_iter().filter_map(open).collect();
-    let applied = thread::scope(|scope| {
-        let first = thread::Builder::new().spawn_scoped(scope, first)?;
-        write::apply(edits, root, cancel, || {
-            first.join().unwrap_or_else(|panic| resume_unwind(panic))
-        })
-    });
+    let applied = write();
     let is_exact = |edit: &Edit| edit.wanted.as_ref().is_some_and(|(new, _)| !new.loose_mode);
     let changed =
         edits.iter().filter(|edit| edit.finds_folder() && (is_exact(edit) || edit.is_leaf()));

@@ -5,7 +5,7 @@ use std::io;
 
 use bstr::{BStr, BString, ByteSlice};
 use leftoff_core::Omission;
-use leftoff_git::{Conversion, Conversions, IndexEntry, Mode, Objects};
+use leftoff_git::{Conversions, IndexEntry, Mode, Objects};
 use rayon::prelude::*;
 
 use super::{Scan, Tree};
@@ -133,12 +133,11 @@ impl Tree<'_> {
                 if self.memory.recall::<()>(&key).is_some() {
                     return Vec::new();
                 }
-                let converted = entries.filter(|indexed| match lookup.of(indexed.path) {
-                    Conversion::None => false,
-                    Conversion::Filters => true,
-                    _ => objects
-                        .header(indexed.entry.id)
-                        .is_some_and(|(_, size)| size as u32 != indexed.stat.size),
+                let converted = entries.filter(|indexed| {
+                    lookup.of(indexed.path).may_alter(|| {
+                        let header = objects.header(indexed.entry.id);
+                        header.is_none_or(|(_, size)| size as u32 == indexed.stat.size)
+                    })
                 });
                 let converted: Vec<_> = converted.map(|indexed| indexed.path).collect();
                 if converted.is_empty() {
