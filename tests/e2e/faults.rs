@@ -84,7 +84,7 @@ fn blank(world: &World, name: &str, is_clone: bool) -> Machine {
 
 #[track_caller]
 fn assert_no_litter(machine: &Machine) {
-    let litter = "leftoff gc >/dev/null; find .. -name '.leftoff-staged-*' -o -name restoring.json -o -path '*/scratch/*' \
+    let litter = "leftoff gc >/dev/null; find .. -name '.leftoff-staged-*' -o -name staging.json -o -name restoring.json -o -path '*/scratch/*' \
         -o -path '*/.git/*' '(' -name '*.lock' -o -name '*.leftoff' -o -name 'tmp_*' ')'";
     assert_eq!(machine.sh(litter), "");
 }

@@ -124,7 +124,10 @@ impl Failure {
         }
         let value =
             json!({ "error": self.message, "hint": self.hint, "conflicts": self.conflicts });
-        let _ = output.print(&value, Vec::new);
+        // A signal may have come while the result was waiting for its reader.
+        if !self.is_signal() {
+            let _ = output.print(&value, Vec::new);
+        }
         self.code
     }
 }

@@ -3,7 +3,7 @@
 use std::io::{self, Read};
 use std::pin::pin;
 
-use bytes::{Buf, Bytes};
+use bytes::Buf;
 use futures::StreamExt;
 use leftoff_core::{Blob, BlobInfo, SinkError};
 use tokio::runtime::Handle;
@@ -11,7 +11,7 @@ use tokio::sync::mpsc;
 
 use crate::Chunk;
 use crate::index::Span;
-use crate::reader::{Admitted, Reader};
+use crate::reader::{Admitted, Reader, STOPPED};
 
 /// Smaller blobs have too few chunks to hide a store's latency, so they are read many at once.
 pub(crate) const WORTH_DEFERRING: u64 = 8 << 20;
@@ -27,22 +27,24 @@ pub(crate) fn defer(reader: Reader, info: BlobInfo, spans: Vec<(Chunk, Span)>) -
                 && sender.send(part).await.is_ok()
             {}
         });
-        Arriving { parts, current: Bytes::new() }
+        Arriving { parts, current: Admitted::default() }
     })
 }
 
 struct Arriving {
     parts: mpsc::Receiver<Result<Admitted, SinkError>>,
-    current: Bytes,
+    current: Admitted,
 }
 
 impl Read for Arriving {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        while self.current.is_empty() {
+        while self.current.0.is_empty() {
+            // The next part may be waiting for this one's share of memory.
+            self.current = Admitted::default();
             let part = self.parts.blocking_recv();
-            let part = part.ok_or_else(|| io::Error::other("the download was stopped"))?;
-            (self.current, _) = part.map_err(io::Error::other)?;
+            let part = part.ok_or_else(|| io::Error::other(STOPPED))?;
+            self.current = part.map_err(io::Error::other)?;
         }
-        (&mut self.current).reader().read(buffer)
+        (&mut self.current.0).reader().read(buffer)
     }
 }

@@ -4,9 +4,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use futures::{FutureExt, Stream, StreamExt, TryStreamExt, stream};
-use leftoff_core::{
-    Blob, BlobInfo, Cancel, ErrorKind, SinkError, Spool, Stored, Transfer, blocking,
-};
+use leftoff_core::{Blob, BlobInfo, ErrorKind, SinkError, Spool, Stored, Transfer, blocking};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use crate::buffers::Buffers;
@@ -18,6 +16,8 @@ use crate::{Chunk, ChunkStore, IN_FLIGHT, IN_FLIGHT_BYTES, LARGEST_CHUNK};
 
 /// How far one blob reads ahead. It leaves room for the others when one of its chunks is stuck.
 const READ_AHEAD: usize = IN_FLIGHT_BYTES / LARGEST_CHUNK - 1;
+
+pub(crate) const STOPPED: &str = "the download was stopped";
 
 type Fetched = Result<Blob, SinkError>;
 
@@ -105,11 +105,9 @@ impl Reader {
     async fn chunk(&self, chunk: &Chunk) -> Result<Admitted, SinkError> {
         let room = self.room.clone().acquire_many_owned(chunk.size as u32).await.ok();
         self.transfer.deadline.check()?;
-        self.transfer
-            .defer_until
-            .iter()
-            .try_for_each(Cancel::check)
-            .map_err(|_| SinkError::timed_out())?;
+        if self.transfer.defer_until.as_ref().is_some_and(|cancel| cancel.check().is_err()) {
+            return Err(SinkError::permanent(STOPPED));
+        }
         let encoded = self.store.get(chunk, self.transfer.deadline).await.map_err(|error| {
             let missing = || SinkError::damaged(format!("the chunk {} is missing", chunk.name()));
             if error.kind == ErrorKind::NotFound { missing() } else { error }

@@ -93,8 +93,10 @@ impl Pipeline {
         let cancel = CancelOnDrop::default();
         let (blobs, mut failed) = self.fetch_named(&stored, names, &scratch, &cancel).await;
         let (snapshot, handoff) = (stored.manifest.id.clone(), folder.join("handoff"));
+        let flag = cancel.0.clone();
         let (files, unwritten) =
-            blocking(move || folder::write(&handoff, &stored.manifest, &blobs, false)).await?;
+            blocking(move || folder::write(&handoff, &stored.manifest, &blobs, false, &flag))
+                .await?;
         failed.extend(unwritten);
         if failed.is_empty() {
             info!("downloaded {} files", files.len());

@@ -7,7 +7,8 @@ use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 
 use leftoff_core::{
-    Blob, Content, MANIFEST_NAME, Manifest, ManifestError, create_private_folder, open_regular,
+    Blob, Cancel, Content, MANIFEST_NAME, Manifest, ManifestError, create_private_folder,
+    open_regular,
 };
 use leftoff_worktree::{discard_staged, staged_beside};
 use rayon::prelude::*;
@@ -20,11 +21,13 @@ use crate::error::at;
 type Written = (Vec<String>, Vec<(String, String)>);
 
 /// Writes the blobs and then the manifest. No file is ever there in part, or from another snapshot.
+/// If it is cancelled, there is no manifest.
 pub(crate) fn write(
     folder: &Path,
     manifest: &Manifest,
     blobs: &HashMap<String, Blob>,
     sync: bool,
+    cancel: &Cancel,
 ) -> Result<Written> {
     create_private_folder(folder).map_err(at(folder))?;
     discard_staged(&[folder.to_owned()]);
@@ -35,7 +38,9 @@ pub(crate) fn write(
     let write_one = |number: usize, name: &String, content: &dyn Content| {
         let path = folder.join(name);
         let staged = staged_beside(&path).with_added_extension(number.to_string());
-        let written = create(&staged, content, sync).and_then(|()| fs::rename(&staged, path));
+        let created =
+            cancel.check().map_err(Into::into).and_then(|()| create(&staged, content, sync));
+        let written = created.and_then(|()| fs::rename(&staged, path));
         (name.clone(), written.inspect_err(|_| _ = fs::remove_file(&staged)))
     };
     let mut results: Vec<_> = names

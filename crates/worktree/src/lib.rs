@@ -21,7 +21,7 @@ pub use entry::capture_file;
 pub use memory::Memory;
 pub use read::{Algorithm, LARGE, Observed, read_small, read_steadily};
 pub use restore::{
-    Edit, Reconciled, Replaces, Unsafe, apply, apply_after, discard_staged, reconcile,
+    Edit, Reconciled, Replaces, Unsafe, Unwritten, apply, apply_after, discard_staged, reconcile,
     staged_beside, staging_folders,
 };
 pub use scan::{Differences, Scan, Tree};

@@ -146,4 +146,5 @@ fn a_new_name_of_a_file_is_a_doubt() {
     let _watcher = watched.start().unwrap();
     assert!(!watched.agrees("") && watched.agrees("echo 1 > new; ln new newer; ln bulk/7 third"));
     assert!(!watched.agrees("ln a/f b/link; echo 1 >> b/link"));
+    assert!(watched.agrees("rm b/link"));
 }

@@ -71,7 +71,9 @@ fn a_failure_before_the_switch_leaves_nothing() {
         assert!(apply(&all, root, &Cancel::default()).is_err());
         let sound = edits(vec![file(root, "a/b/c"), file(root, "d")]).unwrap();
         let unsynced = || Err(io::Error::other("no sync"));
-        assert!(apply_after(unsynced, &sound, root, &Cancel::default()).is_err());
+        assert!(
+            apply_after(unsynced, || unreachable!(), &sound, root, &Cancel::default()).is_err()
+        );
     });
     assert_eq!(left, "");
 }

@@ -1,5 +1,6 @@
 use std::path::Path;
 
+use leftoff_core::blocking;
 use leftoff_driver::{RestoreOptions, Restored, restore_from_folder};
 use tracing::warn;
 
@@ -38,9 +39,13 @@ pub(super) async fn restore(settings: &Settings, args: Restore, output: Output) 
                 .hint("unset it to read from the store"));
         }
     };
-    warn_of_gaps(&restored);
-    output.print(&restored, || describe(&restored, how.outside))?;
-    Ok(if restored.is_complete() { COMPLETE } else { PARTIAL })
+    // Off the runtime, so that a full pipe does not hold up a signal.
+    blocking(move || {
+        warn_of_gaps(&restored);
+        output.print(&restored, || describe(&restored, how.outside))?;
+        Ok(if restored.is_complete() { COMPLETE } else { PARTIAL })
+    })
+    .await
 }
 
 fn warn_of_gaps(restored: &Restored) {

@@ -1,7 +1,7 @@
 use std::path::Path;
 
-use leftoff_core::{Deadline, Manifest, SnapshotId};
-use leftoff_driver::Handoff;
+use leftoff_core::{Deadline, Manifest, SnapshotId, blocking};
+use leftoff_driver::{Downloaded, Handoff};
 use tracing::warn;
 
 use crate::args::Timeouts;
@@ -71,9 +71,14 @@ pub(super) async fn download(
     let pipeline = settings.pipeline(options.clone())?;
     let downloaded =
         showing(&options.progress, pipeline.download(&std::path::absolute(to)?, snapshot)).await?;
+    // Off the runtime, so that a full pipe does not hold up a signal.
+    blocking(move || tell(&downloaded, output)).await
+}
+
+fn tell(downloaded: &Downloaded, output: Output) -> Result<u8> {
     downloaded.doubts.iter().for_each(|doubt| warn!("{doubt}"));
     let landed = downloaded.attachments_dir.as_ref();
-    output.print(&downloaded, || {
+    output.print(downloaded, || {
         landed
             .map(|folder| {
                 format!(

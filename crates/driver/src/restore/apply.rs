@@ -1,48 +1,38 @@
-//! Carrying out a plan, under a journal that lets the next restore clean up after a crash.
+//! Carrying out a plan, under a journal.
 
-use std::fs::{self, File};
 use std::io;
-use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::SystemTime;
 
-use leftoff_core::{Cancel, WorkHash, replace_file, text};
-use leftoff_worktree::{Edit, apply, apply_after, discard_staged, staging_folders};
-use serde::{Deserialize, Serialize};
+use leftoff_core::{Cancel, SinkError, WorkHash};
+use leftoff_worktree::{Edit, Unwritten, apply, apply_after, staging_folders};
 use tracing::warn;
 
+use super::journal::{Entry, Journal};
 use super::{Job, Planned, Restored};
-use crate::error::at;
 use crate::held::{Held, Print, combined};
-use crate::{Declarer, Result};
+use crate::{Declarer, Error, Result};
 
-/// Exists from before the first write until after the last.
-#[derive(Serialize, Deserialize)]
-pub(super) struct Journal {
-    pub(super) began: SystemTime,
-    /// Where staged content may lie.
-    #[serde(with = "text")]
-    folders: Vec<PathBuf>,
-    /// What was overwritten by force. A second run can no longer see that, so it must not forget where it is.
-    #[serde(with = "text")]
-    saved: Option<PathBuf>,
+/// Tells the store's fault from the disk's, in an error that came before any change.
+fn blame(error: io::Error) -> Error {
+    match error.get_ref().and_then(|inner| inner.downcast_ref()) {
+        Some(Unwritten { path, cause })
+            if cause.get_ref().is_some_and(|it| it.is::<SinkError>()) =>
+        {
+            Error::Damaged(vec![(path.display().to_string(), cause.to_string())])
+        }
+        _ => error.into(),
+    }
 }
 
 impl Job {
-    fn journal_path(&self) -> PathBuf {
-        self.workspace.private("restoring.json")
-    }
-
-    /// The journal of a restore that never finished.
-    pub(super) fn interrupted(&self) -> Option<Journal> {
-        serde_json::from_slice(&fs::read(self.journal_path()).ok()?).ok()
-    }
-
     pub(super) fn apply(&self, mut planned: Planned, cancel: &Cancel) -> Result<Restored> {
-        let (path, interrupted) = (self.journal_path(), self.interrupted());
-        interrupted.iter().for_each(|journal| discard_staged(&journal.folders));
+        let journal = Journal::of(&self.workspace);
+        let interrupted = journal.interrupted();
+        journal.discard_staged();
         let (saved_now, saved_before) = (
             self.save(&planned, cancel)?,
-            interrupted.as_ref().and_then(|journal| journal.saved.clone()),
+            interrupted.as_ref().and_then(|entry| entry.saved.clone()),
         );
         planned.restored.notes.extend(
             saved_before
@@ -53,33 +43,49 @@ impl Job {
         planned.restored.was_forced = saved_before.is_some() || planned.overwrites_work();
         planned.restored.saved = saved_before.or(saved_now);
 
-        let began = interrupted.map_or_else(SystemTime::now, |journal| journal.began);
-        let journal = Journal {
-            began,
+        let entry = Entry {
+            began: interrupted.map_or_else(SystemTime::now, |entry| entry.began),
             folders: staging_folders(&planned.edits),
             saved: planned.restored.saved.clone().filter(|_| planned.restored.was_forced),
         };
-        // That is enough for a kill. It reaches the disk before any path changes.
-        replace_file(&path, &serde_json::to_vec(&journal).map_err(io::Error::from)?, false)
-            .map_err(at(&path))?;
-        let sync = || path.ancestors().take(2).try_for_each(|path| File::open(path)?.sync_all());
-
-        let vacated: Vec<_> = planned.steps.iter().filter_map(|step| step.vacates()).collect();
-        let waits = |edit: &mut Edit| {
-            edit.is_leaf() && vacated.iter().any(|path| path.starts_with(&edit.path))
-        };
-        let waiting: Vec<_> = planned.edits.extract_if(.., waits).collect();
+        let waiting = self.take_waiting(&mut planned).map_err(blame)?;
         let (root, (vacating, others)) = (
             self.workspace.root(),
             planned.steps.iter_mut().partition::<Vec<_>, _>(|step| step.vacates().is_some()),
         );
-        apply_after(sync, &std::mem::take(&mut planned.edits), root, cancel)?;
+        journal.begin(&entry)?;
+        apply_after(
+            || journal.sync(),
+            || journal.switch(),
+            &std::mem::take(&mut planned.edits),
+            root,
+            cancel,
+        )
+        .inspect_err(|_| journal.give_up())
+        .map_err(blame)?;
         vacating.into_iter().try_for_each(|step| step.apply())?;
         apply(&waiting, root, cancel)?;
         others.into_iter().try_for_each(|step| step.apply())?;
         self.remember(&mut planned)?;
-        fs::remove_file(&path).map_err(at(path))?;
+        journal.finish()?;
         Ok(planned.restored)
+    }
+
+    /// Takes out the edits whose place a step must first vacate. Their content is read now, while
+    /// a failure changes nothing.
+    fn take_waiting(&self, planned: &mut Planned) -> io::Result<Vec<Edit>> {
+        let vacated: Vec<_> = planned.steps.iter().filter_map(|step| step.vacates()).collect();
+        let waits = |edit: &mut Edit| {
+            edit.is_leaf() && vacated.iter().any(|path| path.starts_with(&edit.path))
+        };
+        let mut waiting: Vec<_> = planned.edits.extract_if(.., waits).collect();
+        for Edit { path, wanted, .. } in &mut waiting {
+            let Some((_, content)) = wanted else { continue };
+            let mut spool = self.scratch.spool();
+            content.write_to(&mut spool).map_err(Unwritten::at(path))?;
+            *content = Arc::new(spool.finish()?);
+        }
+        Ok(waiting)
     }
 
     fn remember(&self, planned: &mut Planned) -> Result<()> {

@@ -2,6 +2,7 @@
 
 mod ancestors;
 mod apply;
+mod journal;
 mod plain;
 mod plan;
 mod present;
@@ -22,6 +23,7 @@ use crate::pipeline::CancelOnDrop;
 use crate::state::real_path;
 use crate::{Error, Options, Pipeline, Result, Workspace, folder};
 use ancestors::Ancestors;
+use journal::Journal;
 use plan::Planned;
 
 /// How to restore.
@@ -205,8 +207,11 @@ impl Job {
             chosen_over: Lineage::default(),
         };
         let root = job.workspace.root();
-        let is_free =
-            || !root.exists() || leftoff_git::is_work_tree(root) || job.interrupted().is_some();
+        let is_free = || {
+            !root.exists()
+                || leftoff_git::is_work_tree(root)
+                || Journal::of(&job.workspace).may_have_staged()
+        };
         if job.linked_to.is_some()
             && !is_free()
             && root.read_dir().map_err(at(root))?.next().is_some()

@@ -8,7 +8,7 @@ use leftoff_core::{
 };
 use leftoff_worktree::{Edit, Replaces, reconcile};
 
-use super::{Ancestors, Job, Restored};
+use super::{Ancestors, Job, Journal, Restored};
 use crate::Result;
 
 pub(super) struct Planned {
@@ -111,7 +111,7 @@ fn joined(job: &Job, ancestors: &Ancestors, cancel: &Cancel) -> Result<Plan> {
             .workspace
             .private("saved")
             .join(crate::state::name_by_time() + super::save::ATTIC),
-        interrupted: job.interrupted().map(|journal| journal.began),
+        interrupted: Journal::of(&job.workspace).interrupted().map(|entry| entry.began),
         scratch: &job.scratch,
         cancel,
     };

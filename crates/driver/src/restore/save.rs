@@ -96,6 +96,7 @@ impl Job {
             &manifest,
             &blobs.into_iter().map(|named| (named.name, named.blob)).collect(),
             is_forced,
+            cancel,
         )?;
         if !failed.is_empty() {
             let _ = fs::remove_dir_all(&saved);

@@ -20,6 +20,7 @@ pub use reconcile::{Reconciled, Unsafe, reconcile};
 pub use sealed::{apply, apply_after};
 pub(crate) use staged::is_staged_name;
 pub use staged::{discard_staged, staged_beside, staging_folders};
+pub use write::Unwritten;
 
 use crate::Stamp;
 use reach::Reach;

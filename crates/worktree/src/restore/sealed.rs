@@ -20,13 +20,15 @@ pub(super) const OWNER_WRITES: u32 = 0o200;
 /// Makes the edits, conflicts included. Folders that deletions leave empty are removed, except
 /// `root` and those outside it.
 pub fn apply(edits: &[Edit], root: &Path, cancel: &Cancel) -> io::Result<()> {
-    unsealed(edits, root, || write::apply(edits, root, cancel, || Ok(())))
+    unsealed(edits, root, || write::apply(edits, root, cancel, || Ok(()), || Ok(())))
 }
 
-/// The same, except that no path changes until `first` has succeeded. That runs on a thread of its
-/// own while the content is staged, which hides a wait for the disk.
+/// The same, except that no path changes until `first` and `last` have succeeded. `first` runs on a
+/// thread of its own while the content is staged, which hides a wait for the disk. `last` runs once
+/// all is staged and checked.
 pub fn apply_after(
     first: impl FnOnce() -> io::Result<()> + Send,
+    last: impl FnOnce() -> io::Result<()>,
     edits: &[Edit],
     root: &Path,
     cancel: &Cancel,
@@ -35,7 +37,7 @@ pub fn apply_after(
         thread::scope(|scope| {
             let first = thread::Builder::new().spawn_scoped(scope, first)?;
             let wait = || first.join().unwrap_or_else(|panic| resume_unwind(panic));
-            write::apply(edits, root, cancel, wait)
+            write::apply(edits, root, cancel, wait, last)
         })
     })
 }

@@ -12,7 +12,7 @@ use std::path::{Path, PathBuf};
 use leftoff_core::{Cancel, Content, FileKind, Version};
 use rayon::prelude::*;
 
-use super::write::naming;
+use super::write::Unwritten;
 use super::{Edit, FILES_PER_JOB};
 use crate::Stamp;
 
@@ -80,7 +80,8 @@ pub(super) fn stage<'a>(edits: &'a [Edit], cancel: &Cancel) -> io::Result<Vec<Mo
             cancel.check()?;
             let below = &edit.path.as_os_str().as_bytes()[moves[at].path.as_os_str().len()..];
             let staged = [moves[at].staged.as_os_str().as_bytes(), below].concat();
-            write(OsStr::from_bytes(&staged).as_ref(), version, content).map_err(naming(&edit.path))
+            write(OsStr::from_bytes(&staged).as_ref(), version, content)
+                .map_err(Unwritten::at(&edit.path))
         })
     };
     // A file system may take two names for one, so no folder is made once there are links.

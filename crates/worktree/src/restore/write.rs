@@ -6,7 +6,7 @@ use std::collections::HashSet;
 use std::fs::{self, Permissions};
 use std::io;
 use std::os::unix::fs::PermissionsExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use leftoff_core::{Cancel, FileKind};
 use rayon::prelude::*;
@@ -20,17 +20,21 @@ use crate::{Stamp, is_behind_link};
 const REMOVALS_PER_THREAD: usize = 16;
 const MOST_THREADS: usize = 32;
 
-/// The folders of the edits must be writable. `may_switch` is asked once all is staged.
+/// The folders of the edits must be writable. `once_staged` may wait, and `before_change` must not.
 pub(super) fn apply(
     edits: &[Edit],
     root: &Path,
     cancel: &Cancel,
-    may_switch: impl FnOnce() -> io::Result<()>,
+    once_staged: impl FnOnce() -> io::Result<()>,
+    before_change: impl FnOnce() -> io::Result<()>,
 ) -> io::Result<()> {
     let write = || {
         let moves = stage(edits, cancel)?;
-        may_switch()?;
-        edits.par_iter().try_for_each(|edit| check_unchanged(edit).map_err(naming(&edit.path)))?;
+        once_staged()?;
+        edits
+            .par_iter()
+            .try_for_each(|edit| check_unchanged(edit).map_err(Unwritten::at(&edit.path)))?;
+        before_change()?;
         let threads = edits.iter().filter(|edit| edit.finds_leaf()).count() / REMOVALS_PER_THREAD;
         if threads <= rayon::current_num_threads() {
             return switch(edits, &moves);
@@ -46,7 +50,7 @@ pub(super) fn apply(
         folders.insert(edit.path.as_path());
         if !version.loose_mode {
             fs::set_permissions(&edit.path, Permissions::from_mode(version.mode & 0o777))
-                .map_err(naming(&edit.path))?;
+                .map_err(Unwritten::at(&edit.path))?;
         }
     }
     let deleted = edits.iter().filter(|edit| edit.wanted.is_none());
@@ -61,8 +65,21 @@ pub(super) fn apply(
     Ok(())
 }
 
-pub(super) fn naming(path: &Path) -> impl Fn(io::Error) -> io::Error {
-    move |error| io::Error::new(error.kind(), format!("cannot write {}: {error}", path.display()))
+/// Why one path could not be written. It is inside the [`io::Error`] that the writer gives.
+#[derive(Debug, thiserror::Error)]
+#[error("cannot write {path}: {cause}")]
+pub struct Unwritten {
+    /// Absolute.
+    pub path: PathBuf,
+    /// From the disk, or from the path's content.
+    pub cause: io::Error,
+}
+
+impl Unwritten {
+    /// For `map_err`.
+    pub fn at(path: &Path) -> impl Fn(io::Error) -> io::Error {
+        |cause| io::Error::new(cause.kind(), Self { path: path.to_owned(), cause })
+    }
 }
 
 fn check_unchanged(edit: &Edit) -> io::Result<()> {
@@ -74,11 +91,11 @@ fn check_unchanged(edit: &Edit) -> io::Result<()> {
 
 /// Takes away what goes, and then moves in what comes, links last.
 fn switch(edits: &[Edit], moves: &[Move<'_>]) -> io::Result<()> {
-    edits.par_iter().try_for_each(|edit| clear(edit).map_err(naming(&edit.path)))?;
+    edits.par_iter().try_for_each(|edit| clear(edit).map_err(Unwritten::at(&edit.path)))?;
     [false, true].into_iter().try_for_each(|links| {
         let is_link = |moved: &Move<'_>| moved.leaf.and_then(Edit::kind) == Some(FileKind::Link);
         let batch = moves.par_iter().filter(|moved| is_link(moved) == links);
-        batch.try_for_each(|moved| put_in_place(moved).map_err(naming(moved.path)))
+        batch.try_for_each(|moved| put_in_place(moved).map_err(Unwritten::at(moved.path)))
     })
 }
 

@@ -109,12 +109,19 @@ impl Tree<'_> {
 
     fn scan_with(&self, untracked: Untracked) -> io::Result<Scan> {
         let watcher = self.watcher();
-        let advice = watcher.as_ref().map_or(Advice::Scan, |watcher| watcher.advice(self.index));
-        let suspects = if let Advice::Only(suspects) = &advice { Some(suspects) } else { None };
-        let mut scan =
-            Scan { was_advised: suspects.is_some(), ..walk::walk(self, suspects, untracked)? };
-        if suspects.is_some_and(|suspects| self.has_unheard_link(&scan, suspects)) {
-            scan = walk::walk(self, None, untracked)?;
+        let walk = |advice: &Advice| {
+            let suspects = if let Advice::Only(suspects) = advice { Some(suspects) } else { None };
+            let scan = walk::walk(self, suspects, untracked)?;
+            io::Result::Ok(Scan { was_advised: suspects.is_some(), ..scan })
+        };
+        let mut advice =
+            watcher.as_ref().map_or(Advice::Scan, |watcher| watcher.advice(self.index));
+        let mut scan = walk(&advice)?;
+        if let (Some(watcher), Advice::Only(suspects)) = (&watcher, &advice)
+            && self.has_unheard_link(&scan, suspects)
+        {
+            advice = watcher.begin(self.index);
+            scan = walk(&advice)?;
         }
         self.cancel.check()?;
         if let (Some(watcher), Advice::ScanAndReport(number)) = (watcher, advice) {

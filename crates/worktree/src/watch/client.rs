@@ -57,13 +57,16 @@ impl Client {
                 suspects.sort_unstable();
                 Advice::Only(Suspects(suspects))
             }
-            Some(Answer::Unknown) => match self.ask(
-                Request::Begin { folders: joined(tracked_folders(index).into_iter()) },
-                PATIENCE_TO_BEGIN,
-            ) {
-                Some(Answer::Begun(scan)) => Advice::ScanAndReport(scan),
-                _ => Advice::Scan,
-            },
+            Some(Answer::Unknown) => self.begin(index),
+            _ => Advice::Scan,
+        }
+    }
+
+    /// Has the watcher start over, from the full scan that follows.
+    pub(crate) fn begin(&self, index: &Index) -> Advice {
+        let folders = joined(tracked_folders(index).into_iter());
+        match self.ask(Request::Begin { folders }, PATIENCE_TO_BEGIN) {
+            Some(Answer::Begun(scan)) => Advice::ScanAndReport(scan),
             _ => Advice::Scan,
         }
     }
