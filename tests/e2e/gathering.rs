@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::world::{World, assert_same, files_under};
+use crate::world::{World, assert_same, files_under, hand_off};
 
 /// Each entry's name and status.
 fn statuses(entries: &Value) -> Vec<String> {
@@ -165,4 +165,18 @@ fn with_handoff_off_nothing_is_declared_stored_or_fetched() {
     source.snapshot("");
     off.sh("leftoff download --to ../in; test ! -e ../in");
     off.exits(1, "leftoff restore").says("LEFTOFF_HANDOFF");
+}
+
+#[test]
+fn a_converted_file_travels_in_every_snapshot_as_the_index_changes_or_stays() {
+    let world = World::new();
+    world.publish("echo '* text=auto' > .gitattributes");
+    let source = world.clone("source");
+    source.sh(r"sed -i 's/$/\r/' b.txt; sleep 0.05; git add b.txt; sleep 0.05");
+    for (name, work) in
+        [("first", ""), ("same", "echo 1 >> a.txt"), ("moved", "touch a; git add a")]
+    {
+        source.sh(work);
+        hand_off(&source, &world.clone(name));
+    }
 }

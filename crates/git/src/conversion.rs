@@ -1,5 +1,7 @@
 //! Which files git rewrites between the disk and its blobs.
 
+use std::collections::BTreeSet;
+
 use bstr::{BStr, ByteSlice};
 use gix::attrs::StateRef;
 use gix::worktree::stack::state::attributes::Source;
@@ -65,9 +67,10 @@ impl Repo {
         attribute_files: impl Iterator<Item = &'a BStr>,
     ) -> Result<Option<Conversions>> {
         let repo = self.gix();
+        let attribute_files: Vec<_> = attribute_files.collect();
         let mut files = repo.attribute_global_paths().map_err(corrupt)?;
         files.push(self.common_dir().join("info/attributes"));
-        files.extend(attribute_files.map(|path| self.root().join(path.to_os_str_lossy())));
+        files.extend(attribute_files.iter().map(|path| self.root().join(path.to_os_str_lossy())));
         let rules: Vec<_> = files
             .iter()
             .filter_map(|file| Some((file.to_string_lossy(), std::fs::read(file).ok()?)))
@@ -94,8 +97,13 @@ impl Repo {
         let is_crlf = unspecified == Conversion::AddsCarriageReturns
             || self.setting("core.eol").as_deref() == Some("crlf");
         let native = if is_crlf { Conversion::AddsCarriageReturns } else { Conversion::Normalises };
+        // gix would search the whole index for them again.
+        let mut tracked = Index::empty(self.hash_kind());
+        for path in BTreeSet::from_iter(attribute_files) {
+            index.stages(path).for_each(|indexed| tracked.push(indexed));
+        }
         let stack = repo
-            .attributes_only(&index.0, Source::WorktreeThenIdMapping)
+            .attributes_only(&tracked.0, Source::WorktreeThenIdMapping)
             .map_err(corrupt)?
             .detach();
         Ok(Some(Conversions {

@@ -14,7 +14,7 @@ use crate::{HashKind, Id, Mode, Objects, Result, TreeEntry};
 
 /// An index in any of git's formats, with a sparse one expanded to files. Entries are sorted by
 /// path and then stage.
-pub struct Index(pub(crate) gix::index::State);
+pub struct Index(pub(crate) gix::index::State, Option<Id>);
 
 /// One entry of an [`Index`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -52,7 +52,7 @@ impl IndexEntry<'_> {
 impl Index {
     /// An index with no entries.
     pub fn empty(kind: HashKind) -> Self {
-        Self(gix::index::State::new(kind.to_gix()))
+        Self(gix::index::State::new(kind.to_gix()), None)
     }
 
     /// Reads an index file; a missing one is empty. Like git, it leaves the checksum to `fsck`.
@@ -63,7 +63,9 @@ impl Index {
             true,
             Default::default(),
         );
-        let index = Self(file.map_err(corrupt)?.into_parts().0);
+        let file = file.map_err(corrupt)?;
+        let checksum = file.checksum().map(Id);
+        let index = Self(file.into_parts().0, checksum);
         if index.0.is_sparse() { index.expanded(objects) } else { Ok(index) }
     }
 
@@ -80,7 +82,7 @@ impl Index {
                 full.push(entry);
             }
         }
-        Ok(full)
+        Ok(Self(full.0, self.1))
     }
 
     /// Adds an entry, which must sort after all that are there.
@@ -91,11 +93,13 @@ impl Index {
         flags.set(GixFlags::EXTENDED, entry.flags.intent_to_add || entry.flags.skip_worktree);
         flags.set(GixFlags::ASSUME_VALID, entry.flags.assume_unchanged);
         let mode = entry::Mode::from_bits_retain(entry.entry.mode.bits());
+        self.1 = None;
         self.0.dangerously_push_entry(entry.stat, entry.entry.id.0, flags, mode, entry.path);
     }
 
     /// Notes what the file of the entry at a position looks like.
     pub fn set_stat(&mut self, at: usize, stat: IndexStat) {
+        self.1 = None;
         self.0.entries_mut()[at].stat = stat;
     }
 
@@ -114,6 +118,11 @@ impl Index {
     /// than this proves nothing.
     pub fn written_at(&self) -> (i64, u32) {
         (self.0.timestamp().unix_seconds(), self.0.timestamp().nanoseconds())
+    }
+
+    /// What names all of its entries, if it is as git wrote it and `index.skipHash` was off.
+    pub fn checksum(&self) -> Option<Id> {
+        self.1
     }
 
     /// The number of entries.

@@ -107,10 +107,25 @@ impl Tree<'_> {
     }
 
     /// The paths under a filter, and those whose size on disk was not their blob's when git last
-    /// looked. Runs end where an id says so, so that one changed entry leaves the others' keys.
+    /// looked.
     fn maybe_converted(&self, objects: &Objects, conversions: &Conversions) -> Vec<&BStr> {
-        let is_file =
-            |indexed: &IndexEntry<'_>| matches!(indexed.entry.mode, Mode::File | Mode::Executable);
+        let key = self.index.checksum().map(|checksum| {
+            Memory::key(&[b"converted", &conversions.fingerprint().0, checksum.as_bytes()])
+        });
+        let places = key.and_then(|key| self.memory.recall(&key)).unwrap_or_else(|| {
+            let places = self.converted_places(objects, conversions);
+            key.into_iter().for_each(|key| self.memory.learn(key, &places));
+            places
+        });
+        let places = places.into_iter().filter(|&at| at < self.index.len());
+        places.map(|at| self.index.path(at)).collect()
+    }
+
+    /// Runs end where an id says so, so that one changed entry leaves the others' keys.
+    fn converted_places(&self, objects: &Objects, conversions: &Conversions) -> Vec<usize> {
+        let is_file = |(_, indexed): &(usize, IndexEntry<'_>)| {
+            matches!(indexed.entry.mode, Mode::File | Mode::Executable)
+        };
         let ends = (0..self.index.len())
             .filter(|&at| self.index.entry(at).entry.id.as_bytes()[0].is_multiple_of(RUN_LENGTH))
             .map(|at| at + 1);
@@ -118,9 +133,9 @@ impl Tree<'_> {
         let runs = bounds.par_windows(2).map_init(
             || (conversions.lookup(), Vec::new()),
             |(lookup, described), run| {
-                let entries = (run[0]..run[1]).map(|at| self.index.entry(at)).filter(is_file);
+                let entries = (run[0]..run[1]).map(|at| (at, self.index.entry(at))).filter(is_file);
                 described.clear();
-                for indexed in entries.clone() {
+                for (_, indexed) in entries.clone() {
                     [
                         indexed.path,
                         indexed.entry.id.as_bytes().as_bstr(),
@@ -133,13 +148,13 @@ impl Tree<'_> {
                 if self.memory.recall::<()>(&key).is_some() {
                     return Vec::new();
                 }
-                let converted = entries.filter(|indexed| {
+                let converted = entries.filter(|(_, indexed)| {
                     lookup.of(indexed.path).may_alter(|| {
                         let header = objects.header(indexed.entry.id);
                         header.is_none_or(|(_, size)| size as u32 == indexed.stat.size)
                     })
                 });
-                let converted: Vec<_> = converted.map(|indexed| indexed.path).collect();
+                let converted: Vec<_> = converted.map(|(at, _)| at).collect();
                 if converted.is_empty() {
                     self.memory.learn(key, &());
                 }
