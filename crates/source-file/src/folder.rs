@@ -107,9 +107,8 @@ impl Contents {
         };
         let scan = tree.list()?;
         memory.save();
-        self.found.extend(
-            scan.named.iter().map(|path| Declaration::new(Declaration::FILE, under(root, path))),
-        );
+        let files = scan.named.iter().chain(scan.files.iter().map(|(path, _)| path));
+        self.found.extend(files.map(|path| Declaration::new(Declaration::FILE, under(root, path))));
         self.found.extend(
             scan.repos.iter().map(|path| Declaration::new(Declaration::REPO, under(root, path))),
         );

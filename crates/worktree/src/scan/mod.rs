@@ -103,6 +103,7 @@ impl Tree<'_> {
     }
 
     /// The same, except that untracked files are only named, for a caller that looks at them anyway.
+    /// One that its folder's listing took for something else is still among [`Scan::files`].
     pub fn list(&self) -> io::Result<Scan> {
         self.scan_with(Untracked::Named)
     }

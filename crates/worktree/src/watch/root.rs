@@ -17,6 +17,8 @@ use crate::under;
 const TRUSTED_FOR: Duration = Duration::from_secs(300);
 /// With more suspects than this, a full scan is as quick.
 const MOST_SUSPECTS: usize = 50_000;
+/// More open files than this mean that their closing went unheard.
+const MOST_INHERITED: usize = 5000;
 /// A snapshot and each open run may scan against another index.
 const MOST_BASELINES: usize = 8;
 
@@ -68,7 +70,9 @@ struct Scan {
 }
 
 impl Root {
-    pub(super) fn new(id: (u64, u64)) -> io::Result<Self> {
+    /// The files that an `outdated` one knew to be open may still be, in a process that `/proc` hides.
+    pub(super) fn new(id: (u64, u64), outdated: Option<Self>) -> io::Result<Self> {
+        let open = outdated.map(|root| root.open).filter(|open| open.len() <= MOST_INHERITED);
         let inotify = inotify::init(CreateFlags::CLOEXEC | CreateFlags::NONBLOCK)?;
         Ok(Self {
             id,
@@ -76,7 +80,7 @@ impl Root {
             by_watch: HashMap::new(),
             wanted: HashSet::new(),
             is_outdated: false,
-            open: HashMap::new(),
+            open: open.unwrap_or_default(),
             scans: Vec::new(),
         })
     }

@@ -121,7 +121,7 @@ impl Server {
             Request::Begin { folders } => {
                 self.scans += 1;
                 if root.as_ref().is_none_or(|root| root.is_outdated) {
-                    root = Root::new(root_id).ok();
+                    root = Root::new(root_id, root).ok();
                 }
                 root.take_if(|root| {
                     root.begin(&path, self.scans, baseline, split(&folders)).is_err()
