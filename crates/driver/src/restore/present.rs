@@ -3,8 +3,8 @@
 use std::collections::HashMap;
 use std::path::PathBuf;
 
-use leftoff_core::{Blob, BlobInfo, Cancel, Content, FileEntry};
-use leftoff_worktree::Stamp;
+use leftoff_core::{Blob, BlobInfo, Cancel, Digest, FileEntry, FileKind};
+use leftoff_worktree::{Algorithm, Memory, Observed, Stamp};
 use rayon::prelude::*;
 
 use super::Job;
@@ -28,8 +28,8 @@ impl Job {
 }
 
 fn holding(path: PathBuf, info: BlobInfo, cancel: &Cancel) -> Option<Blob> {
-    cancel.check().ok()?;
-    Stamp::of(&path).ok()?.filter(|stamp| stamp.size == info.size)?;
-    let blob = Blob::in_file(path, info);
-    blob.write_to(&mut std::io::sink()).is_ok().then_some(blob)
+    let may_match = |stamp: &Stamp| stamp.size == info.size && stamp.kind() == Some(FileKind::File);
+    let stamp = Stamp::of(&path).ok()?.filter(may_match)?;
+    let found = Observed::new(&path, stamp, Algorithm::Blake3, &Memory::default(), cancel).ok()?;
+    (found.version.digest == Digest::Blake3(info.hash)).then(|| Blob::in_file(path, info))
 }
