@@ -17,7 +17,7 @@ use crate::{Hash, Lineage, SnapshotId, Task, is_blob_name, text};
 pub const MANIFEST_NAME: &str = "snapshot_state.json";
 
 /// The newest format that this release reads, and the one it writes.
-pub const FORMAT: u32 = 1;
+pub const FORMAT: u32 = 2;
 
 const OZ_VERSION: u32 = 1;
 
@@ -310,8 +310,8 @@ mod tests {
 
     #[test]
     fn a_newer_format_is_refused_as_such() {
-        let error = Manifest::parse(br#"{"version":1,"format":2,"repos":"reshaped"}"#).unwrap_err();
-        assert!(matches!(error, ManifestError::TooNew(2)));
+        let error = Manifest::parse(br#"{"version":1,"format":3,"repos":"reshaped"}"#).unwrap_err();
+        assert!(matches!(error, ManifestError::TooNew(3)));
     }
 
     #[test]

@@ -4,6 +4,7 @@
 mod harmless;
 mod index;
 mod operation;
+pub(crate) mod reflog;
 mod refs;
 mod settings;
 

@@ -6,9 +6,7 @@ use leftoff_git::{Head, Id, LogEntry, Refs, Repo, Result, is_ref_name};
 use serde::{Deserialize, Serialize};
 
 use super::Settings;
-
-/// How far back a reflog is read.
-const REMEMBERED: usize = 200;
+use super::reflog::Reflog;
 const CARRIED: [&str; 5] =
     ["refs/heads/", "refs/tags/", "refs/notes/", "refs/bisect/", "refs/rewritten/"];
 /// Where a remote has not said which is its default branch.
@@ -36,8 +34,11 @@ pub(crate) struct RefState {
     /// Branches that travel with a linked work tree.
     #[serde(with = "text")]
     pub(crate) elsewhere: Vec<BString>,
-    /// The commits that HEAD was once at.
+    /// Commits whose history has all that HEAD was once at.
     pub(crate) visited: Vec<Id>,
+    /// The branches that HEAD was once on.
+    #[serde(skip)]
+    pub(crate) left: BTreeSet<BString>,
     /// What the remote can be counted on to keep: its default branch. A topic branch may be
     /// deleted or force-pushed before the restore.
     #[serde(skip)]
@@ -52,7 +53,7 @@ pub(crate) struct Ref {
     #[serde(with = "text")]
     pub(crate) name: BString,
     pub(crate) id: Id,
-    /// Its earlier tips.
+    /// The tips that it had before it was rewritten or moved back.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub(crate) former: Vec<Id>,
 }
@@ -80,14 +81,12 @@ impl RefState {
         let all = repo.refs()?;
         let mut state = Self { head: all.head.clone(), ..Self::default() };
         for (name, &id) in all.direct.iter().filter(|(name, _)| is_carried(name.as_ref())) {
-            let log = if name.starts_with(b"refs/heads/") {
-                repo.reflog(name.as_ref(), REMEMBERED)?
-            } else {
-                Vec::new()
-            };
-            let former: BTreeSet<_> =
-                log.iter().map(|entry| entry.id).filter(|&former| former != id).collect();
-            state.refs.push(Ref { name: name.clone(), id, former: former.into_iter().collect() });
+            let mut former = Vec::new();
+            if name.starts_with(b"refs/heads/") {
+                former = Reflog::read(repo, name.as_ref())?.tips();
+                former.retain(|&former| former != id);
+            }
+            state.refs.push(Ref { name: name.clone(), id, former });
         }
         let aliases = all.symbolic.iter().filter(|(name, _)| is_carried(name.as_ref()));
         state.aliases = aliases
@@ -105,29 +104,14 @@ impl RefState {
             .upstreams()
             .filter_map(|name| Some(Ref { id: *all.direct.get(&name)?, name, former: Vec::new() }));
         state.tracking = upstreams.collect();
-        state.read_head_log(repo, &all)?;
+        let log = Reflog::read(repo, "HEAD".into())?;
+        (state.visited, state.left) = (log.tips(), log.branches_left());
+        state.deleted =
+            state.left.iter().filter(|name| !all.direct.contains_key(*name)).cloned().collect();
         if let Some(remote) = settings.remotes.first() {
             state.read_published(&remote.name, &all);
         }
         Ok(state)
-    }
-
-    fn read_head_log(&mut self, repo: &Repo, all: &Refs) -> Result<()> {
-        let log = repo.reflog("HEAD".into(), REMEMBERED)?;
-        let left = log.iter().filter_map(|entry| {
-            let from = ["checkout: moving from ", "Branch: renamed refs/heads/"]
-                .iter()
-                .find_map(|start| entry.message.strip_prefix(start.as_bytes()));
-            Some(BString::from([b"refs/heads/", from?.fields().next()?].concat()))
-        });
-        self.deleted = left
-            .filter(|name| !all.direct.contains_key(name))
-            .collect::<BTreeSet<_>>()
-            .into_iter()
-            .collect();
-        self.visited =
-            log.iter().map(|entry| entry.id).collect::<BTreeSet<_>>().into_iter().collect();
-        Ok(())
     }
 
     fn read_published(&mut self, remote: &str, all: &Refs) {
