@@ -1,7 +1,7 @@
 use std::fmt::Display;
 use std::io;
 use std::path::PathBuf;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use leftoff_core::{
@@ -11,19 +11,28 @@ use leftoff_core::{
 use leftoff_sink_object_store::object_store::memory::InMemory;
 use leftoff_sink_object_store::{ObjectStoreSink, task_folders};
 
-use crate::folders;
+use crate::{folders, mount};
 
 /// Keeps snapshots in a folder.
 #[derive(Clone, Debug)]
 pub struct LocalFsSink {
     path: PathBuf,
+    /// Asking a server is slow, so a yes is kept. A no is not, as a mount may come later.
+    seen_remote: OnceLock<()>,
 }
 
 impl LocalFsSink {
     /// A store in `path`. Nothing is created or read yet.
     pub fn new(path: impl Into<PathBuf>) -> Self {
         let path = path.into();
-        Self { path: std::path::absolute(&path).unwrap_or(path) }
+        Self { path: std::path::absolute(&path).unwrap_or(path), seen_remote: OnceLock::new() }
+    }
+
+    fn is_remote(&self) -> bool {
+        if self.seen_remote.get().is_none() && mount::is_remote(&self.path) {
+            let _ = self.seen_remote.set(());
+        }
+        self.seen_remote.get().is_some()
     }
 
     fn folders(&self, task: &Task) -> [PathBuf; 4] {
@@ -64,7 +73,7 @@ impl SnapshotSink for LocalFsSink {
         Capabilities {
             location: self.path.display().to_string(),
             folder: Some(self.path.clone()),
-            leaves_machine: false,
+            leaves_machine: self.is_remote(),
             keeps_history: true,
             can_remove: true,
             checkpoint_interval: Duration::from_secs(30),
