@@ -19,6 +19,7 @@ mod records;
 mod report;
 mod roundtrip;
 mod run;
+mod secrets;
 mod stores;
 mod untrusted;
 mod world;

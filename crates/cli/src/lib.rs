@@ -8,6 +8,7 @@
 //! }
 //! ```
 
+mod address;
 mod args;
 mod commands;
 mod failure;

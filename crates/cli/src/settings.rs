@@ -11,6 +11,7 @@ use leftoff_driver::runs::RunId;
 use leftoff_driver::{Driver, Error, Options, Pipeline, State, Workspace, variables};
 use serde::Deserialize;
 
+use crate::address::check_folder;
 use crate::args::{Global, Timeouts};
 use crate::failure::{Failure, Result};
 
@@ -127,21 +128,37 @@ impl Settings {
         })
     }
 
-    /// The address that an option or the environment gives, good in any working folder.
+    /// The address that an option or the environment gives, good in any working folder. One that
+    /// is refused stays as it is, so that whoever inherits it refuses it too.
     pub(crate) fn named_store(&self) -> Option<String> {
-        let mut named = [self.global.store.clone(), variable(STORE_VARIABLE)].into_iter().flatten();
-        let address = named.find(|address| !address.trim().is_empty())?;
-        Some(self.anchored(&address, &std::env::current_dir().unwrap_or_default()))
+        let address = self.given_store()?;
+        Some(self.address(&address, &working_folder()).unwrap_or(address))
     }
 
-    fn anchored(&self, address: &str, folder: &Path) -> String {
-        // A file of variables with CRLF line ends leaves a CR on each.
-        let address = address.trim();
-        if address.contains("://") || scheme_of(address).is_some() {
-            address.to_owned()
-        } else {
-            folder.join(self.expanded(address.as_ref())).to_string_lossy().into_owned()
+    fn given_store(&self) -> Option<String> {
+        let mut named = [self.global.store.clone(), variable(STORE_VARIABLE)].into_iter().flatten();
+        named.find(|address| !address.trim().is_empty())
+    }
+
+    /// A store's URL, or its folder as seen from `folder`.
+    fn address(&self, address: &str, folder: &Path) -> Result<String> {
+        if address.contains("://") && !address.contains(char::REPLACEMENT_CHARACTER) {
+            return Ok(address.trim().to_owned());
         }
+        self.store_folder(address, folder)
+    }
+
+    fn store_folder(&self, path: &str, folder: &Path) -> Result<String> {
+        let anchored = self.anchored(path, folder);
+        let within = self.global.workspace.as_deref().unwrap_or(Path::new("."));
+        check_folder(path.trim(), within)?;
+        // The folder that it is seen from may have a name that is not text.
+        check_folder(&anchored, within).map(|()| anchored)
+    }
+
+    fn anchored(&self, path: &str, folder: &Path) -> String {
+        // A file of variables with CRLF line ends leaves a CR on each.
+        folder.join(self.expanded(path.trim().as_ref())).to_string_lossy().into_owned()
     }
 
     fn expanded(&self, path: &Path) -> PathBuf {
@@ -154,36 +171,42 @@ impl Settings {
 
     pub(crate) fn sink(&self) -> Result<Box<dyn SnapshotSink>> {
         let config_folder = self.config_path.parent().unwrap_or(&self.config_path);
-        let config: Box<dyn SinkConfig> = match (self.named_store(), self.config.store.clone()) {
-            (Some(address), _) => sink_at(&address)?,
+        let sink_at = |address: &str, folder: &Path| -> Result<_> {
+            Ok(Registry::sink_config(&self.address(address, folder)?)?)
+        };
+        let config: Box<dyn SinkConfig> = match (self.given_store(), self.config.store.clone()) {
+            (Some(address), _) => sink_at(&address, &working_folder())?,
             (None, Some(toml::Value::String(address))) if address.trim().is_empty() => {
                 return Err(bad_config(&self.config_path, "store: it is empty"));
             }
-            (None, Some(toml::Value::String(address))) => {
-                sink_at(&self.anchored(&address, config_folder))?
-            }
+            (None, Some(toml::Value::String(address))) => sink_at(&address, config_folder)?,
             (None, Some(mut table)) => {
-                self.anchor_paths(&mut table, config_folder);
+                self.anchor_paths(&mut table, config_folder)?;
                 table.try_into().map_err(|error: toml::de::Error| {
                     bad_config(&self.config_path, format!("store: {}", error.message()))
                 })?
             }
-            (None, None) => sink_at(&self.state.default_store.to_string_lossy())?,
+            (None, None) => sink_at(&self.state.default_store.to_string_lossy(), config_folder)?,
         };
         Ok(config.build()?)
     }
 
     /// Makes a store's table mean the same in every working folder.
-    fn anchor_paths(&self, table: &mut toml::Value, folder: &Path) {
+    fn anchor_paths(&self, table: &mut toml::Value, folder: &Path) -> Result<()> {
         let is_folder = table.get("type").and_then(toml::Value::as_str) == Some("localfs");
         for (key, value) in table.as_table_mut().into_iter().flatten() {
-            if let toml::Value::String(text) = value
-                && (text.starts_with("~/") || key == "token_file" || is_folder && key == "path")
-                && !text.is_empty()
-            {
-                *text = self.anchored(text, folder);
+            match value {
+                toml::Value::String(text) if text.is_empty() => {}
+                toml::Value::String(text) if is_folder && key == "path" => {
+                    *text = self.store_folder(text, folder)?;
+                }
+                toml::Value::String(text) if text.starts_with("~/") || key == "token_file" => {
+                    *text = self.anchored(text, folder);
+                }
+                _ => {}
             }
         }
+        Ok(())
     }
 
     pub(crate) fn options(&self, timeouts: &Timeouts) -> Options {
@@ -228,20 +251,8 @@ impl Settings {
     }
 }
 
-/// The store's scheme that the address starts with, if it does.
-fn scheme_of(address: &str) -> Option<&str> {
-    let (scheme, _) = address.split_once(':')?;
-    Registry::sinks().ok()?.iter().any(|sink| sink.schemes.contains(&scheme)).then_some(scheme)
-}
-
-/// Refuses what would silently become another folder, where nobody would look for the work.
-fn sink_at(address: &str) -> Result<Box<dyn SinkConfig>> {
-    let problem = match scheme_of(address) {
-        Some(scheme) if !address.contains("://") => format!("it must start with {scheme}://"),
-        _ if address.contains(char::REPLACEMENT_CHARACTER) => "it is not valid UTF-8".into(),
-        _ => return Ok(Registry::sink_config(address)?),
-    };
-    Err(Failure::new(format!("the store's address is refused: {problem}")))
+fn working_folder() -> PathBuf {
+    std::env::current_dir().unwrap_or_default()
 }
 
 fn bad_config(path: &Path, cause: impl std::fmt::Display) -> Failure {
