@@ -73,6 +73,9 @@ fn hint_for(error: &Error) -> Option<&'static str> {
         Error::Runs(RunsError::Conflicts(_)) => {
             "undo the later runs first, or take the edit back by hand from `leftoff diff`"
         }
+        Error::Runs(RunsError::EndPutOff(..)) => {
+            "once that is mended, `end`, `log`, `diff` or `undo` closes it"
+        }
         Error::NoHandoff => "name one with `--task NAME`",
         Error::NotEmpty(_) => "give `--worktree` a new folder",
         Error::Sink(error) if error.kind == ErrorKind::TimedOut => {

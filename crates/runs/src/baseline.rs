@@ -15,7 +15,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::content::Store;
 use crate::disk::{FileTime, changed_at};
-use crate::files::{seal, unseal};
+use crate::files::{lacks_room, seal, unseal};
 use crate::intake::{batches, keep, take_in};
 use crate::loose::Loose;
 use crate::pin::{Pins, index_in, unused_copies};
@@ -134,10 +134,8 @@ impl Baseline {
                     Err(error) if error.kind() == io::ErrorKind::NotFound => {
                         Ok((Side::Absent, None))
                     }
-                    Err(error) => match error.kind() {
-                        io::ErrorKind::StorageFull | io::ErrorKind::TimedOut => Err(error),
-                        _ => Ok((Side::Unknown, None)),
-                    },
+                    Err(error) if lacks_room(&error) || cancel.check().is_err() => Err(error),
+                    Err(_) => Ok((Side::Unknown, None)),
                 },
             };
             let (mut sides, contents): (Vec<_>, Vec<_>) =

@@ -12,6 +12,7 @@ use rayon::prelude::*;
 use crate::baseline::Baseline;
 use crate::compare::Found;
 use crate::content::Store;
+use crate::files::lacks_room;
 use crate::intake::{batches, keep, take_in};
 use crate::record::{header, looks_like_key};
 use crate::saved::{Change, Held, Side};
@@ -104,7 +105,7 @@ impl Describer<'_> {
         };
         // A file that goes or keeps changing this very moment is listed as it was seen.
         match read().or_else(|_| read()) {
-            Err(error) if error.kind() == io::ErrorKind::StorageFull => Err(error),
+            Err(error) if lacks_room(&error) => Err(error),
             start => self.cancel.check().map(|()| start.ok()).map_err(Into::into),
         }
     }
@@ -136,7 +137,8 @@ impl Describer<'_> {
             let mut spool = self.runs.scratch.spool();
             let streamed = tree.objects.stream(id, &mut spool, &tree.pins, self.cancel);
             self.cancel.check()?;
-            streamed.map_err(|error| lost(&error))?;
+            let streamed = streamed.map_err(io::Error::from);
+            streamed.map_err(|error| if lacks_room(&error) { error } else { lost(&error) })?;
             if spool.size() != held.size {
                 return Err(missing());
             }

@@ -20,6 +20,9 @@ pub enum Error {
     /// The run has to end first.
     #[error("the run {0} has not ended")]
     StillOpen(RunId),
+    /// The run keeps its before-state, and is closed once the cause has passed.
+    #[error("the run {0} cannot be closed yet, and keeps its before-state until it can: {1}")]
+    EndPutOff(RunId, io::Error),
     /// The run has no list of changes.
     #[error("the changes of the run {0} were not captured")]
     NotCaptured(RunId),

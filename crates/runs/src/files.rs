@@ -1,6 +1,9 @@
 //! Plumbing for the state folder: appends and checksummed lines.
 
 use std::fs::{self, OpenOptions};
+use std::io::ErrorKind::{
+    FileTooLarge, InvalidData, NotADirectory, NotFound, QuotaExceeded, StorageFull,
+};
 use std::io::{self, Write};
 use std::path::Path;
 
@@ -14,9 +17,19 @@ use crate::{Error, Result};
 /// Takes a missing file for no value.
 pub(crate) fn optional<T>(result: io::Result<T>) -> io::Result<Option<T>> {
     match result {
-        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+        Err(error) if error.kind() == NotFound => Ok(None),
         result => result.map(Some),
     }
+}
+
+/// Whether a write failed for lack of room, be it on the disk, in a quota or under a limit.
+pub(crate) fn lacks_room(error: &io::Error) -> bool {
+    matches!(error.kind(), StorageFull | QuotaExceeded | FileTooLarge)
+}
+
+/// Whether another attempt may succeed. What is gone or damaged stays so.
+pub(crate) fn may_pass(error: &io::Error) -> bool {
+    !matches!(error.kind(), NotFound | NotADirectory | InvalidData)
 }
 
 /// The names in a folder, which may be missing.

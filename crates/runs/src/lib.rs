@@ -31,6 +31,7 @@ mod compare;
 mod content;
 mod describe;
 mod disk;
+mod ending;
 mod error;
 mod files;
 mod id;

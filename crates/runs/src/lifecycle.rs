@@ -12,8 +12,9 @@ use crate::baseline::Baseline;
 use crate::compare::compare;
 use crate::content::Store;
 use crate::describe::Describer;
-use crate::disk::{FileTime, changed_at};
-use crate::files::{optional, remove_folder};
+use crate::disk::{Disk, FileTime, changed_at};
+use crate::ending::Ending;
+use crate::files::{may_pass, optional, remove_folder};
 use crate::lock::Lock;
 use crate::loose::Loose;
 use crate::owner::Owner;
@@ -44,7 +45,7 @@ impl Runs {
     /// If the workspace cannot be captured that is a warning: the run is open all the same, and its
     /// record will have no changes. An error means that the state folder cannot be used.
     pub fn begin(&self, id: &RunId, about: About, cancel: &Cancel) -> Result<()> {
-        self.reap(Some(id));
+        self.reap(Some(id), cancel);
         let _lock = Lock::exclusive(&self.run_folder(id), cancel)?;
         let store = Store::open(&self.folder, cancel)?;
         let earlier = match self.read(id, |file| file.all()) {
@@ -84,6 +85,7 @@ impl Runs {
                 }
             };
         }
+        Ending::reset(&open)?;
         saved.write(&self.open_file(id), false)?;
         optional(fs::remove_file(self.ended_file(id)))?;
         let is_owner = about.owner == Some(std::process::id());
@@ -101,7 +103,7 @@ impl Runs {
             return Ok(false);
         }
         let store = Store::open(&self.folder, cancel)?;
-        let now = self.refreshed(last.clone(), &store, cancel)?;
+        let now = self.refreshed(last.clone(), None, &store, cancel)?;
         if now.record != last.record || now.state.changes != last.state.changes {
             now.write_for_undo(&self.open_file(id), &store, true)?;
         }
@@ -110,20 +112,23 @@ impl Runs {
 
     /// A run's record as of this moment if it is open, and else as it ended. It stores no checkpoint.
     pub fn live(&self, id: &RunId, cancel: &Cancel) -> Result<Record> {
-        self.reap(None);
+        self.reap(None, cancel);
         let _lock = self.lock(id, cancel)?;
         let saved = self.read(id, |file| file.all())?;
         if !self.is_open(id) {
             return Ok(saved.record);
         }
         let store = Store::open(&self.folder, cancel)?;
-        Ok(self.refreshed_or_failed(saved, &store, cancel).record)
+        let refreshed = self.refreshed(saved.clone(), None, &store, cancel);
+        Ok(refreshed.unwrap_or_else(|error| self.failed(saved, error)).record)
     }
 
     /// Closes a run and gives its record. Ending it again gives the same record.
     ///
-    /// If the changes cannot be captured, or `cancel` stops that, the run ends with a warning and a
-    /// record that has none. An error means that the run is unknown or could not be written.
+    /// If a passing cause such as a full disk or `cancel` stops that, the error is
+    /// [`Error::EndPutOff`]: the run keeps its before-state, and the first later call on these runs
+    /// that is able to closes it. If its changes can never be captured, it ends with a warning and a
+    /// record that has none.
     pub fn end(
         &self,
         id: &RunId,
@@ -134,15 +139,33 @@ impl Runs {
         if status == Status::Running {
             return Err(Error::StillOpen(id.clone()));
         }
-        self.reap(Some(id));
-        let _lock = self.lock(id, cancel)?;
+        // First of all, so that not even a kill makes the run pass for one that was interrupted.
+        let ending = Ending::read(&self.open_folder(id)).unwrap_or_else(|| {
+            let ending = Ending::new(status, exit_code);
+            ending.note(&self.open_folder(id));
+            ending
+        });
+        self.reap(Some(id), cancel);
+        match self.lock(id, cancel).and_then(|_lock| self.close(id, &ending, cancel)) {
+            Err(Error::Io(cause)) if self.is_open(id) => Err(Error::EndPutOff(id.clone(), cause)),
+            closed => closed,
+        }
+    }
+
+    /// The caller holds the run's lock.
+    pub(crate) fn close(&self, id: &RunId, ending: &Ending, cancel: &Cancel) -> Result<Record> {
         let mut saved = self.read(id, |file| file.all())?;
         if self.is_open(id) {
             let store = Store::open(&self.folder, cancel)?;
-            saved = self.refreshed_or_failed(saved, &store, cancel);
+            saved = match self.refreshed(saved.clone(), Some(ending), &store, cancel) {
+                Err(Error::Io(cause)) if may_pass(&cause) => return Err(cause.into()),
+                refreshed => refreshed.unwrap_or_else(|error| self.failed(saved, error)),
+            };
             let summary = &mut saved.record.summary;
-            (summary.status, summary.exit_code) = (status, exit_code);
-            summary.ended_at = Some(Timestamp::now());
+            (summary.status, summary.exit_code) = (ending.status, ending.exit_code);
+            let noted_at = ending.noted_at.and_then(|(s, ns)| Timestamp::new(s, ns as i32).ok());
+            summary.ended_at =
+                Some(noted_at.unwrap_or_else(Timestamp::now).max(summary.started_at));
             saved.write_for_undo(&self.ended_file(id), &store, saved.holds_only_copy())?;
         }
         self.begun().remove(id);
@@ -192,21 +215,29 @@ impl Runs {
         Saved { state: State::default(), record }
     }
 
-    fn refreshed_or_failed(&self, mut saved: Saved, store: &Store, cancel: &Cancel) -> Saved {
-        self.refreshed(saved.clone(), store, cancel).unwrap_or_else(|error| {
-            match error {
-                Error::NotCaptured(_) if saved.record.error.is_some() => {}
-                error => saved.fail(format!("the changes could not be captured: {error}")),
-            }
-            saved.record.overlapping =
-                self.overlapping(&saved.record.summary.id).unwrap_or_default();
-            saved
-        })
+    fn failed(&self, mut saved: Saved, error: Error) -> Saved {
+        match error {
+            Error::NotCaptured(_) if saved.record.error.is_some() => {}
+            error => saved.fail(format!("the changes could not be captured: {error}")),
+        }
+        saved.record.overlapping = self.overlapping(&saved.record.summary.id).unwrap_or_default();
+        saved
     }
 
-    fn refreshed(&self, mut saved: Saved, store: &Store, cancel: &Cancel) -> Result<Saved> {
-        let baseline = self.baseline(&saved.record.summary.id)?;
+    fn refreshed(
+        &self,
+        mut saved: Saved,
+        ending: Option<&Ending>,
+        store: &Store,
+        cancel: &Cancel,
+    ) -> Result<Saved> {
+        let id = &saved.record.summary.id;
+        let baseline = self.baseline(id)?;
         let mut compared = compare(self, &baseline, cancel)?;
+        if let Some(ending) = ending {
+            let disk = Disk::new(&self.workspace);
+            ending.review(&mut compared.changes, &self.open_folder(id), &disk);
+        }
         let (Saved { state, record }, found) = (&mut saved, &mut compared.changes);
         let is_as_saved = |(now, last): (&Change, &Change)| {
             let is_same = |now: &Side, last: &Side| now.version() == last.version();

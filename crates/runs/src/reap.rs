@@ -1,31 +1,38 @@
-//! Closing the runs whose owner died.
+//! Closing the runs whose owner died, or whose end was put off.
 
 use std::io;
 
 use jiff::Timestamp;
-use leftoff_core::create_private_folder;
+use leftoff_core::{Cancel, create_private_folder};
 
+use crate::ending::Ending;
 use crate::files::remove_folder;
 use crate::lock::Lock;
 use crate::{Error, Owner, Record, Result, RunId, Runs, Status};
 
 impl Runs {
-    /// Closes the runs whose owner is dead, and clears what killed commands left. It never waits.
-    pub(crate) fn reap(&self, except: Option<&RunId>) {
+    /// Closes those runs, and clears what killed commands left. It waits for no run's lock.
+    pub(crate) fn reap(&self, except: Option<&RunId>, cancel: &Cancel) {
         for id in self.open_ids().unwrap_or_default().iter().filter(|id| Some(*id) != except) {
-            if let Err(error) = self.reap_one(id) {
+            if let Err(error) = self.reap_one(id, cancel) {
                 tracing::warn!("cannot close the run {id}: {error}");
             }
         }
         self.clear_killed_undo();
     }
 
-    fn reap_one(&self, id: &RunId) -> Result<()> {
+    fn reap_one(&self, id: &RunId, cancel: &Cancel) -> Result<()> {
         let (folder, open) = (self.run_folder(id), self.open_folder(id));
         create_private_folder(&folder)?;
         let Some(_lock) = Lock::if_free(&folder) else { return Ok(()) };
         if self.is_open(id) {
-            if Lock::if_free(&open).is_none() {
+            if let Some(ending) = Ending::read(&open) {
+                // Whoever only removes old runs has no workspace to compare.
+                let closed = self.workspace.is_dir().then(|| self.close(id, &ending, cancel));
+                if !matches!(closed, Some(Err(Error::Damaged(_)))) {
+                    return closed.transpose().map(drop);
+                }
+            } else if Lock::if_free(&open).is_none() {
                 return Ok(());
             }
             match self.read(id, |file| file.state()) {

@@ -76,7 +76,7 @@ impl Runs {
 
     /// The run with this id, or else the only one whose id starts with it.
     pub fn resolve(&self, start: &str) -> Result<RunId> {
-        self.reap(None);
+        self.reap(None, &Cancel::default());
         let exact: RunId = start.parse()?;
         if self.exists(&exact) {
             return Ok(exact);
@@ -99,7 +99,7 @@ impl Runs {
 
     /// Up to `limit` runs, newest first. Only those are read. A damaged one is a warning.
     pub fn list(&self, limit: usize) -> Result<Vec<Summary>> {
-        self.reap(None);
+        self.reap(None, &Cancel::default());
         let order = optional(fs::read(self.order()))?.unwrap_or_default();
         let (order, mut seen) = (String::from_utf8_lossy(&order), HashSet::new());
         let ids = order.lines().rev().filter(|key| seen.insert(*key)).filter_map(RunId::from_key);

@@ -30,7 +30,7 @@ impl Runs {
     /// Removes ended runs, and sweeps the content that no remaining run needs. With no ids it only
     /// sweeps. It waits for captures in progress, and removes nothing if a run is unknown or open.
     pub fn remove(&self, ids: &[RunId], dry_run: bool, cancel: &Cancel) -> Result<Freed> {
-        self.reap(None);
+        self.reap(None, cancel);
         let ids: HashSet<_> = ids.iter().collect();
         let check = |id: &RunId| match self.exists(id) {
             false => Err(Error::NoSuchRun(id.to_string())),

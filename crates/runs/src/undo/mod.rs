@@ -87,7 +87,7 @@ impl Runs {
     /// Takes back the edits that are an ended run's own, and keeps later ones. On
     /// [`Error::Conflicts`] or [`Error::Damaged`] nothing has changed. Killed, it can be run again.
     pub fn undo(&self, id: &RunId, dry_run: bool, cancel: &Cancel) -> Result<Undone> {
-        self.reap(None);
+        self.reap(None, cancel);
         let _run = self.lock(id, cancel)?;
         let _one_undo = Lock::exclusive(&self.undo_folder(), cancel)?;
         self.discard_staging()?;

@@ -45,7 +45,8 @@ impl Turns {
         let owner = ancestors.harness(&session.ancestors);
         session.ancestors = ancestors.ids();
         let work = session.advance(events);
-        session.save()?;
+        // On a full disk too, a turn must be told to end.
+        let saved = session.save();
         drop(lock);
 
         // A capture that is cancelled still leaves a record.
@@ -81,7 +82,7 @@ impl Turns {
             }
         };
         // One failure does not stop the rest.
-        work.into_iter().map(carry_out).fold(Ok(()), Result::and)
+        work.into_iter().map(carry_out).fold(saved, Result::and)
     }
 
     /// Takes a snapshot in a process that outlives the harness.
