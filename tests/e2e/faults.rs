@@ -256,8 +256,8 @@ fn a_killed_gc_leaves_every_listed_snapshot_whole() {
 }
 
 /// A write past this many KiB fails, as on a full disk.
-fn with_room(kib: u32, arguments: &str) -> String {
-    format!("trap '' XFSZ; ulimit -f {kib}; leftoff {arguments}")
+pub(crate) fn with_room(kib: u32, arguments: &str) -> String {
+    format!("trap '' XFSZ; ulimit -Sf {kib}; leftoff {arguments}")
 }
 
 #[test]

@@ -8,13 +8,13 @@ use crate::run::wait_for_stored;
 use crate::world::{Machine, World, eventually};
 
 /// A shell command that sends one of Claude Code's events from the current folder.
-fn event(name: &str, more: Value) -> String {
+pub(crate) fn event(name: &str, more: Value) -> String {
     let mut payload = json!({"hook_event_name": name, "session_id": "s", "cwd": "CWD"});
     payload.as_object_mut().unwrap().extend(more.as_object().cloned().unwrap_or_default());
     format!("echo '{payload}' | sed \"s|CWD|$PWD|g\" | leftoff hook claude")
 }
 
-fn prompt(text: &str) -> String {
+pub(crate) fn prompt(text: &str) -> String {
     event("UserPromptSubmit", json!({"prompt": text}))
 }
 

@@ -21,5 +21,6 @@ mod roundtrip;
 mod run;
 mod secrets;
 mod stores;
+mod strain;
 mod untrusted;
 mod world;

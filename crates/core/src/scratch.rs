@@ -77,16 +77,24 @@ impl Scratch {
         self.reclaim_and_lock_parent().map(drop)
     }
 
+    /// The folders that [`reclaim`](Self::reclaim) would remove.
+    pub fn abandoned(&self) -> io::Result<Vec<PathBuf>> {
+        Ok(self.abandoned_and_locked_parent()?.0)
+    }
+
     fn reclaim_and_lock_parent(&self) -> io::Result<File> {
+        let (abandoned, parent) = self.abandoned_and_locked_parent()?;
+        abandoned.iter().for_each(|folder| _ = fs::remove_dir_all(folder));
+        Ok(parent)
+    }
+
+    fn abandoned_and_locked_parent(&self) -> io::Result<(Vec<PathBuf>, File)> {
         // The parent's lock covers the moment between making a folder and locking it.
         let parent = File::open(&self.0.parent)?;
         parent.lock()?;
-        for entry in fs::read_dir(&self.0.parent)?.flatten() {
-            if File::open(entry.path()).is_ok_and(|folder| folder.try_lock().is_ok()) {
-                let _ = fs::remove_dir_all(entry.path());
-            }
-        }
-        Ok(parent)
+        let entries = fs::read_dir(&self.0.parent)?.flatten().map(|entry| entry.path());
+        let is_free = |path: &PathBuf| File::open(path).is_ok_and(|it| it.try_lock().is_ok());
+        Ok((entries.filter(is_free).collect(), parent))
     }
 
     fn root(&self) -> io::Result<PathBuf> {

@@ -36,6 +36,7 @@ pub use run::{
     DEFAULT_GRACE, HandoffReport, HandoffStatus, Run, RunReport, ask_for_save_point, variables,
 };
 pub use state::State;
+pub use tidy::{Removed, StateKind, Tidied};
 pub use upkeep::{Collected, Retention, Store, Verified};
 pub use workspace::Workspace;
 

@@ -4,24 +4,71 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use leftoff_core::Cancel;
+use leftoff_core::{Cancel, text};
 use leftoff_runs::{Freed, Runs};
+use serde::Serialize;
+use tracing::warn;
 
+use crate::restore::ATTIC;
 use crate::{Result, State, Workspace};
+
+/// A session may be idle for a long time and still alive.
+const SESSIONS_KEPT_FOR: Duration = Duration::from_secs(30 * 24 * 3600);
+
+/// The local state that was removed, or in a dry run would be.
+#[derive(Clone, Debug, Default, Serialize)]
+#[non_exhaustive]
+pub struct Tidied {
+    /// How many run records.
+    pub runs: usize,
+    /// The size of those and of all the rest.
+    pub bytes: u64,
+    /// All but the run records.
+    pub removed: Vec<Removed>,
+}
+
+/// One file or folder of local state.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Removed {
+    /// What it held.
+    pub kind: StateKind,
+    /// Where it was.
+    #[serde(with = "text")]
+    pub path: PathBuf,
+    /// The size of its files.
+    pub bytes: u64,
+}
+
+/// What some local state holds.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum StateKind {
+    /// Local work that a forced restore overwrote.
+    Saved,
+    /// Files that a restore replaced with their successors.
+    Superseded,
+    /// The `.git` of each repository that a restore removed.
+    RemovedRepositories,
+    /// A snapshot that was downloaded for an agent.
+    Attachments,
+    /// What the hooks knew of a harness's session.
+    Session,
+    /// Temporary data that a crash left.
+    Scratch,
+}
 
 impl Workspace {
     /// Removes this workspace's run records, and what its restores saved, once older than `keep_for`.
-    pub fn collect(&self, keep_for: Duration, dry_run: bool) -> Result<Freed> {
+    pub fn collect(&self, keep_for: Duration, dry_run: bool) -> Result<Tidied> {
         self.state().collect_in([self.private("")], keep_for, dry_run)
     }
 }
 
 impl State {
     /// The same for every workspace, be it still there or not.
-    pub fn collect(&self, keep_for: Duration, dry_run: bool) -> Result<Freed> {
-        let workspaces =
-            fs::read_dir(self.folder.join("workspaces")).into_iter().flatten().flatten();
-        self.collect_in(workspaces.map(|entry| entry.path()), keep_for, dry_run)
+    pub fn collect(&self, keep_for: Duration, dry_run: bool) -> Result<Tidied> {
+        self.collect_in(paths_in(&self.folder.join("workspaces")), keep_for, dry_run)
     }
 
     fn collect_in(
@@ -29,26 +76,43 @@ impl State {
         workspaces: impl IntoIterator<Item = PathBuf>,
         keep_for: Duration,
         dry_run: bool,
-    ) -> Result<Freed> {
-        if !dry_run {
-            let _ = self.scratch().reclaim();
-            // A session may be idle for a long time and still alive.
-            remove_older(&self.sessions(), keep_for.max(Duration::from_secs(30 * 24 * 3600)));
-        }
-        let mut all = Freed::default();
+    ) -> Result<Tidied> {
+        let (mut tidied, mut due) = (Tidied::default(), Vec::new());
         for folder in workspaces {
-            let freed = self.collect_one(&folder, keep_for, dry_run)?;
-            all = Freed { runs: all.runs + freed.runs, bytes: all.bytes + freed.bytes };
+            let freed = self.collect_runs(&folder, keep_for, dry_run)?;
+            (tidied.runs, tidied.bytes) = (tidied.runs + freed.runs, tidied.bytes + freed.bytes);
+            for (name, kind) in [
+                ("saved", StateKind::Saved),
+                ("superseded", StateKind::Superseded),
+                ("attachments", StateKind::Attachments),
+            ] {
+                due.extend(older(&folder.join(name), keep_for).map(|path| {
+                    let is_attic = path.to_string_lossy().ends_with(ATTIC);
+                    (if is_attic { StateKind::RemovedRepositories } else { kind }, path)
+                }));
+            }
         }
-        Ok(all)
+        let sessions = older(&self.sessions(), keep_for.max(SESSIONS_KEPT_FOR));
+        due.extend(sessions.map(|path| (StateKind::Session, path)));
+        let abandoned = self.scratch().abandoned().unwrap_or_default();
+        due.extend(abandoned.into_iter().map(|path| (StateKind::Scratch, path)));
+
+        // Last, so that no error comes between removing something and naming it.
+        for (kind, path) in due {
+            let bytes = size_of(&path);
+            if !dry_run
+                && let Err(error) = fs::remove_file(&path).or_else(|_| fs::remove_dir_all(&path))
+            {
+                warn!("cannot remove all of {}: {error}", path.display());
+                continue;
+            }
+            tidied.bytes += bytes;
+            tidied.removed.push(Removed { kind, path, bytes });
+        }
+        Ok(tidied)
     }
 
-    fn collect_one(&self, folder: &Path, keep_for: Duration, dry_run: bool) -> Result<Freed> {
-        if !dry_run {
-            ["saved", "superseded", "attachments"]
-                .iter()
-                .for_each(|name| remove_older(&folder.join(name), keep_for));
-        }
+    fn collect_runs(&self, folder: &Path, keep_for: Duration, dry_run: bool) -> Result<Freed> {
         if !folder.join("runs").exists() {
             return Ok(Freed::default());
         }
@@ -70,14 +134,23 @@ impl State {
     }
 }
 
-fn remove_older(folder: &Path, age: Duration) {
-    for entry in fs::read_dir(folder).into_iter().flatten().flatten() {
-        if entry
-            .metadata()
-            .and_then(|metadata| metadata.modified())
-            .is_ok_and(|time| time.elapsed().is_ok_and(|elapsed| elapsed >= age))
-        {
-            let _ = fs::remove_file(entry.path()).or_else(|_| fs::remove_dir_all(entry.path()));
-        }
+fn paths_in(folder: &Path) -> Vec<PathBuf> {
+    let entries = fs::read_dir(folder).into_iter().flatten().flatten();
+    let mut paths: Vec<_> = entries.map(|entry| entry.path()).collect();
+    paths.sort();
+    paths
+}
+
+fn older(folder: &Path, age: Duration) -> impl Iterator<Item = PathBuf> + use<> {
+    paths_in(folder).into_iter().filter(move |path| {
+        let modified = path.symlink_metadata().and_then(|found| found.modified());
+        modified.is_ok_and(|time| time.elapsed().is_ok_and(|elapsed| elapsed >= age))
+    })
+}
+
+fn size_of(path: &Path) -> u64 {
+    match path.symlink_metadata() {
+        Ok(found) if found.is_dir() => paths_in(path).iter().map(|path| size_of(path)).sum(),
+        found => found.map_or(0, |found| found.len()),
     }
 }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use leftoff_core::{Catalog, SnapshotId, Stored, Task, heads};
-use leftoff_driver::{Error, Retention, Store};
+use leftoff_driver::{Error, Removed, Retention, StateKind, Store};
 use serde::Serialize;
 use serde_json::json;
 use tracing::{error, warn};
@@ -121,6 +121,18 @@ pub(super) async fn verify(
     Ok(if damaged == 0 { COMPLETE } else { FAILED })
 }
 
+fn describe(removed: &Removed) -> String {
+    let what = match removed.kind {
+        StateKind::Saved => "local work that --force saved",
+        StateKind::Superseded => "superseded files",
+        StateKind::RemovedRepositories => "removed repositories",
+        StateKind::Attachments => "attachments",
+        StateKind::Session => "an idle session",
+        StateKind::Scratch => "temporary data",
+    };
+    format!("  {what}, {}: {}", size(removed.bytes), removed.path.display())
+}
+
 pub(super) async fn gc(settings: &Settings, args: Gc, output: Output) -> Result<u8> {
     let store = Store::new(settings.sink()?);
     let keep_for = args.older_than.or(settings.config.keep_for).unwrap_or(KEEP_FOR);
@@ -166,7 +178,14 @@ pub(super) async fn gc(settings: &Settings, args: Gc, output: Output) -> Result<
     }
     if !drops_task {
         let (runs, bytes) = (count(records.runs, "run"), size(records.bytes));
-        lines.push(format!("Local records: {verb} {runs} and {bytes}"));
+        lines.push(match records.removed.len() {
+            0 => format!("Local state: {verb} {runs} and {bytes}"),
+            more => format!(
+                "Local state: {verb} {runs} and {}, {bytes} in all:",
+                count(more, "other item")
+            ),
+        });
+        lines.extend(records.removed.iter().map(describe));
     }
     output.print(
         &json!({ "dry_run": args.dry_run, "tasks": collected, "records": records }),

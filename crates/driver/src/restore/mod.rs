@@ -25,6 +25,7 @@ use crate::{Error, Options, Pipeline, Result, Workspace, folder};
 use ancestors::Ancestors;
 use journal::Journal;
 use plan::Planned;
+pub(crate) use save::ATTIC;
 
 /// How to restore.
 #[derive(Clone, Debug, Default)]

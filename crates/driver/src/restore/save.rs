@@ -17,7 +17,7 @@ use crate::{Error, Options, Result, folder};
 const SUPERSEDED_KEPT: usize = 10;
 
 /// Ends the name of a folder, among the saved ones, that holds removed repositories and no snapshot.
-pub(super) const ATTIC: &str = "-removed";
+pub(crate) const ATTIC: &str = "-removed";
 
 /// A restore that was killed before it had saved the manifest had overwritten nothing.
 fn discard_unfinished(parent: &Path) {
