@@ -1,74 +1,32 @@
 //! The one policy on which uncommitted files may leave the machine.
 
 use std::io::Read;
-use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use bstr::ByteSlice;
 
-/// Whole names, or the last components of a path.
-const PATHS: &[&str] = &[
-    ".envrc",
-    ".dev.vars",
-    ".npmrc",
-    ".yarnrc.yml",
-    ".pypirc",
-    ".netrc",
-    "_netrc",
-    ".pgpass",
-    ".my.cnf",
-    ".git-credentials",
-    ".htpasswd",
-    ".s3cfg",
-    ".boto",
-    ".vault-token",
-    ".dockercfg",
-    ".terraformrc",
-    "credentials.json",
-    ".credentials.json",
-    "credentials.toml",
-    "credentials.tfrc.json",
-    "application_default_credentials.json",
-    "kubeconfig",
-    ".aws/credentials",
-    ".aws/config",
-    ".kube/config",
-    ".docker/config.json",
-    ".cargo/credentials",
-    ".gem/credentials",
-    "gh/hosts.yml",
-    ".codex/auth.json",
-    ".gemini/oauth_creds.json",
-    "rclone/rclone.conf",
-    "config/master.key",
-];
-/// Folders in which everything is a credential.
-const FOLDERS: &[&str] = &[".gnupg", ".azure", ".config/gcloud", ".aws/sso", ".aws/cli"];
-const PREFIXES: &[&str] =
-    &[".env.", ".env-", ".env_", "id_rsa", "id_dsa", "id_ecdsa", "id_ed25519", "client_secret_"];
-const SUFFIXES: &[&str] =
-    &[".env", ".key", ".p12", ".pfx", ".ppk", ".jks", ".keystore", ".tfstate", ".tfstate.backup"];
-/// A word in a name that marks a sample or a public half.
-const HARMLESS_WORDS: &[&str] =
-    &["example", "sample", "template", "tmpl", "tpl", "dist", "defaults", "pub"];
-/// Code that is only named after a credential, such as `id_rsa_parser.rs`.
-const CODE_EXTENSIONS: &[&str] = &["rs", "py", "go", "js", "ts", "c", "h", "java", "rb", "md"];
-
-/// How much of a file's start is read to recognise a key under any name.
-const SNIFFED: u64 = 8192;
+use crate::secrets::{Suspicion, evidence, is_private_key};
 
 /// Decides what is withheld. The default withholds nothing, as for a store on this machine.
 #[derive(Clone, Debug, Default)]
 pub struct Credentials {
     active: bool,
     allowed: Vec<PathBuf>,
+    workspace: PathBuf,
 }
 
 impl Credentials {
     /// The policy for a store that leaves the machine. Whatever is at or under one of the
     /// absolute paths in `allowed` is sent all the same.
     pub fn withheld_except(allowed: Vec<PathBuf>) -> Self {
-        Self { active: true, allowed }
+        Self { active: true, allowed, workspace: PathBuf::new() }
+    }
+
+    /// The same for files in this workspace, so that the names of the folders above it, such as
+    /// `tests` or `secrets`, say nothing of their content.
+    #[must_use]
+    pub fn within(self, workspace: &Path) -> Self {
+        Self { workspace: workspace.to_owned(), ..self }
     }
 
     /// Whether anything can be withheld.
@@ -76,50 +34,42 @@ impl Credentials {
         self.active
     }
 
+    /// Whether the absolute `path` leaves as it is, whatever it holds.
+    pub fn allows(&self, path: &Path) -> bool {
+        !self.active || self.allowed.iter().any(|allowed| path.starts_with(allowed))
+    }
+
     /// Whether uncommitted content of the absolute `path` must stay here. `open` gives that
     /// content, and is called only if the name does not decide.
     pub fn withholds<R: Read>(&self, path: &Path, open: impl FnOnce() -> Option<R>) -> bool {
-        if !self.active || self.allowed.iter().any(|allowed| path.starts_with(allowed)) {
+        self.withholds_change(path, open, || None)
+    }
+
+    /// The same for a file that may have `committed` content. Secrets that are in that travel
+    /// anyway, so they do not hold back other edits to an ordinary file.
+    pub fn withholds_change<R: Read>(
+        &self,
+        path: &Path,
+        open: impl FnOnce() -> Option<R>,
+        committed: impl FnOnce() -> Option<Vec<u8>>,
+    ) -> bool {
+        if self.allows(path) {
             return false;
         }
-        is_named_as_credential(path)
-            || open().is_some_and(|content| {
-                let mut start = Vec::new();
-                let _ = content.take(SNIFFED).read_to_end(&mut start);
-                is_private_key(&start)
-            })
+        let inside = path.strip_prefix(&self.workspace).unwrap_or(path);
+        let suspicion = Suspicion::of(inside);
+        // A workspace may itself be a folder such as `.aws`.
+        if suspicion == Suspicion::Certain || Suspicion::of(path) == Suspicion::Certain {
+            return true;
+        }
+        let mut start = Vec::new();
+        let _ =
+            open().map(|content| content.take(suspicion.telling_bytes()).read_to_end(&mut start));
+        let secrets = evidence(inside, &start);
+        is_private_key(&start)
+            || !secrets.is_empty()
+                && committed().is_none_or(|old| !secrets.iter().all(|it| old.contains_str(it)))
     }
-}
-
-fn is_named_as_credential(path: &Path) -> bool {
-    let path = path.as_os_str().as_bytes().to_str_lossy().to_lowercase();
-    let name = path.rsplit('/').next().unwrap_or_default();
-    let is_code =
-        name.rsplit_once('.').is_some_and(|(_, extension)| CODE_EXTENSIONS.contains(&extension));
-    if is_code || name.split(['.', '-', '_']).any(|word| HARMLESS_WORDS.contains(&word)) {
-        return false;
-    }
-    PATHS.iter().any(|known| path.strip_suffix(known).is_some_and(|rest| rest.ends_with('/')))
-        || FOLDERS.iter().any(|folder| path.contains(&format!("/{folder}/")))
-        || PREFIXES.iter().any(|prefix| name.starts_with(prefix))
-        || SUFFIXES.iter().any(|suffix| name.ends_with(suffix))
-}
-
-/// A key file, and not code that mentions one: the armour must be a line of its own.
-fn is_private_key(start: &[u8]) -> bool {
-    let start = start.strip_prefix(b"\xef\xbb\xbf").unwrap_or(start).trim();
-    let is_armour = |line: &[u8]| {
-        line.starts_with(b"-----BEGIN ")
-            && line.contains_str("PRIVATE KEY")
-            && line.ends_with(b"-----")
-    };
-    let is_cloud_key = start.starts_with(b"{")
-        && (start.contains_str("\"private_key\"") && start.contains_str("PRIVATE KEY-----")
-            || start.contains_str("\"authorized_user\"")
-                && start.contains_str("\"refresh_token\""));
-    is_cloud_key
-        || start.starts_with(b"PuTTY-User-Key-File")
-        || start.lines().any(|line| is_armour(line) || line.starts_with(b"AGE-SECRET-KEY-1"))
 }
 
 #[cfg(test)]

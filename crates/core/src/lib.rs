@@ -23,6 +23,7 @@ mod own_files;
 mod plan;
 mod registry;
 mod scratch;
+pub mod secrets;
 mod sink;
 mod snapshot;
 mod source;

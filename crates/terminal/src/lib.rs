@@ -28,8 +28,8 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 
 pub use agent::{Agent, Event, Exit, Options, Signal, Signals, SpawnError, serve_as_init};
 pub use block::{Block, BlockError};
-pub use mask::Masker;
-pub use screen::Screen;
+pub use mask::{Masker, Print};
+pub use screen::{Screen, Still};
 pub use snapshot::{Color, Line, Snapshot, Span, Style};
 
 /// A panic on one thread must not stop the agent's output or keep the terminal raw.

@@ -1,6 +1,6 @@
 //! What is masked, and what is left alone. Secrets are made up at run time.
 
-use leftoff_terminal::{Masker, Screen};
+use leftoff_terminal::{Masker, Print, Screen};
 
 fn random(length: usize) -> String {
     let mut random = fastrand::Rng::with_seed(length as u64);
@@ -46,6 +46,26 @@ fn variables_are_judged_by_name_and_value() {
     }
     let masker = Masker::from_vars([("DATABASE_URL", "postgres://me:hunter22@db/app")]);
     assert_eq!(masker.mask("db says hunter22"), "db says [masked]");
+}
+
+#[test]
+fn a_value_is_known_by_its_print_alone() {
+    let values = ["open sesame", "open sesame, please", "opens doors"];
+    let masker = Masker::default().with_prints(values.into_iter().filter_map(Print::of));
+    assert_eq!(
+        masker.mask("opensesame, please; opens doors; opens it"),
+        "[masked]; [masked]; opens it"
+    );
+    let earlier = Screen::new(Masker::default());
+    earlier.write(b"say open \x1b[1msesame");
+    assert_eq!(masker.mask_snapshot(&earlier.snapshot()).to_text(), "say [masked]\n");
+}
+
+#[test]
+fn a_value_that_was_shown_with_its_name_is_masked_without_it() {
+    let words = ["login", "--password", "plum-Harbor-4471", "and", "<plum-Harbor-4471>"];
+    let masked = Masker::default().mask_parts(&words, " ");
+    assert_eq!(masked, ["login", "--password", "[masked]", "and", "<[masked]>"]);
 }
 
 #[test]

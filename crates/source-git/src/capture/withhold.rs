@@ -11,10 +11,18 @@ use leftoff_worktree::{LARGE, under};
 use super::survey::Surveyed;
 use crate::state::Setup;
 
-fn withholds_blob(repo: &Repo, path: &BStr, blob: Id, credentials: &Credentials) -> bool {
-    credentials.withholds(&under(repo.root(), path), || {
-        repo.objects().small_blob(blob, LARGE).map(Cursor::new)
-    })
+fn content(repo: &Repo, blob: Option<Id>) -> Option<Vec<u8>> {
+    repo.objects().small_blob(blob?, LARGE)
+}
+
+fn withholds_blob(
+    repo: &Repo,
+    path: &BStr,
+    (blob, committed): (Id, Option<Id>),
+    credentials: &Credentials,
+) -> bool {
+    let open = || content(repo, Some(blob)).map(Cursor::new);
+    credentials.withholds_change(&under(repo.root(), path), open, || content(repo, committed))
 }
 
 fn omission(repo: &Repo, path: &BStr, place: Option<&str>) -> Omission {
@@ -39,14 +47,16 @@ pub(super) fn from_files_and_index(
         let is_uncommitted = changed.disk.is_some_and(|disk| {
             changed.head.is_none_or(|head| head.id.digest() != disk.version.digest)
         });
-        is_uncommitted && credentials.withholds(&path, || open_regular(&path).ok())
+        let committed = || content(repo, changed.head.map(|head| head.id));
+        is_uncommitted
+            && credentials.withholds_change(&path, || open_regular(&path).ok(), committed)
     });
     let withheld: BTreeSet<_> = files.map(|changed| changed.path).collect();
     let staged = state.index.staged.extract_if(.., |staged| {
         let committed = head.get(staged.path.as_ref()).map(|committed| committed.id);
         let is_secret = |entry: &TreeEntry| {
             Some(entry.id) != committed
-                && withholds_blob(repo, staged.path.as_ref(), entry.id, credentials)
+                && withholds_blob(repo, staged.path.as_ref(), (entry.id, committed), credentials)
         };
         staged.slot.stages.iter().any(|(_, entry)| entry.mode != Mode::Gitlink && is_secret(entry))
     });
@@ -123,7 +133,7 @@ impl StashCopier<'_> {
             if Id::from_hex(new_id).is_some_and(|id| {
                 id != kind.null()
                     && new_id != old_id
-                    && withholds_blob(repo, path, id, self.credentials)
+                    && withholds_blob(repo, path, (id, Id::from_hex(old_id)), self.credentials)
             }) {
                 reverts.extend([&old_mode[1..], b" ", old_id, b"\t", path, b"\0"].concat());
                 self.omissions.push(omission(repo, path, Some("in a stash")));

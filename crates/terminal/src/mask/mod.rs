@@ -4,25 +4,28 @@
 //! writes make no difference. There are no patterns to compile.
 
 mod keys;
-mod tokens;
 mod values;
 mod view;
 
+use std::collections::BTreeSet;
 use std::ffi::OsStr;
 use std::fmt;
 use std::ops::Range;
 use std::sync::Arc;
 
-use crate::{Line, Style};
+use leftoff_core::secrets::{find_labelled, find_tokens, of_variable};
+
+use crate::{Line, Snapshot, Style};
+pub use values::Print;
 use view::View;
 
 const MASK: &str = "[masked]";
 
 /// Masks secret values, well-known token shapes, passwords in URLs and private keys.
 /// The default knows no values, only shapes. It is cheap to build and to clone.
-#[derive(Clone, Default)]
+#[derive(Clone, Default, PartialEq, Eq)]
 pub struct Masker {
-    values: Arc<[String]>,
+    prints: Arc<BTreeSet<Print>>,
 }
 
 impl Masker {
@@ -36,22 +39,51 @@ impl Masker {
         variables: impl IntoIterator<Item = (impl AsRef<OsStr>, impl AsRef<OsStr>)>,
     ) -> Self {
         let values = variables.into_iter().flat_map(|(name, value)| {
-            values::secrets(&name.as_ref().to_string_lossy(), &value.as_ref().to_string_lossy())
+            of_variable(&name.as_ref().to_string_lossy(), &value.as_ref().to_string_lossy())
         });
-        Self { values: values.collect() }
+        Self::default().with_values(&values.collect::<Vec<_>>())
+    }
+
+    /// Knows these values too.
+    #[must_use]
+    pub fn with_values(self, values: &[String]) -> Self {
+        self.with_prints(values.iter().flat_map(|value| values::prints(value)))
+    }
+
+    /// Knows the values that have these prints too.
+    #[must_use]
+    pub fn with_prints(mut self, prints: impl IntoIterator<Item = Print>) -> Self {
+        Arc::make_mut(&mut self.prints).extend(prints);
+        self
     }
 
     /// The text with `[masked]` in place of each secret, for a title or a command.
     pub fn mask(&self, text: &str) -> String {
-        let mut masked = Line::default();
-        copy(text, 0..text.len(), &merged(self.find(text)), Style::default(), &mut masked);
-        masked.text()
+        self.mask_parts(&[text], "").concat()
+    }
+
+    /// Masks the parts of one text, such as a command's words, that have `separator` between them.
+    pub fn mask_parts(&self, parts: &[impl AsRef<str>], separator: &str) -> Vec<String> {
+        let text = parts.iter().map(AsRef::as_ref).collect::<Vec<_>>().join(separator);
+        let (secrets, mut at) = (merged(self.find(&text)), 0);
+        let mask_part = |length: usize| {
+            let mut masked = Line::default();
+            copy(&text, at..at + length, &secrets, Style::default(), &mut masked);
+            at += length + separator.len();
+            masked.text()
+        };
+        parts.iter().map(|part| part.as_ref().len()).map(mask_part).collect()
+    }
+
+    /// Masks what was not known when the snapshot was taken.
+    pub fn mask_snapshot(&self, snapshot: &Snapshot) -> Snapshot {
+        Snapshot::new(snapshot.columns, self.mask_lines(&snapshot.lines, snapshot.columns.max(1)))
     }
 
     pub(crate) fn mask_lines(&self, lines: &[Line], columns: u16) -> Vec<Line> {
         let text: String = lines.iter().map(|line| line.text() + "\n").collect();
         let mut secrets = self.find(&text);
-        secrets.extend(View::unwrapped(&text, columns.into()).find(tokens::find));
+        secrets.extend(View::unwrapped(&text, columns.into()).find(find_tokens));
         let secrets = merged(secrets);
 
         let mut at = 0;
@@ -68,11 +100,14 @@ impl Masker {
     }
 
     fn find(&self, text: &str) -> Vec<Range<usize>> {
-        let mut secrets = tokens::find(text);
-        secrets.extend(keys::find(text));
-        if !self.values.is_empty() {
-            secrets.extend(View::squeezed(text).find(|text| values::find(text, &self.values)));
+        let mut secrets = find_labelled(text);
+        // A value that is shown with its name is a secret where it stands alone, too.
+        let labelled = secrets.iter().filter_map(|at| Print::of(&text[at.clone()])).collect();
+        for prints in [&*self.prints, &labelled].into_iter().filter(|prints| !prints.is_empty()) {
+            secrets.extend(View::squeezed(text).find(|text| values::find(text, prints)));
         }
+        secrets.extend(find_tokens(text));
+        secrets.extend(keys::find(text));
         secrets
     }
 }

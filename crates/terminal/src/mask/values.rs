@@ -1,110 +1,70 @@
-//! Secrets that are known by value, from the environment.
+//! Secrets that are known by value. Only their hashes are kept, so they can be remembered on disk.
 
-use std::collections::HashSet;
+use std::collections::BTreeSet;
 use std::ops::Range;
-use std::path::Path;
 
-use bstr::ByteSlice;
+use leftoff_core::Hash;
+use leftoff_core::secrets::SHORTEST;
+use serde::{Deserialize, Serialize};
 
-use super::tokens;
 use super::view::is_layout;
 
-/// A word of a name that is or ends in one of these marks a secret, as in `PGPASSWORD`.
-const SECRET_ENDINGS: &[&str] = &[
-    "TOKEN",
-    "SECRET",
-    "PASSWORD",
-    "PASSWD",
-    "PASSPHRASE",
-    "CREDENTIAL",
-    "APIKEY",
-    "ACCESSKEY",
-    "SECRETKEY",
-    "PRIVATEKEY",
-    "AUTHKEY",
-];
-const SECRET_WORDS: &[&str] = &[
-    "KEY",
-    "PASS",
-    "PWD",
-    "PW",
-    "PAT",
-    "AUTH",
-    "AUTHORIZATION",
-    "BEARER",
-    "COOKIE",
-    "JWT",
-    "DSN",
-    "SALT",
-    "WEBHOOK",
-];
-/// A name that ends in one of these says something about a secret, and does not hold it.
-const DESCRIPTIONS: &[&str] = &[
-    "FILE", "PATH", "DIR", "SOCK", "NAME", "USER", "USERNAME", "TYPE", "MODE", "METHOD", "HELPER",
-    "PROVIDER", "BACKEND", "HOST", "DOMAIN", "REGION", "ENDPOINT",
-];
-const SETTINGS: &[&str] =
-    &["enabled", "disabled", "default", "required", "optional", "always", "undefined"];
-const SHORTEST: usize = 6;
 /// So many characters of a long random value are masked even without the rest.
 const FRAGMENT: usize = 12;
 const SHORTEST_RANDOM: usize = 20;
 
-/// What a variable holds that must not be shown, each without its white space.
-pub(super) fn secrets(name: &str, value: &str) -> Vec<String> {
-    let mut secrets: Vec<&str> = tokens::url_passwords(value).map(|at| &value[at]).collect();
-    if is_secret_name(name) && !is_path(value) && !is_setting(value) {
-        secrets.push(value);
-        secrets.extend(value.lines().filter(|line| line.len() >= FRAGMENT));
-    }
-    let squeezed = secrets.iter().map(|secret| secret.replace(is_layout, ""));
-    let mut secrets: Vec<String> = squeezed.filter(|secret| secret.len() >= SHORTEST).collect();
-    secrets.dedup();
-    secrets
+/// Recognises a secret without holding it. As with any hash, a guess can be tested against it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Print {
+    /// Says where in a text the hash is worth computing.
+    start: u16,
+    length: usize,
+    hash: u64,
 }
 
-/// Finds values whole, as JSON escapes them, and cut short by an edge or an unfinished write.
-pub(super) fn find(text: &str, values: &[String]) -> Vec<Range<usize>> {
+impl Print {
+    /// The print of a value without its white space, unless that is too short to mask.
+    pub fn of(value: &str) -> Option<Self> {
+        Self::of_bytes(value.replace(is_layout, "").as_bytes())
+    }
+
+    fn of_bytes(bytes: &[u8]) -> Option<Self> {
+        let start = gist(bytes.get(..SHORTEST)?);
+        let hash = u64::from_le_bytes(*Hash::of(bytes).0.first_chunk()?);
+        Some(Self { start, length: bytes.len(), hash })
+    }
+}
+
+fn gist(start: &[u8]) -> u16 {
+    let number = start.iter().fold(0, |number, &byte| number << 8 | u64::from(byte));
+    (number.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 48) as u16
+}
+
+/// The prints of a value, whole and as an edge or an unfinished write may cut it short.
+pub(super) fn prints(value: &str) -> impl Iterator<Item = Print> {
+    let fragments = value
+        .split(|c: char| !c.is_ascii_alphanumeric() && !"+/_-".contains(c))
+        .filter(|run| run.len() >= SHORTEST_RANDOM && run.contains(|c: char| c.is_ascii_digit()))
+        .flat_map(|run| run.as_bytes().windows(FRAGMENT));
+    fragments.filter_map(Print::of_bytes).chain(Print::of(value))
+}
+
+/// Finds all of them in one pass.
+pub(super) fn find(text: &str, prints: &BTreeSet<Print>) -> Vec<Range<usize>> {
+    let mut is_start = vec![false; 1 << u16::BITS];
+    prints.iter().for_each(|print| is_start[usize::from(print.start)] = true);
     let mut found = Vec::new();
-    for value in values {
-        for form in [value.clone(), value.replace('\\', r"\\").replace('"', r#"\""#)] {
-            found.extend(text.as_bytes().find_iter(&form).map(|at| at..at + form.len()));
+    for (at, start) in text.as_bytes().windows(SHORTEST).map(gist).enumerate() {
+        let mut length = 0;
+        while is_start[usize::from(start)]
+            && let Some(next) = prints.range(Print { start, length: length + 1, hash: 0 }..).next()
+            && next.start == start
+            && let Some(candidate) = text.as_bytes()[at..].get(..next.length)
+        {
+            length = next.length;
+            let is_known = Print::of_bytes(candidate).is_some_and(|print| prints.contains(&print));
+            found.extend(is_known.then_some(at..at + length));
         }
     }
-    let fragments: HashSet<&[u8]> = values
-        .iter()
-        .flat_map(|value| value.split(|c: char| !c.is_ascii_alphanumeric() && !"+/_-".contains(c)))
-        .filter(|run| run.len() >= SHORTEST_RANDOM && run.contains(|c: char| c.is_ascii_digit()))
-        .flat_map(|run| run.as_bytes().windows(FRAGMENT))
-        .collect();
-    let windows = text.as_bytes().windows(FRAGMENT).enumerate();
-    found.extend(windows.filter(|(_, it)| fragments.contains(it)).map(|(at, _)| at..at + FRAGMENT));
     found
-}
-
-fn is_secret_name(name: &str) -> bool {
-    // The working folder, and the names of git's settings.
-    if name == "PWD" || name.starts_with("GIT_CONFIG_KEY_") {
-        return false;
-    }
-    let name = name.to_ascii_uppercase();
-    let mut words = name.split(|c: char| !c.is_ascii_alphabetic());
-    let is_secret = |word: &str| {
-        SECRET_WORDS.contains(&word) || SECRET_ENDINGS.iter().any(|end| word.ends_with(end))
-    };
-    !words.clone().next_back().is_some_and(|last| DESCRIPTIONS.contains(&last))
-        && words.any(|word| is_secret(word) || word.strip_suffix('S').is_some_and(is_secret))
-}
-
-/// Base64 may begin with a slash too, so a path must have an extension or start in a real folder.
-fn is_path(value: &str) -> bool {
-    let path = Path::new(value);
-    let top_folder = || path.components().take(2).collect::<std::path::PathBuf>();
-    ["~/", "./", "../"].iter().any(|start| value.starts_with(start))
-        || path.is_absolute() && (path.extension().is_some() || top_folder().is_dir())
-}
-
-fn is_setting(value: &str) -> bool {
-    let is_count = value.len() < 8 && value.bytes().all(|byte| byte.is_ascii_digit());
-    is_count || SETTINGS.iter().any(|setting| value.eq_ignore_ascii_case(setting))
 }

@@ -9,7 +9,7 @@ use std::sync::{Arc, Mutex, MutexGuard};
 
 use crate::{Masker, Snapshot, lock};
 use backlog::{Allowance, Backlog};
-use emulator::Emulator;
+use emulator::{Emulator, Shown};
 
 /// A terminal's size in cells.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -38,6 +38,22 @@ struct Emulation {
     allowance: Allowance,
 }
 
+/// What a [`Screen`] showed at one moment. It can only be read through a masker.
+pub struct Still(Shown);
+
+impl Still {
+    /// The snapshot of it. This is blocking work of some milliseconds.
+    pub fn masked(&self, masker: &Masker) -> Snapshot {
+        let Self(shown) = self;
+        let mut lines = masker.mask_lines(&shown.lines, shown.columns);
+        if let Some(first) = lines.first_mut().filter(|_| shown.begins_mid_line) {
+            lines::drop_unmaskable_start(first);
+        }
+        lines.drain(..lines.len().saturating_sub(Snapshot::MAX_LINES));
+        Snapshot::new(shown.columns, lines)
+    }
+}
+
 impl Screen {
     /// An empty 80 by 24 screen for output that went to a pipe: a bare newline starts a line.
     pub fn new(masker: Masker) -> Self {
@@ -62,13 +78,12 @@ impl Screen {
 
     /// What the terminal shows now, masked. This is blocking work of some milliseconds.
     pub fn snapshot(&self) -> Snapshot {
-        let shown = self.catch_up().emulator.shown();
-        let mut lines = self.0.masker.mask_lines(&shown.lines, shown.columns);
-        if let Some(first) = lines.first_mut().filter(|_| shown.begins_mid_line) {
-            lines::drop_unmaskable_start(first);
-        }
-        lines.drain(..lines.len().saturating_sub(Snapshot::MAX_LINES));
-        Snapshot::new(shown.columns, lines)
+        self.still().masked(&self.0.masker)
+    }
+
+    /// What the terminal shows now, for a masker that may know more than the screen's own.
+    pub fn still(&self) -> Still {
+        Still(self.catch_up().emulator.shown())
     }
 
     pub(crate) fn resize(&self, size: Size) {
