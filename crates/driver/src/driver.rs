@@ -55,18 +55,14 @@ impl Driver {
 
     /// Opens a run, with secrets in its title and command masked. This blocks, and is local.
     pub fn begin(&self, id: &RunId, mut about: About, cancel: &Cancel) -> Result<()> {
-        let masker = Masker::from_env();
-        let first_line = |title: &str| {
-            title
-                .lines()
-                .map(str::trim)
-                .find(|line| !line.is_empty())
-                .map(|line| format!("{line:.LONGEST_TITLE$}"))
-        };
-        about.title = about.title.and_then(|title| first_line(&masker.mask(&title)));
-        about.command.iter_mut().for_each(|word| *word = masker.mask(word));
         about.task = about.task.or(self.pipeline.as_ref().map(|pipeline| pipeline.task.clone()));
-        self.runs.begin(id, about, cancel)?;
+        let first = masked(&about, &self.workspace.masker());
+        self.runs.begin(id, first.clone(), cancel)?;
+        // Its scan may have come across more credential files.
+        let second = masked(&about, &self.workspace.masker());
+        if (&second.title, &second.command) != (&first.title, &first.command) {
+            self.runs.begin(id, second, cancel)?;
+        }
         self.send_later(id);
         Ok(())
     }
@@ -97,6 +93,17 @@ impl Driver {
             run,
             report,
         );
+    }
+}
+
+/// The title is cut short only once it is masked, or part of a secret could be left.
+fn masked(about: &About, masker: &Masker) -> About {
+    let title = about.title.as_ref().map(|title| masker.mask(title)).unwrap_or_default();
+    let first_line = title.lines().map(str::trim).find(|line| !line.is_empty());
+    About {
+        title: first_line.map(|line| format!("{line:.LONGEST_TITLE$}")),
+        command: masker.mask_parts(&about.command, " "),
+        ..about.clone()
     }
 }
 

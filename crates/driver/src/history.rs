@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use leftoff_core::{Deadline, Manifest, Transfer};
 use leftoff_runs::{Error as RunsError, FORMAT, Record, Summary};
-use leftoff_terminal::{Block, Masker, Snapshot as Terminal};
+use leftoff_terminal::{Block, Snapshot as Terminal};
 use tokio::sync::OnceCell;
 use tracing::warn;
 
@@ -185,7 +185,7 @@ impl History {
         let ignore = |error: &dyn Display| warn!("the terminal's block could not be read: {error}");
         let json = json.map_err(|error| ignore(&error)).ok()??;
         Some(
-            Block::from_json(&json, &Masker::from_env())
+            Block::from_json(&json, &self.driver.workspace.masker())
                 .map_err(|error| ignore(&error))
                 .ok()?
                 .output,

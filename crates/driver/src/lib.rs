@@ -17,6 +17,7 @@ mod pipeline;
 mod records;
 mod restore;
 mod run;
+mod secrets;
 mod state;
 mod stored_runs;
 mod tidy;

@@ -1,6 +1,7 @@
 //! Run records on their way to the store. A run joins its task's outbox when it begins, travels
 //! with every snapshot, and leaves the outbox once one has carried it ended.
 
+use std::cell::LazyCell;
 use std::fs;
 use std::path::PathBuf;
 
@@ -10,6 +11,7 @@ use serde::{Deserialize, Serialize};
 use tracing::warn;
 
 use crate::Workspace;
+use crate::secrets::{masked_terminal, shareable};
 
 /// More wait for the next snapshot.
 const MOST_AT_ONCE: usize = 50;
@@ -81,7 +83,13 @@ impl Outbox {
         [self.entry(id), self.block_entry(id)].iter().for_each(|file| _ = fs::remove_file(file));
     }
 
-    pub(crate) fn pack(&self, runs: &Runs, credentials: &Credentials) -> Parcel {
+    pub(crate) fn pack(
+        &self,
+        workspace: &Workspace,
+        runs: &Runs,
+        credentials: &Credentials,
+    ) -> Parcel {
+        let masker = LazyCell::new(|| workspace.masker());
         let names =
             fs::read_dir(&self.0).into_iter().flatten().flatten().map(|entry| entry.file_name());
         let mut parcel = Parcel::default();
@@ -90,7 +98,7 @@ impl Outbox {
             .take(MOST_AT_ONCE)
         {
             let record = match runs.get(id.as_str()) {
-                Ok(record) if record.summary.id == id => record.withholding(credentials),
+                Ok(record) if record.summary.id == id => shareable(&record, credentials, &masker),
                 // The next snapshot tries again.
                 Err(RunsError::Io(error)) => {
                     warn!("the record of {id} does not travel yet: {error}");
@@ -116,8 +124,11 @@ impl Outbox {
                 name
             };
             let record_file = add("run", record.to_json());
-            let terminal_file =
-                runs.side_blob(&id).ok().flatten().map(|json| add("terminal", json));
+            let terminal_file = runs
+                .side_blob(&id)
+                .ok()
+                .flatten()
+                .map(|json| add("terminal", masked_terminal(json, &masker)));
             parcel.runs.push(StoredRun {
                 summary: record.summary,
                 record_file,

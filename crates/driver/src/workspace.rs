@@ -103,8 +103,10 @@ impl Workspace {
     }
 
     pub(crate) fn runs(&self, excluded: Vec<PathBuf>) -> Runs {
+        let this = self.clone();
         Runs::new(self.private("runs"), self.root.clone(), excluded, self.state.scratch())
             .with_cache(self.private("cache"))
+            .showing_scans(move |tree, scan| this.learn_from_scan(tree, scan))
             .asking_watcher(true)
     }
 

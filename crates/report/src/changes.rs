@@ -71,6 +71,7 @@ impl File {
             change.path.split_at(change.path.rfind_byte(b'/').map_or(0, |slash| slash + 1));
         let tags = [
             (change.withheld, "withheld"),
+            (change.masked, "masked"),
             (change.binary, "binary"),
             (change.cut_short && !change.withheld && !change.binary, "no diff"),
             (diff.rest > 0, "cut short"),

@@ -126,7 +126,7 @@ impl Comparison<'_> {
         let (excluded, cancel) = (&self.runs.excluded, self.cancel);
         let tree =
             Tree { root: &path, index, ignores: &ignores, excluded, memory: &memory, cancel };
-        match tree.scan() {
+        match tree.scan().inspect(|scan| (self.runs.on_scan)(&tree, scan)) {
             Err(_) if !root.is_empty() && cancel.check().is_ok() => Ok(Scanned::Unreadable),
             scan => Ok(Scanned::Whole(Box::new((scan?, memory)))),
         }

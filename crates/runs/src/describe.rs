@@ -3,6 +3,7 @@
 use std::io::{self, Read};
 
 use bstr::{BStr, BString};
+use leftoff_core::secrets::shows_credential;
 use leftoff_core::{Cancel, Digest, open_regular};
 use leftoff_git::{HashKind, Id, Mode, TreeEntry};
 use leftoff_worktree::patch::{self, Binary, LineCounts, is_binary};
@@ -14,7 +15,7 @@ use crate::compare::Found;
 use crate::content::Store;
 use crate::files::lacks_room;
 use crate::intake::{batches, keep, take_in};
-use crate::record::{header, looks_like_key};
+use crate::record::header;
 use crate::saved::{Change, Held, Side};
 use crate::{Attribution, ChangeKind, FileChange, Runs};
 
@@ -180,6 +181,7 @@ fn describe(change: &Change, starts: &[Start; 2]) -> io::Result<(FileChange, Vec
             _ => write(old, new)?,
         }
     };
+    let relative = under("".as_ref(), path);
     let file = FileChange {
         path: change.path.clone(),
         kind,
@@ -188,8 +190,9 @@ fn describe(change: &Change, starts: &[Start; 2]) -> io::Result<(FileChange, Vec
         binary,
         cut_short: counts.is_none(),
         attribution: Attribution::Own,
-        looks_like_key: starts.iter().flatten().any(|start| looks_like_key(start)),
+        looks_like_key: starts.iter().flatten().any(|start| shows_credential(&relative, start)),
         withheld: false,
+        masked: false,
     };
     Ok((file, part))
 }

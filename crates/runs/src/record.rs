@@ -16,7 +16,7 @@ use crate::{Error, Result, RunId};
 /// The format of the records that this program writes, and the latest that it reads.
 pub const FORMAT: u64 = 1;
 
-/// Stands in for content that looked like a key when it was recorded.
+/// Stands in for content that showed a credential when it was recorded.
 const A_KEY: &[u8] = b"-----BEGIN PRIVATE KEY-----";
 
 /// What one run changed. In paths and the diff, a byte that is not UTF-8 is written as U+FFFD and
@@ -40,8 +40,8 @@ pub struct Record {
     #[serde(with = "text")]
     #[schemars(with = "Option<Vec<String>>")]
     pub changed_files: Option<Vec<BString>>,
-    /// A unified diff in git's format. `git apply` accepts it unless a file is cut short. Null if
-    /// the changes were not captured.
+    /// A unified diff in git's format. `git apply` accepts it unless a file is cut short or
+    /// masked. Null if the changes were not captured.
     #[serde(with = "text")]
     #[schemars(with = "Option<String>")]
     pub diff: Option<BString>,
@@ -160,12 +160,15 @@ pub struct FileChange {
     pub cut_short: bool,
     /// Whose edit it is.
     pub attribution: Attribution,
-    /// Its old or new content looks like a private key.
+    /// Its old or new content shows it to be a private key or another credential.
     #[serde(default)]
     pub looks_like_key: bool,
     /// It is a credential, so its diff stayed on the machine of the run.
     #[serde(default)]
     pub withheld: bool,
+    /// Its diff has `[masked]` in place of a secret, so it is not the exact change.
+    #[serde(default)]
+    pub masked: bool,
 }
 
 /// What happened to a path. A rename is a deletion and an addition.
@@ -281,9 +284,4 @@ impl Record {
 pub(crate) fn header(path: &BStr) -> Vec<u8> {
     let (a, b) = (patch::quoted("a/", path), patch::quoted("b/", path));
     [b"diff --git ", &a[..], b" ", &b[..], b"\n"].concat()
-}
-
-/// Whether the policy withholds this content whatever its name.
-pub(crate) fn looks_like_key(start: &[u8]) -> bool {
-    Credentials::withheld_except(Vec::new()).withholds(Path::new("/"), || Some(start))
 }

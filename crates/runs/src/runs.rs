@@ -7,6 +7,7 @@ use std::path::PathBuf;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use leftoff_core::{Cancel, Scratch, replace_file};
+use leftoff_worktree::{Scan, Tree};
 
 use crate::baseline::Baseline;
 use crate::files::{append, names_in, optional};
@@ -24,8 +25,11 @@ pub struct Runs {
     pub(crate) cache: PathBuf,
     pub(crate) scratch: Scratch,
     pub(crate) asks_watcher: bool,
+    pub(crate) on_scan: Arc<OnScan>,
     begun: Arc<Mutex<HashMap<RunId, Begun>>>,
 }
+
+type OnScan = dyn Fn(&Tree<'_>, &Scan) + Send + Sync;
 
 /// What this process holds of a run that it began.
 #[derive(Default)]
@@ -56,6 +60,7 @@ impl Runs {
             cache,
             scratch,
             asks_watcher: false,
+            on_scan: Arc::new(|_, _| {}),
             begun: Arc::default(),
         }
     }
@@ -72,6 +77,12 @@ impl Runs {
     #[must_use]
     pub fn asking_watcher(self, asks_watcher: bool) -> Self {
         Self { asks_watcher, ..self }
+    }
+
+    /// Shows each scan to `look`, which spares it one of its own.
+    #[must_use]
+    pub fn showing_scans(self, look: impl Fn(&Tree<'_>, &Scan) + Send + Sync + 'static) -> Self {
+        Self { on_scan: Arc::new(look), ..self }
     }
 
     /// The run with this id, or else the only one whose id starts with it.

@@ -57,6 +57,7 @@ pub(crate) fn survey(runs: &Runs, root: BString, pins: &Pins<'_>) -> io::Result<
     };
     let (attributes, scan) = rayon::join(pin, || tree.scan());
     let (attributes, mut scan) = (attributes?, scan?);
+    (runs.on_scan)(&tree, &scan);
 
     let suspects = scan.files.iter().map(|(path, _)| path.as_bstr());
     let attributes = attributes.into_iter().chain(suspects.filter(|path| is_attributes_file(path)));

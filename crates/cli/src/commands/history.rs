@@ -157,6 +157,7 @@ fn file_line(file: &FileChange) -> String {
             .map(|(added, removed)| format!("+{added} -{removed}")),
         file.binary.then(|| "binary".into()),
         file.withheld.then(|| "withheld".into()),
+        file.masked.then(|| "masked".into()),
         (file.attribution == Attribution::Other).then(|| "another run's".into()),
         (file.attribution == Attribution::Unknown).then(|| "perhaps another run's".into()),
     ];

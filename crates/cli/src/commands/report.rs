@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use futures::{StreamExt, stream};
 use leftoff_core::Credentials;
 use leftoff_core::text::AsText;
+use leftoff_driver::terminal::Masker;
 use leftoff_driver::{History, Listed};
 use leftoff_report::{Heading, Run};
 use serde_json::json;
@@ -30,7 +31,8 @@ pub(super) async fn report(settings: &Settings, args: Report, output: Output) ->
     let older = (listed.len() > limit)
         .then(|| format!("Runs before the newest {limit} are left out. Raise --limit for more."));
     listed.truncate(limit);
-    let missing = history.missing().await.map(|missing| format!("Incomplete: {missing}"));
+    let masker = driver.workspace().masker_after_search();
+    let missing = history.missing().await.map(|it| format!("Incomplete: {}", masker.mask(it)));
     let heading = Heading {
         name: driver.workspace().root().file_name().unwrap_or_default().display().to_string(),
         home: settings.state.home.clone(),
@@ -48,7 +50,7 @@ pub(super) async fn report(settings: &Settings, args: Report, output: Output) ->
     let sent = settings.options(&Timeouts::default()).send;
     let sent = sent.iter().map(|path| driver.workspace().root().join(path));
     let credentials = Credentials::withheld_except(sent.collect());
-    let runs = stream::iter(&listed).map(|listed| read(&history, listed, &credentials));
+    let runs = stream::iter(&listed).map(|listed| read(&history, listed, &credentials, &masker));
     let mut runs = runs.buffered(AT_ONCE);
     while let Some((run, problem)) = runs.next().await {
         if let Some(problem) = problem {
@@ -81,12 +83,13 @@ async fn read(
     history: &History,
     listed: &Listed,
     credentials: &Credentials,
+    masker: &Masker,
 ) -> (Readable, Option<String>) {
     let id = &listed.summary.id;
     let view = match history.view(listed).await {
-        Ok(view) => view,
+        Ok(view) => view.shareable(credentials, masker),
         Err(error) => {
-            let problem = format!("Run {id} could not be read: {error}");
+            let problem = masker.mask(&format!("Run {id} could not be read: {error}"));
             return (Err(problem.clone()), Some(problem));
         }
     };
@@ -96,10 +99,7 @@ async fn read(
     let terminal = view.terminal.and_then(|terminal| {
         terminal.ok_or_else(|| "none was recorded. Only “leftoff run” records one.".into())
     });
-    (
-        Ok(Run { record: view.record.withholding(credentials), terminal, manifest: view.manifest }),
-        problem,
-    )
+    (Ok(Run { record: view.record, terminal, manifest: view.manifest }), problem)
 }
 
 /// A file that has no name until it is whole, so that a command that is stopped leaves nothing.

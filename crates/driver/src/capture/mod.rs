@@ -111,8 +111,10 @@ impl Pipeline {
         let parcel = async {
             // The work matters more than its record.
             let _ = tokio::time::timeout(deadline.remaining() / 2, record).await;
-            let outbox = outbox.clone();
-            blocking(move || Ok(outbox.pack(&runs, &credentials))).await.unwrap_or_default()
+            let (outbox, workspace) = (outbox.clone(), self.workspace.clone());
+            blocking(move || Ok(outbox.pack(&workspace, &runs, &credentials)))
+                .await
+                .unwrap_or_default()
         };
         let (surveyed, upload, remembered, parcel) =
             tokio::join!(survey, self.sink.open(&self.task, end), remembered, parcel);
@@ -160,7 +162,8 @@ impl Pipeline {
         if self.sink.capabilities().leaves_machine {
             let allowed =
                 self.options.send.iter().map(|path| absolute(path, self.workspace.root()));
-            capturer.context.credentials = Credentials::withheld_except(allowed.collect());
+            capturer.context.credentials =
+                Credentials::withheld_except(allowed.collect()).within(self.workspace.root());
         }
         Ok(capturer)
     }

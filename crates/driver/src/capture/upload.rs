@@ -15,6 +15,7 @@ use super::{Prepared, within};
 use crate::error::blocking;
 use crate::held::{Held, Line, TaskFiles};
 use crate::records::Parcel;
+use crate::secrets::mask_errors;
 use crate::{Pipeline, Result};
 
 impl Pipeline {
@@ -87,6 +88,9 @@ impl Pipeline {
         (manifest.settles, manifest.ancestors) = (beyond(settles, &ancestors), ancestors);
         let is_exact = record_outcomes(&mut manifest, &blobs, outcomes) && !drifted;
         manifest.fingerprint = is_exact.then_some(print.work);
+        if !manifest.complete {
+            mask_errors(&mut manifest, &self.workspace.masker());
+        }
         upload.commit(&manifest).await?;
 
         let remembered = if for_run_alone {

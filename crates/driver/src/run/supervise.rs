@@ -5,7 +5,7 @@ use std::time::Duration;
 use futures::future::{Fuse, FusedFuture, FutureExt};
 use leftoff_core::{Cancel, Deadline};
 use leftoff_runs::{RunId, Status};
-use leftoff_terminal::{Agent, Event, Exit, Screen, Signal, Signals};
+use leftoff_terminal::{Agent, Event, Exit, Masker, Screen, Signal, Signals, Still};
 use tokio::time::{Instant, sleep};
 use tracing::warn;
 
@@ -18,6 +18,8 @@ use crate::{Driver, Error, Handoff, Options, Result};
 
 /// The part of the grace period that the agent has. The rest is for the final snapshot.
 const AGENTS_SHARE: f64 = 0.6;
+/// How often the known credential files are read again.
+const SECRETS_EVERY: Duration = Duration::from_millis(500);
 
 #[derive(Clone)]
 pub(super) struct Supervisor {
@@ -46,6 +48,7 @@ impl Supervisor {
         let (mut wanted, mut next) = (None, Deadline::after(self.interval));
         let (mut kill_at, mut end_by, mut signalled_at) = (None, None, None);
         let mut watcher = None;
+        let mut following = std::pin::pin!(self.follow_secrets());
         let exit = loop {
             if saving.is_terminated()
                 && let Some(occasion) = wanted.take()
@@ -67,6 +70,7 @@ impl Supervisor {
                     }
                 },
                 () = &mut saving, if !saving.is_terminated() => {}
+                () = &mut following => {}
                 () = save_points.next() => wanted = Some(Occasion::Turn),
                 () = until(Some(next)) => {
                     next = Deadline::after(self.interval);
@@ -130,14 +134,35 @@ impl Supervisor {
         let (this, cancel) = (self.is_recorded.then(|| self.clone())?, CancelOnDrop::default());
         let flag = cancel.0.clone();
         let updated = blocking(move || {
-            let terminal =
-                serde_json::to_vec(&this.screen.snapshot()).map_err(std::io::Error::from)?;
-            if let Err(error) = this.driver.runs.set_side_blob(&this.id, &terminal) {
-                warn!("the terminal was not saved: {error}");
+            let (shown, workspace) = (this.screen.still(), &this.driver.workspace);
+            let before = workspace.masker();
+            this.save_terminal(&shown, &before);
+            let updated = update(&this.driver, &this.id, &flag);
+            // Its scan may have come across more credential files.
+            let after = workspace.masker();
+            if after != before {
+                this.save_terminal(&shown, &after);
             }
-            update(&this.driver, &this.id, &flag)
+            updated
         });
         updated.await.inspect_err(|error| warn!("the run's record was not updated: {error}")).ok()
+    }
+
+    fn save_terminal(&self, shown: &Still, masker: &Masker) {
+        // Every key is a string, so this cannot fail.
+        let terminal = serde_json::to_vec(&shown.masked(masker)).unwrap_or_default();
+        if let Err(error) = self.driver.runs.set_side_blob(&self.id, &terminal) {
+            warn!("the terminal was not saved: {error}");
+        }
+    }
+
+    /// Never ends. A value may be shown and replaced again between two checkpoints.
+    async fn follow_secrets(&self) {
+        loop {
+            sleep(SECRETS_EVERY).await;
+            let workspace = self.driver.workspace.clone();
+            let _ = blocking(move || Ok(workspace.masker())).await;
+        }
     }
 
     async fn checkpoint(&self, occasion: Occasion) {

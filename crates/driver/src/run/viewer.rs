@@ -47,7 +47,9 @@ impl Pipeline {
             return Ok(());
         }
         let (runs, run, shown) = (self.runs(), id.clone(), self.sink.terminal_harnesses());
-        let Some((harness, json)) = blocking(move || block(&runs, &run, shown)).await? else {
+        let workspace = self.workspace.clone();
+        let block = blocking(move || block(&runs, &run, shown, &workspace.masker()));
+        let Some((harness, json)) = block.await? else {
             return Ok(());
         };
         let outbox = Outbox::new(&self.workspace, &self.task);
@@ -59,7 +61,12 @@ impl Pipeline {
 }
 
 /// The run's harness and its block, if it has a terminal and the harness is among those `shown`.
-fn block(runs: &Runs, id: &RunId, shown: &[&str]) -> Result<Option<(String, Vec<u8>)>, Failure> {
+fn block(
+    runs: &Runs,
+    id: &RunId,
+    shown: &[&str],
+    masker: &Masker,
+) -> Result<Option<(String, Vec<u8>)>, Failure> {
     let Some(terminal) = runs.side_blob(id)? else { return Ok(None) };
     let record = runs.get(id.as_str())?;
     let summary = record.summary;
@@ -69,11 +76,11 @@ fn block(runs: &Runs, id: &RunId, shown: &[&str]) -> Result<Option<(String, Vec<
     let block = Block {
         id: id.to_string(),
         command: record.command.join(" "),
-        output: serde_json::from_slice(&terminal)?,
+        output: masker.mask_snapshot(&serde_json::from_slice(&terminal)?),
         pwd: Some(summary.cwd.display().to_string()),
         exit_code: summary.exit_code.unwrap_or(0),
         started: Some(summary.started_at),
         completed: summary.ended_at,
     };
-    Ok(Some((harness, block.to_json(&Masker::from_env())?)))
+    Ok(Some((harness, block.to_json(masker)?)))
 }
