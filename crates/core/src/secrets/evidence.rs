@@ -34,9 +34,7 @@ pub(crate) fn evidence(path: &Path, content: &[u8]) -> Vec<String> {
     let mut found = Vec::new();
     for document in text.split("\n---").filter(|_| !is_work || text.contains("kind")) {
         let mut settings = settings::read(document);
-        settings.retain(|setting| {
-            !setting.is_comment || Strength::of(setting.value) >= Strength::Strong
-        });
+        settings.retain(|setting| !setting.is_comment || Strength::Strong.is_met_by(setting.value));
         let value_of = |name| Some(settings.iter().find(|it| it.name == name)?.value);
         let bar = match value_of("apiVersion").and(value_of("kind")) {
             _ if value_of("sops").or(value_of("jobs")).is_some() => None,
@@ -50,7 +48,7 @@ pub(crate) fn evidence(path: &Path, content: &[u8]) -> Vec<String> {
         };
         let Some(bar) = bar else { continue };
         let lone = settings::lone_word(document).filter(|_| suspicion < Suspicion::Settings);
-        found.extend(lone.filter(|word| Strength::of(word) >= bar[0]));
+        found.extend(lone.filter(|word| bar[0].is_met_by(word)));
         found.extend(settings.iter().filter(|it| clears(it, bar)).map(|setting| setting.value));
     }
     found.into_iter().map(Into::into).collect()
@@ -84,15 +82,14 @@ fn bar(suspicion: Suspicion, settings: &[Setting<'_>]) -> Option<Bar> {
 }
 
 fn clears(setting: &Setting<'_>, [password, token, other]: Bar) -> bool {
-    let strength = Strength::of(setting.value);
-    if strength < password {
-        return false;
-    }
-    let name = Name::new(setting.name);
-    match name.role() {
-        Some(Role::Password) => true,
-        Some(Role::Token) => strength >= token,
-        None => strength >= other && !name.describes(),
+    // No bar is lower than a password's, and most values end here.
+    password.is_met_by(setting.value) && {
+        let name = Name::new(setting.name);
+        match name.role() {
+            Some(Role::Password) => true,
+            Some(Role::Token) => token.is_met_by(setting.value),
+            None => other.is_met_by(setting.value) && !name.describes(),
+        }
     }
 }
 
@@ -102,7 +99,7 @@ fn data_of_secret<'a>(settings: &[Setting<'a>]) -> Vec<&'a str> {
     let data = settings.iter().filter(|setting| {
         is_data = matches!(setting.name, "data" | "stringData")
             || is_data && !is_among("apiVersion kind metadata type immutable", setting.name);
-        is_data && !setting.is_comment && Strength::of(setting.value) > Strength::None
+        is_data && !setting.is_comment && Strength::Plain.is_met_by(setting.value)
     });
     data.map(|setting| setting.value).collect()
 }

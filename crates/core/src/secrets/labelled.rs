@@ -49,7 +49,7 @@ fn after(text: &str, separators: impl Iterator<Item = usize>) -> Vec<Range<usize
             Role::Password => Strength::Mixed,
             Role::Token => Strength::Strong,
         };
-        found.extend((Strength::of(value) >= least).then_some(start..searched));
+        found.extend((least.is_met_by(value)).then_some(start..searched));
     }
     found
 }

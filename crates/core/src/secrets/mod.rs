@@ -50,7 +50,7 @@ pub fn of_file(path: &Path, content: &[u8]) -> Vec<String> {
         let (name, value) = (Name::new(setting.name), setting.value);
         if !is_credential {
             let is_secret = suspicion <= Suspicion::Customary && !value.contains(' ')
-                || Strength::of(value) >= Strength::Strong;
+                || Strength::Strong.is_met_by(value);
             secrets.extend((is_secret && name.role().is_some()).then_some(value));
             continue;
         }

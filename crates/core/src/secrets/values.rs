@@ -27,9 +27,7 @@ const ESCAPED_IN_URLS: &AsciiSet =
 /// How much a value looks like a secret by itself.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Strength {
-    /// It is ordinary, a label, a placeholder or a reference.
-    None,
-    /// Any other text.
+    /// Any text.
     Plain,
     /// One word of letters and digits.
     Mixed,
@@ -42,15 +40,22 @@ pub(super) enum Strength {
 }
 
 impl Strength {
-    pub(super) fn of(value: &str) -> Self {
+    /// Whether the value is at least so strong, and no label, placeholder or reference.
+    pub(super) fn is_met_by(self, value: &str) -> bool {
+        let strength = Self::of(value);
+        strength >= self
+            && !(strength == Self::Plain && is_label(value)
+                || is_ordinary(value)
+                || is_stand_in(value))
+    }
+
+    fn of(value: &str) -> Self {
         let has = |class: fn(&u8) -> bool| value.as_bytes().iter().any(class);
         let is_word = value.bytes().all(|byte| byte.is_ascii_graphic()) && !value.contains("://");
-        if is_ordinary(value) || is_stand_in(value) {
-            Self::None
-        } else if is_word && is_random(value) {
+        if is_word && is_random(value) {
             if tokens::is_vendors(value) { Self::Token } else { Self::Random }
         } else if !is_word || !has(u8::is_ascii_digit) || !has(u8::is_ascii_alphabetic) {
-            if is_label(value) { Self::None } else { Self::Plain }
+            Self::Plain
         } else if value.len() >= 9 && has(u8::is_ascii_uppercase) && has(u8::is_ascii_lowercase) {
             Self::Strong
         } else {
@@ -127,7 +132,7 @@ pub(super) fn telling_parts(value: &str) -> impl Iterator<Item = &str> {
     let words = value.split(|c: char| c.is_whitespace() || ",;#\"'".contains(c));
     let runs = value.split(|c: char| !c.is_ascii_alphanumeric() && !"_-".contains(c));
     let whole = (!value.contains(char::is_whitespace)).then_some(value);
-    let strong = words.chain(whole).filter(|word| Strength::of(word) >= Strength::Strong);
+    let strong = words.chain(whole).filter(|word| Strength::Strong.is_met_by(word));
     strong.chain(runs.filter(|run| is_random(run)))
 }
 
