@@ -94,7 +94,7 @@ fn read_json(path: &Path) -> Value {
 }
 
 /// Replaces a blob of a downloaded snapshot, and gives it its true hash.
-fn replace_blob(handoff: &Path, name: &str, content: &[u8]) {
+pub(crate) fn replace_blob(handoff: &Path, name: &str, content: &[u8]) {
     let path = handoff.join("snapshot_state.json");
     let mut manifest = read_json(&path);
     manifest["blobs"][name] = json!({"size": content.len(), "hash": Hash::of(content)});
@@ -122,7 +122,7 @@ fn fuzzed_snapshots_write_nothing_outside_the_workspace() {
         target.sh("find . -mindepth 1 -delete; rm -rf ~/.local; cp -a ../../clean/. .");
         let blob = |kind| format!("1_project.{kind}");
         match rng
-            .choice(["manifest", "git.json", "git.json", "git.json", "patch", "bundle"])
+            .choice(["manifest", "git.json", "git.json", "git.json", "patch", "0001.bundle"])
             .unwrap()
         {
             "manifest" => {

@@ -1,6 +1,7 @@
 //! End-to-end tests, with real git as the judge. They are one program, since linking is slow.
 
 mod branches;
+mod bundles;
 mod conflicts;
 mod declarations;
 mod docs;

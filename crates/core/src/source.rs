@@ -187,6 +187,8 @@ pub struct RestoreContext<'a> {
     pub outside: bool,
     /// A private folder, not yet made, in which a step may keep what it takes out of the workspace.
     pub attic: &'a Path,
+    /// The [`CaptureContext::cache`] of later captures. Only a step may write to it.
+    pub cache: &'a Path,
     /// When a restore of this workspace that never finished was begun.
     pub interrupted: Option<std::time::SystemTime>,
     /// Room for content.

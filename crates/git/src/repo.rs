@@ -23,6 +23,8 @@ pub struct Repo {
     root: Arc<Path>,
     git_dir: Arc<Path>,
     common_dir: Arc<Path>,
+    /// See [`Self::with_own_cuts`].
+    pub(crate) stand_in: Option<Arc<Path>>,
     objects: Arc<Objects>,
     cancel: Cancel,
 }
@@ -85,6 +87,7 @@ impl Repo {
             git_dir: repo.git_dir().canonicalize()?.into(),
             objects: Arc::new(Objects::at(&common_dir.join("objects"), kind)?),
             common_dir: common_dir.into(),
+            stand_in: None,
             gix: Arc::new(repo.into_sync()),
             cancel: cancel.clone(),
         })
@@ -109,7 +112,8 @@ impl Repo {
     /// The `git` program, aimed at this repository.
     pub fn git(&self, subcommand: &str) -> Git {
         let git = Git::new(subcommand, &self.cancel).within(&self.root);
-        git.env("GIT_DIR", self.git_dir())
+        self.show_cuts(git, subcommand)
+            .env("GIT_DIR", self.git_dir())
             .env("GIT_WORK_TREE", self.root())
             .env("GIT_OBJECT_DIRECTORY", self.objects.folder())
     }
@@ -152,15 +156,6 @@ impl Repo {
     /// Reads the index.
     pub fn index(&self) -> Result<Index> {
         Index::read(&self.git_dir.join("index"), &self.objects)
-    }
-
-    /// The commits at which a shallow clone's history is cut.
-    pub fn shallow(&self) -> Vec<Id> {
-        fs::read(self.common_dir.join("shallow"))
-            .unwrap_or_default()
-            .lines()
-            .filter_map(Id::from_hex)
-            .collect()
     }
 
     /// The filter of a partial clone.

@@ -1,10 +1,13 @@
 //! Filters that can make a file again from its blob: Git LFS and git-crypt. A clean file under one
 //! of them need not travel, which matters as one is huge and the other secret.
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use bstr::ByteSlice;
+use leftoff_core::{Blob, BlobInfo};
 use leftoff_git::{Id, Repo};
+use serde::{Deserialize, Serialize};
 
 const LARGEST_POINTER: u64 = 1024;
 const LARGEST_ENCRYPTED: u64 = 16 << 20;
@@ -20,6 +23,37 @@ pub(crate) fn pointee(repo: &Repo, blob: Id) -> Option<Id> {
 pub(crate) fn object_path(repo: &Repo, pointee: Id) -> PathBuf {
     let hex = pointee.to_string();
     repo.common_dir().join("lfs/objects").join(&hex[..2]).join(&hex[2..4]).join(hex)
+}
+
+pub(crate) fn is_used(repo: &Repo) -> bool {
+    repo.common_dir().join("lfs").exists()
+}
+
+/// The LFS objects that some blobs point to, and what each is if it is here.
+#[derive(Default, Serialize, Deserialize)]
+pub(crate) struct Pointees(BTreeMap<Id, Option<BlobInfo>>);
+
+impl Pointees {
+    pub(crate) fn add(&mut self, repo: &Repo, objects: impl Iterator<Item = Id>) {
+        if is_used(repo) {
+            self.0.extend(objects.filter_map(|id| Some((pointee(repo, id)?, None))));
+        }
+    }
+
+    /// An object may come and go, but never changes, so it is hashed once.
+    pub(crate) fn look_again(&mut self, repo: &Repo) {
+        for (&id, info) in &mut self.0 {
+            let path = object_path(repo, id);
+            let known = info.filter(|info| path.metadata().is_ok_and(|it| it.len() == info.size));
+            *info = known.or_else(|| Some(Blob::from_file(path).ok()?.info()));
+        }
+    }
+
+    pub(crate) fn blobs(self, repo: &Repo) -> impl Iterator<Item = (Id, Blob)> {
+        self.0
+            .into_iter()
+            .filter_map(|(id, info)| Some((id, Blob::in_file(object_path(repo, id), info?))))
+    }
 }
 
 /// The filter that makes a file from this blob, if it is one of the two.

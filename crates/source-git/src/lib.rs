@@ -2,10 +2,12 @@
 //! progress.
 //!
 //! A repository travels as a patch that stock `git apply` takes, whole files where a patch will not
-//! do, a bundle of what its remote lacks, and a `state` blob that describes all the rest.
+//! do, bundles of what its remote lacks, and a `state` blob that describes all the rest.
 //! `capture` only reads. `restore` plans against a quarantine of objects, so that nothing reaches
 //! the repository until the whole plan is known to be safe.
 
+mod bundles;
+mod cache;
 mod capture;
 mod lfs;
 mod restore;

@@ -111,6 +111,7 @@ fn joined(job: &Job, ancestors: &Ancestors, cancel: &Cancel) -> Result<Plan> {
             .workspace
             .private("saved")
             .join(crate::state::name_by_time() + super::save::ATTIC),
+        cache: &job.workspace.private("cache"),
         interrupted: Journal::of(&job.workspace).interrupted().map(|entry| entry.began),
         scratch: &job.scratch,
         cancel,

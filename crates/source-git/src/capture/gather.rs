@@ -70,7 +70,11 @@ impl Gathered {
             entry.outcome = Outcome::uploaded();
         }
         state.history = packed.history;
-        state.history.bundle = packed.bundle.map(|bundle| add("bundle", BINARY, bundle));
+        state.history.bundles = (1..)
+            .zip(packed.bundles)
+            .map(|(place, bundle)| add(&format!("{place:04}.bundle"), BINARY, bundle))
+            .collect();
+        state.history.bundle = packed.refs_bundle.map(|bundle| add("bundle", BINARY, bundle));
         state.history.staged_pack = packed.staged_pack.map(|pack| add("staged.pack", BINARY, pack));
         state.history.lfs = packed
             .lfs

@@ -15,7 +15,7 @@ use super::content::{Made, Recipe};
 use super::converted::{accept_converted, observe};
 use super::index::IndexPlan;
 use super::target::{Standing, Target};
-use super::{Result, Sides, check_path, objects};
+use super::{Result, Sides, check_path, fetch};
 use crate::lfs;
 use crate::state::{Change, Origin, covers};
 
@@ -74,7 +74,7 @@ pub(super) fn plan(
     let operations = paths.par_iter().map(|path| planner.operation(path));
     let mut operations = operations.collect::<Result<Vec<_>>>()?;
     if let Some(needed) = &planner.needed {
-        objects::require(target, &locked(needed), &sides.wanted.state)?;
+        fetch::blobs(target, &locked(needed), &sides.wanted.state)?;
     }
     if target.standing == Standing::Existing {
         accept_converted(target, views, &paths, &mut operations, context)?;

@@ -2,6 +2,7 @@
 
 mod content;
 mod converted;
+mod fetch;
 mod files;
 mod index;
 mod objects;
@@ -11,10 +12,12 @@ mod ref_plan;
 mod refs;
 mod removal;
 mod settings;
+mod shallow;
 mod stashes;
 mod step;
 mod steps;
 mod target;
+mod unpack;
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -136,7 +139,7 @@ fn plan_repo<'a>(
         None => plain::convert(entry, &target, context)?,
     };
     let sides = Sides { wanted, base, earlier };
-    let shallow = objects::bring(&target, &sides, context)?;
+    let objects = objects::bring(&target, &sides, context)?;
 
     let (repo, head) = (&target.repo, &sides.wanted.state.setup.refs.head);
     let views = files::Views {
@@ -171,7 +174,7 @@ fn plan_repo<'a>(
         .filter(|indexed| is_gone(indexed.path) || was_checked_out(indexed.path))
         .map(|indexed| (under(root, indexed.path), indexed.entry.id))
         .collect();
-    let step = RepoStep::plan(&target, &sides, index, shallow, roots, context, &mut plan)?;
+    let step = RepoStep::plan(&target, &sides, index, objects, roots, context, &mut plan)?;
 
     plan.conflicts.extend(
         conflicts.into_iter().map(|path| Conflict { path, reason: "has staged changes".into() }),

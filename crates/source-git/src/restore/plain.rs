@@ -9,7 +9,7 @@ use leftoff_core::{RepoEntry, RestoreContext, SourceError, Status};
 use leftoff_git::{Head, Id, Index, TreeEntry};
 
 use super::target::Target;
-use super::{Recorded, Result, check_path, objects};
+use super::{Recorded, Result, check_path, fetch};
 use crate::state::{Change, Origin, Ref, RepoState};
 
 pub(super) fn convert<'a>(
@@ -34,7 +34,7 @@ pub(super) fn convert<'a>(
     }));
     state.setup.refs.head = Head { branch, commit };
     state.history.bases.extend(commit);
-    objects::require(target, &state.history.bases, &state)?;
+    fetch::commits(target, &state.history.bases, &state)?;
 
     if let Some(patch) = context
         .snapshot

@@ -12,7 +12,7 @@ use leftoff_core::{
 use leftoff_git::{HashKind, Id, Index, Repo};
 
 use super::index::{self, IndexPlan};
-use super::objects::{admit, id_lines};
+use super::objects::Brought;
 use super::ref_plan::RefPlan;
 use super::refs;
 use super::settings::{self, SettingsPlan};
@@ -30,8 +30,7 @@ pub(super) struct RepoStep {
     /// Where the files that its work trees share were, when it was planned.
     pub(super) common_dir: PathBuf,
     standing: Standing,
-    quarantine: Option<PathBuf>,
-    shallow: Vec<Id>,
+    objects: Brought,
     lfs: Vec<(Id, Blob)>,
     settings: SettingsPlan,
     /// What is in progress now, and what will be, if they differ.
@@ -49,7 +48,7 @@ impl RepoStep {
         target: &Target,
         sides: &Sides<'_>,
         index: IndexPlan,
-        shallow: Vec<Id>,
+        objects: Brought,
         roots: &[PathBuf],
         context: &RestoreContext<'_>,
         plan: &mut Plan,
@@ -94,14 +93,13 @@ impl RepoStep {
             );
         }
 
+        plan.notes.extend(objects.note.clone());
         let history = &sides.wanted.state.history;
         Ok(Self {
             root: target.root.clone(),
             common_dir: target.before.common_dir().to_owned(),
             standing: target.standing.clone(),
-            quarantine: (!matches!(target.standing, Standing::New(_)))
-                .then(|| target.repo.objects().folder().to_owned()),
-            shallow,
+            objects,
             lfs: history
                 .lfs
                 .iter()
@@ -121,14 +119,7 @@ impl RepoStep {
     }
 
     fn add_objects(&self, repo: &Repo) -> Result<()> {
-        if let Some(quarantine) = &self.quarantine {
-            admit(quarantine, repo.objects().folder())?;
-        }
-        if !self.shallow.is_empty() {
-            let next = repo.common_dir().join("shallow.leftoff");
-            fs::write(&next, id_lines(repo.shallow().iter().chain(&self.shallow)))?;
-            fs::rename(next, repo.common_dir().join("shallow"))?;
-        }
+        self.objects.add_to(repo)?;
         for (id, blob) in &self.lfs {
             let path = lfs::object_path(repo, *id);
             if !path.exists() && HashKind::Sha256.hash(blob.open()?)? == *id {

@@ -63,7 +63,7 @@ impl Target {
                 .arg(&folder)
                 .run()?;
             // A failure shows later, as the commits that are missing.
-            let _ = super::objects::clone(&Repo::open(&folder, context.cancel)?, state);
+            let _ = super::fetch::clone(&Repo::open(&folder, context.cancel)?, state);
             (Standing::New(folder.clone()), Repo::open(&folder, context.cancel)?)
         };
         if !before.is_trusted() {
@@ -87,7 +87,9 @@ impl Target {
         }
         let repo = match standing {
             Standing::New(_) => before.clone(),
-            _ => before.quarantined(&context.scratch.folder()?)?,
+            _ => before
+                .quarantined(&context.scratch.folder()?)?
+                .with_own_cuts(&context.scratch.folder()?)?,
         };
         Ok(Self { root: root.to_owned(), standing, repo, before, index, setup })
     }

@@ -84,7 +84,10 @@ impl Setup {
 /// Where the objects are that HEAD, the refs and the index need.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct History {
-    /// The blob with the commits that the remote may lack.
+    /// The blobs with the commits that the remote may lack, in the order to unpack them.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) bundles: Vec<String>,
+    /// The blob that names the refs for stock git. In format 1 it has those commits too.
     pub(crate) bundle: Option<String>,
     /// The blob with a pack of what is staged.
     pub(crate) staged_pack: Option<String>,
