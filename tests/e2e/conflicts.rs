@@ -128,15 +128,11 @@ fn a_file_that_is_no_longer_carried_is_not_deleted() {
     let relay = world.clone("relay");
     source.sh("mkdir deps locked; for n in $(seq 120); do echo $n > deps/$n; done; echo 1 | tee locked/f gone");
     hand_off(&source, &target);
-    source.exits(
-        3,
-        &format!(
-            "echo deps >> .gitignore; rm gone; chmod 0 locked; {} snapshot",
-            source.unprivileged()
-        ),
-    );
+    let work = "echo deps >> .gitignore; rm gone; chmod 0 locked";
+    let partial =
+        source.exits(3, &format!("{work}; {} snapshot --json", source.unprivileged())).json();
     source.sh("chmod 755 locked");
-    relay.exits(3, "leftoff restore").says("locked");
+    relay.exits(3, &format!("leftoff restore --snapshot {}", partial["id"])).says("locked");
     relay.snapshot("echo 1 >> a.txt");
     target.sh("leftoff restore");
     assert_eq!(target.sh("ls deps | wc -l; cat locked/f"), "120\n1");

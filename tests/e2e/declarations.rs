@@ -51,10 +51,10 @@ fn sixty_processes_write_each_path_once() {
 #[test]
 fn each_task_has_its_own_file_which_survives_a_reboot() {
     let world = World::new();
-    let task = format!("leftoff-test-{}", world.root.file_name().unwrap().to_str().unwrap());
+    let task = world.own_task();
     let source =
         world.clone("source").without("OZ_SNAPSHOT_DECLARATIONS_FILE").with("LEFTOFF_TASK", &task);
-    let manifest = source.json("echo 1 > a.log; leftoff declare a.log; rm /tmp/oz/$LEFTOFF_TASK/snapshot-declarations.jsonl; leftoff snapshot --json; rm -r /tmp/oz/$LEFTOFF_TASK");
+    let manifest = source.json("echo 1 > a.log; leftoff declare a.log; rm /tmp/oz/$LEFTOFF_TASK/snapshot-declarations.jsonl; leftoff snapshot --json");
     assert_eq!(names(&manifest["files"]), ["a.log"]);
     assert!(
         names(&source.json("leftoff snapshot --json --task $LEFTOFF_TASK-2")["files"]).is_empty()

@@ -24,31 +24,40 @@ const MORE_WORK: &str = "echo r > a.txt; git add a.txt; git stash drop -q; rm -r
     git branch -qD main; git switch -qc main/next; rm -rf many tool x.log link; echo 1 >> big";
 
 /// Kills commands at seeded points of their running time.
-struct Killer {
+pub(crate) struct Killer {
     rng: Rng,
     /// How long the command took when it was last left to finish.
     span: Option<Duration>,
     kills: u64,
+    may_fail: bool,
 }
 
 impl Killer {
+    /// For one command, which takes about this long and may end in any way.
+    pub(crate) fn once(seed: u64, span: Duration) -> Self {
+        Self { rng: Rng::with_seed(seed), span: Some(span), kills: 0, may_fail: true }
+    }
+
     /// Calls `round` until enough of its commands were killed while they ran.
     fn repeat(seed: u64, usual: u64, mut round: impl FnMut(&mut Self)) {
-        let mut killer = Self { rng: Rng::with_seed(seed), span: None, kills: 0 };
+        let mut killer = Self { rng: Rng::with_seed(seed), span: None, kills: 0, may_fail: false };
         while killer.kills < rounds(usual) {
             round(&mut killer);
         }
     }
 
     /// Runs `leftoff`, and kills it alone or with all that it started. Says whether it was still running.
-    fn interrupt(&mut self, machine: &Machine, arguments: &str) -> bool {
+    pub(crate) fn interrupt(&mut self, machine: &Machine, arguments: &str) -> bool {
         let mut command = machine.command(&format!("exec leftoff {arguments}"));
         let mut child = command.stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap();
         let start = Instant::now();
         let delay = self.span.map_or(Duration::MAX, |span| span.mul_f64(1.1 * self.rng.f64()));
         while start.elapsed() < delay {
             if let Some(status) = child.try_wait().unwrap() {
-                assert!(status.success(), "`leftoff {arguments}` ended with {status}");
+                assert!(
+                    status.success() || self.may_fail,
+                    "`leftoff {arguments}` ended with {status}"
+                );
                 self.span = Some(start.elapsed());
                 return false;
             }

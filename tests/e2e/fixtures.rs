@@ -80,3 +80,41 @@ fn a_newer_format_is_refused_and_left_alone() {
         assert_same(&before, &after);
     }
 }
+
+/// A workspace with the fixture's work, and the state folder that format 1 had for it.
+fn machine_with_state(world: &World) -> Machine {
+    let fixture = concat!(env!("CARGO_MANIFEST_DIR"), "/fixtures/state-1");
+    let machine = world.machine("target").without("LEFTOFF_TASK").with("FIXTURE", fixture);
+    machine.sh(r#"cp -r "$FIXTURE/store" $LEFTOFF_STORE; leftoff restore --task task
+        state=$(echo ~/.local/state/leftoff/workspaces/*); rm -r $state; cp -r "$FIXTURE/workspace" $state"#);
+    machine
+}
+
+#[test]
+fn a_state_folder_of_format_1_keeps_its_pin_and_its_place_in_history() {
+    let world = World::new();
+    let machine = machine_with_state(&world);
+    let head = machine.json("leftoff list --json")[0]["id"].clone();
+    assert_eq!(head, *machine.snapshot(""));
+
+    let next = machine.renamed("renamed").json("rm more.txt; leftoff snapshot --json");
+    assert_eq!((&next["parent"], &next["task"]), (&head, &json!("task")));
+    let line = |id: &serde_json::Value| id.as_str().unwrap().split('-').next().unwrap().to_owned();
+    assert_eq!(line(&next["id"]), line(&head));
+}
+
+#[test]
+fn a_clone_that_is_younger_than_a_state_folder_of_format_1_has_no_place_in_history() {
+    let world = World::new();
+    let machine = machine_with_state(&world);
+    machine.sh("touch -d '1 hour ago' ~/.local/state/leftoff/workspaces/*/tasks/task/held");
+    assert!(machine.json("rm more.txt; leftoff snapshot --json")["parent"].is_null());
+}
+
+#[test]
+fn what_a_forced_restore_saved_in_format_1_comes_back() {
+    let world = World::new();
+    let machine = machine_with_state(&world);
+    machine.sh("leftoff restore --from ~/.local/state/leftoff/workspaces/*/saved/* --force");
+    assert_eq!(machine.sh("git status -s; tail -n1 a.txt"), " M a.txt\nmine");
+}

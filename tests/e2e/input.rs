@@ -222,7 +222,7 @@ fn a_damaged_declaration_costs_no_other() {
     for _ in 0..rounds(30) * 10 {
         let lines = [line("/first"), damage_bytes(&mut rng, &line("/a/é\n")), line("/last")];
         fs::write(file.path(), lines.join(&b'\n')).unwrap();
-        let read = file.read(|_| true).unwrap();
+        let read = file.read(|_| true, |_| false).unwrap();
         assert!(read.iter().all(|declared| declared.path.is_absolute()));
         assert_eq!(read.first(), Some(&Declaration::new(Declaration::FILE, "/first")));
         assert_eq!(read.last(), Some(&Declaration::new(Declaration::FILE, "/last")));

@@ -165,7 +165,7 @@ fn a_lost_upload_is_in_the_manifest_and_does_not_displace_a_whole_snapshot() {
     );
     assert_eq!(manifest.files[0].outcome.status, Status::Uploaded);
 
-    target.exits(3, "leftoff restore").says("lost an upload").says(&whole);
+    target.exits(3, "leftoff restore").says("lacks work").says(&whole);
     target
         .exits(3, &format!("leftoff restore --snapshot {}", manifest.id.unwrap()))
         .says("forbidden");

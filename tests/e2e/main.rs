@@ -2,6 +2,7 @@
 
 mod branches;
 mod bundles;
+mod claims;
 mod conflicts;
 mod declarations;
 mod docs;
@@ -10,9 +11,11 @@ mod fixtures;
 mod gathering;
 mod history;
 mod hooks;
+mod identity;
 mod input;
 mod large;
 mod library;
+mod model;
 mod network;
 mod parsers;
 mod random;
@@ -24,4 +27,5 @@ mod secrets;
 mod stores;
 mod strain;
 mod untrusted;
+mod worktrees;
 mod world;

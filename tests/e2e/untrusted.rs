@@ -53,11 +53,15 @@ fn a_files_path_cannot_leave_the_workspace_enter_git_or_pass_a_link() {
         ".GIT/config",
         "src/.git",
         "up/escape",
-        "own/config",
     ] {
         forge(&source, |manifest, _| manifest["files"][0]["path"] = json!(source.ws.join(path)));
         assert_refused(&target, "refused");
     }
+    // The target's own link is in the way like any file of its own, and is never followed.
+    forge(&source, |manifest, _| {
+        manifest["files"][0]["path"] = json!(source.ws.join("own/config"))
+    });
+    target.exits(1, "leftoff restore --from ../../source/handoff").says("own has local changes");
     forge(&source, |manifest, _| {
         manifest["files"][0]["path"] = json!(source.home.join("link/escape"))
     });

@@ -105,6 +105,11 @@ impl World {
         (self.clone("source"), self.clone("target"))
     }
 
+    /// A name that no other test has, for one that uses the declarations file under `/tmp/oz`.
+    pub(crate) fn own_task(&self) -> String {
+        format!("leftoff-test-{}", self.root.file_name().unwrap().display())
+    }
+
     pub(crate) fn store(&self) -> PathBuf {
         self.root.join("store")
     }
@@ -113,6 +118,7 @@ impl World {
 /// A failed test leaves its machines to be looked at.
 impl Drop for World {
     fn drop(&mut self) {
+        let _ = fs::remove_dir_all(Path::new("/tmp/oz").join(self.own_task()));
         self.folder.disable_cleanup(std::thread::panicking());
     }
 }
@@ -155,6 +161,13 @@ impl Machine {
 
     pub(crate) fn within(&self, folder: impl AsRef<Path>) -> Self {
         Self { ws: self.ws.join(folder), ..self.clone() }
+    }
+
+    /// Moves the workspace to another name in the machine's folder.
+    pub(crate) fn renamed(&self, name: &str) -> Self {
+        let ws = self.root.join(name);
+        fs::create_dir_all(ws.parent().unwrap()).and_then(|()| fs::rename(&self.ws, &ws)).unwrap();
+        Self { ws, ..self.clone() }
     }
 
     pub(crate) fn command(&self, script: &str) -> Command {

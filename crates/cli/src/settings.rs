@@ -60,7 +60,8 @@ pub(crate) fn named_task(global: &Global) -> Result<Option<Task>> {
 
 /// The workspace of the run that this process is part of, wherever the agent has gone since.
 pub(crate) fn enclosing_workspace() -> Option<PathBuf> {
-    std::env::var_os(variables::WORKSPACE).filter(|root| !root.is_empty()).map(PathBuf::from)
+    // If it has been renamed, the working folder is the better guide.
+    std::env::var_os(variables::WORKSPACE).map(PathBuf::from).filter(|root| root.exists())
 }
 
 /// The run that this process is part of.

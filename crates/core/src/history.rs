@@ -6,6 +6,7 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
+use std::path::PathBuf;
 use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
@@ -97,7 +98,7 @@ impl fmt::Display for SnapshotId {
 }
 
 /// A set of snapshots: on each line, all up to some number.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(transparent)]
 pub struct Lineage(BTreeMap<String, u64>);
@@ -126,6 +127,22 @@ impl Lineage {
         }
     }
 
+    /// Whether it has all of another set.
+    pub fn covers(&self, other: &Self) -> bool {
+        other.0.iter().all(|(line, number)| self.0.get(line) >= Some(number))
+    }
+
+    /// Ends each line before its first snapshot that is in `dropped` and not in `kept`.
+    pub fn limit(&mut self, dropped: &Self, kept: &Self) {
+        self.0.retain(|line, number| {
+            let last_kept = kept.0.get(line).copied().unwrap_or(0);
+            if dropped.0.get(line).is_some_and(|&last| last > last_kept) {
+                *number = last_kept.min(*number);
+            }
+            *number > 0
+        });
+    }
+
     /// Whether the set is empty.
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
@@ -135,6 +152,21 @@ impl Lineage {
         let last = self.0.entry(line.to_owned()).or_default();
         *last = number.max(*last);
     }
+}
+
+/// Paths at which a workspace never took in what some of its ancestors had. That it lacks such
+/// content, or has other, does not mean that it deleted or replaced it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
+pub struct Gap {
+    /// Files or folders on the capturing machine. A ref is named as a path under `.git`.
+    #[serde(with = "crate::text")]
+    #[cfg_attr(feature = "schema", schemars(with = "Vec<String>"))]
+    pub paths: Vec<PathBuf>,
+    /// The ancestors that it is about, other than those in `seen`.
+    pub unseen: Lineage,
+    /// Those that were taken in at these paths too.
+    pub seen: Lineage,
 }
 
 /// The snapshots that none of the others supersedes, the one stored last first. More than one is

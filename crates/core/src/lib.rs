@@ -35,7 +35,7 @@ pub use cancel::{Cancel, Cancelled};
 pub use credentials::Credentials;
 pub use declarations::{Declaration, DeclarationsError, DeclarationsFile};
 pub use hash::Hash;
-pub use history::{Lineage, SnapshotId, heads};
+pub use history::{Gap, Lineage, SnapshotId, heads};
 pub use hook::{
     EditHook, HookError, HookEvent, HookReport, HookScope, HookSettings, HookSetup, Installation,
     OutputReader, Payload, Wiring,
@@ -57,7 +57,8 @@ pub use sink::{
 };
 pub use snapshot::{Place, Places, Snapshot};
 pub use source::{
-    Capture, CaptureContext, Fingerprint, RestoreContext, SnapshotSource, SourceError, Survey,
+    Aim, Capture, CaptureContext, Fingerprint, Proof, RestoreContext, SnapshotSource, SourceError,
+    Survey,
 };
 pub use task::{InvalidTask, Task};
 

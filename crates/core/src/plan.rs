@@ -244,6 +244,8 @@ pub struct Plan {
     pub missing: Vec<(PathBuf, String)>,
     /// What is left out because it lies outside the workspace, and that was not allowed.
     pub outside: Vec<PathBuf>,
+    /// What else the snapshot has and this workspace will not, such as a branch that is left alone.
+    pub left_out: Vec<PathBuf>,
     /// What the user should know.
     pub notes: Vec<String>,
     /// What to declare here, so that it survives the next handoff.
@@ -263,6 +265,7 @@ impl Plan {
         self.off_limits.extend(other.off_limits);
         self.missing.extend(other.missing);
         self.outside.extend(other.outside);
+        self.left_out.extend(other.left_out);
         self.notes.extend(other.notes);
         self.declare.extend(other.declare);
     }

@@ -179,6 +179,10 @@ pub struct RestoreContext<'a> {
     pub base: Option<&'a Snapshot>,
     /// Other ancestors of `snapshot`. What they hold is no conflict.
     pub earlier: &'a [Snapshot],
+    /// Says at which paths `base` and `earlier` count.
+    pub proof: &'a dyn Proof,
+    /// How much of what is here gives way.
+    pub aim: Aim,
     /// The task, for naming things.
     pub task: Option<&'a Task>,
     /// If the workspace is to be made anew, the existing one that it shares its history with.
@@ -195,6 +199,27 @@ pub struct RestoreContext<'a> {
     pub scratch: &'a Scratch,
     /// Set when time has run out.
     pub cancel: &'a Cancel,
+}
+
+/// Tells where an ancestor proves anything. The snapshot's workspace, or this one, may never have
+/// taken in a part of it.
+pub trait Proof: Sync + std::fmt::Debug {
+    /// Whether what `ancestor` had at `path`, which is a path here, may be replaced or deleted.
+    fn holds(&self, ancestor: &Snapshot, path: &Path) -> bool;
+}
+
+/// What a restore is for. Unless it is `Merge`, the base is a capture of what is here now, and the
+/// driver saves that first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Aim {
+    /// To take in the snapshot's changes, and keep this workspace's.
+    Merge,
+    /// To be just as another workspace was. A branch or the like that the snapshot lacks goes only
+    /// if `earlier`, which is what this workspace last captured or restored, has it.
+    Match,
+    /// To be just as this workspace was.
+    Return,
 }
 
 /// Why a source cannot restore.

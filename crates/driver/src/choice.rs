@@ -1,6 +1,6 @@
 //! Which of a task's snapshots to read.
 
-use leftoff_core::{SnapshotId, Stored, heads};
+use leftoff_core::{Manifest, SnapshotId, Stored, heads};
 
 use crate::download::patient;
 use crate::held::TaskFiles;
@@ -10,25 +10,27 @@ use crate::{Error, Pipeline, Result};
 pub(crate) struct Choice {
     /// It may be abridged.
     pub(crate) stored: Stored,
-    /// The other heads of a fork.
+    /// The other heads: those of a fork, and for a snapshot that was named, newer ones too.
     pub(crate) rivals: Vec<SnapshotId>,
-    /// The newer snapshot that was passed over, as it lost an upload.
-    pub(crate) passed_over: Option<SnapshotId>,
+    /// The newer snapshot that was passed over, and what it lacks.
+    pub(crate) passed_over: Option<(SnapshotId, Vec<String>)>,
 }
 
 impl Choice {
     /// Why the choice leaves something undone, unless the user made it.
     pub(crate) fn doubts(&self) -> Vec<String> {
         let rivals: Vec<_> = self.rivals.iter().map(SnapshotId::to_string).collect();
+        let this = self.stored.manifest.id.clone().map(String::from).unwrap_or_default();
         let fork = (!rivals.is_empty()).then(|| {
             format!(
-                "the task has forked: this is the side stored last, and the others are {}",
+                "the task has forked: this is {this}, and the other sides are {}",
                 rivals.join(", ")
             )
         });
-        let lost = self.passed_over.as_ref().map(|newer| {
+        let lost = self.passed_over.as_ref().map(|(newer, problems)| {
             format!(
-                "the newer snapshot {newer} lost an upload, so this is the last one that did not"
+                "the newer snapshot {newer} lacks work, so this is the last whole one: {}",
+                problems.join("; ")
             )
         });
         fork.into_iter().chain(lost).collect()
@@ -40,7 +42,7 @@ impl Pipeline {
         Ok(stored.whole(self.sink.as_ref(), &self.task, patient()).await?)
     }
 
-    /// The snapshot with this id, or else the head stored last.
+    /// The snapshot with this id, or else the best head: of those that lack least, the one stored last.
     pub(crate) async fn choose(&self, id: Option<&SnapshotId>) -> Result<Choice> {
         let (sink, task) = (self.sink.as_ref(), &self.task);
         let named = async {
@@ -52,8 +54,6 @@ impl Pipeline {
             tokio::try_join!(named, async { Ok(sink.latest(task, patient()).await?) })?;
         let mut candidates = heads(&latest);
         if let (Some(stored), Some(id)) = (named, id) {
-            // What descends from a chosen snapshot is newer work, and no rival.
-            candidates.retain(|other| !other.manifest.ancestors.contains(id));
             let rivals = ids(&candidates).filter(|other| other != id).collect();
             return Ok(Choice { stored, rivals, passed_over: None });
         }
@@ -68,13 +68,17 @@ impl Pipeline {
                 candidates = open;
             }
         }
+        candidates.sort_by_key(|head| (head.manifest.is_degraded(), !head.manifest.complete));
         let (head, rivals) = candidates.split_first().ok_or_else(|| Error::NoSnapshot {
             store: sink.capabilities().location,
             task: task.clone(),
         })?;
-        let older = last_whole(head, &latest).filter(|it| it.manifest.id != head.manifest.id);
+        let older = last_that(head, &latest, |it| !it.is_degraded())
+            .filter(|it| it.manifest.id != head.manifest.id);
         Ok(Choice {
-            passed_over: older.and(head.manifest.id.clone()),
+            passed_over: older
+                .and(head.manifest.id.clone())
+                .map(|id| (id, head.manifest.problems())),
             rivals: ids(rivals).collect(),
             stored: older.unwrap_or(head).clone(),
         })
@@ -85,12 +89,14 @@ fn ids(snapshots: &[&Stored]) -> impl Iterator<Item = SnapshotId> {
     snapshots.iter().filter_map(|stored| stored.manifest.id.clone())
 }
 
-/// `head`, or else its newest ancestor among `all`, that lost no upload.
-pub(crate) fn last_whole<'a>(head: &'a Stored, all: &'a [Stored]) -> Option<&'a Stored> {
+/// `head`, or else its newest ancestor among `all`, that `is_good`.
+pub(crate) fn last_that<'a>(
+    head: &'a Stored,
+    all: &'a [Stored],
+    is_good: fn(&Manifest) -> bool,
+) -> Option<&'a Stored> {
     let ancestors = all.iter().filter(|stored| {
         stored.manifest.id.as_ref().is_some_and(|id| head.manifest.ancestors.contains(id))
     });
-    heads(ancestors.chain([head]).filter(|stored| !stored.manifest.lost_an_upload()))
-        .first()
-        .copied()
+    heads(ancestors.chain([head]).filter(|stored| is_good(&stored.manifest))).first().copied()
 }

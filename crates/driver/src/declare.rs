@@ -4,27 +4,47 @@ use leftoff_core::{Declaration, DeclarationsFile, HookEvent, HookReport, Registr
 use tracing::warn;
 
 use crate::capture::Capturer;
+use crate::identity::Identity;
 use crate::state::real_path;
 use crate::{Options, Result, Workspace};
 
-/// Appends to a task's declarations. It opens no repository and needs no runtime.
+/// Appends to a workspace's declarations for one task. It opens no repository and needs no runtime.
 #[derive(Clone, Debug)]
 pub struct Declarer {
     pub(crate) file: DeclarationsFile,
     workspace: Workspace,
+    task: Option<Task>,
+    identity: Option<Identity>,
 }
 
 impl Declarer {
     /// For the file that `options` names, or else the task's own.
     pub fn new(workspace: &Workspace, task: Option<&Task>, options: &Options) -> Self {
-        let path = options
-            .declarations_file
-            .clone()
-            .unwrap_or_else(|| DeclarationsFile::default_path(task));
-        Self {
-            file: DeclarationsFile::new(path, &workspace.state().folder.join("declarations")),
-            workspace: workspace.clone(),
+        let (shared, identity) =
+            (DeclarationsFile::default_path(task), workspace.identity().ok().flatten());
+        let path = options.declarations_file.as_ref().unwrap_or(&shared);
+        let mut file =
+            DeclarationsFile::new(path.clone(), &workspace.state().folder.join("declarations"));
+        if *path == shared {
+            file = file.shared_by(identity.as_ref().map(|it| it.id.clone()).unwrap_or_default());
         }
+        Self { file, workspace: workspace.clone(), task: task.cloned(), identity }
+    }
+
+    /// This workspace's declarations, at the paths that they have now.
+    pub(crate) fn read(&self, is_known_kind: impl Fn(&str) -> bool) -> Result<Vec<Declaration>> {
+        let moved = self.identity.as_ref().filter(|identity| identity.has_moved());
+        let now =
+            |path: PathBuf| moved.iter().fold(path, |path, identity| identity.relocated(path));
+        let is_anothers = |path: &Path| {
+            self.task
+                .as_ref()
+                .is_some_and(|task| self.workspace.is_anothers(&now(path.into()), task))
+        };
+        let declared = self.file.read(is_known_kind, is_anothers)?.into_iter();
+        Ok(declared
+            .map(|Declaration { kind, path }| Declaration { kind, path: now(path) })
+            .collect())
     }
 
     /// Where the file is.

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::fs::{self, File};
 use std::io::{self, BufRead, BufReader, BufWriter, Write};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 use leftoff_core::{
@@ -13,6 +13,8 @@ use leftoff_core::{
 use serde::{Deserialize, Serialize};
 
 use crate::error::at;
+use crate::gaps::Gaps;
+use crate::identity::{Identity, Witness};
 use crate::{Result, Workspace};
 
 /// The workspace's own line of snapshots. It reaches the disk before a snapshot reaches the store,
@@ -45,20 +47,25 @@ impl Line {
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Held {
     pub(crate) id: Option<SnapshotId>,
+    /// All else that it has taken in, but for its `gaps`.
     pub(crate) ancestors: Lineage,
+    #[serde(default)]
+    pub(crate) gaps: Gaps,
     /// The other heads, where the user chose this one.
     pub(crate) chosen_over: Lineage,
     /// The workspace's fingerprint while it holds just that, if known.
     pub(crate) print: Option<Print>,
     /// Where the line stood. If it has moved since, a capture did not get as far as writing this.
     pub(crate) line_at: Option<SnapshotId>,
-    /// See [`Workspace::born`].
-    pub(crate) born: Vec<SystemTime>,
+
     /// The paths whose uncommitted content it has, or that were left behind here.
     #[serde(with = "text")]
     pub(crate) listed: Vec<PathBuf>,
-    /// The paths that an ancestor had, and that were never written here.
-    #[serde(with = "text")]
+    /// The newest of those.
+    #[serde(default)]
+    pub(crate) witnesses: Vec<Witness>,
+    /// How format 1 noted gaps. It is only read.
+    #[serde(default, with = "text", skip_serializing)]
     pub(crate) never_arrived: Vec<PathBuf>,
 }
 
@@ -84,6 +91,13 @@ impl Held {
         self.id.iter().for_each(|id| lineage.add(id));
         lineage
     }
+
+    /// Those, and the workspace's own line: the ancestors of its next snapshot.
+    pub(crate) fn taken(&self, line: &Line) -> Lineage {
+        let mut taken = self.lineage();
+        line.last.iter().for_each(|last| taken.add(last));
+        taken
+    }
 }
 
 /// The two files. `held` is a line of JSON, a line with the manifest, and then its outline blobs,
@@ -92,13 +106,37 @@ impl Held {
 pub(crate) struct TaskFiles {
     line: PathBuf,
     held: PathBuf,
+    identity: Option<Identity>,
 }
 
 impl TaskFiles {
     pub(crate) fn new(workspace: &Workspace, task: Option<&Task>) -> Self {
         // No task's key starts with a dot.
         let folder = workspace.private("tasks").join(task.map_or(".none".into(), Task::key));
-        Self { line: folder.join("line.json"), held: folder.join("held") }
+        Self { identity: workspace.identity().ok().flatten(), ..Self::in_folder(&folder) }
+    }
+
+    /// Those of each task in a workspace's state folder.
+    pub(crate) fn all_in(state: &Path) -> impl Iterator<Item = Self> {
+        let tasks = fs::read_dir(state.join("tasks")).into_iter().flatten().flatten();
+        tasks.map(|task| Self::in_folder(&task.path()))
+    }
+
+    fn in_folder(folder: &Path) -> Self {
+        Self { line: folder.join("line.json"), held: folder.join("held"), identity: None }
+    }
+
+    /// When the workspace last captured or restored.
+    pub(crate) fn written_at(&self) -> Option<SystemTime> {
+        self.held.metadata().ok()?.modified().ok()
+    }
+
+    /// The workspace's next snapshot then descends from none.
+    pub(crate) fn forget(&self) -> io::Result<()> {
+        [&self.line, &self.held]
+            .into_iter()
+            .filter(|file| file.exists())
+            .try_for_each(fs::remove_file)
     }
 
     /// A file that is missing or damaged is forgotten. That can make a fork, but buries nothing.
@@ -112,7 +150,15 @@ impl TaskFiles {
     pub(crate) fn held(&self) -> Held {
         let first_line =
             File::open(&self.held).ok().and_then(|file| BufReader::new(file).lines().next()?.ok());
-        first_line.and_then(|json| serde_json::from_str(&json).ok()).unwrap_or_default()
+        let mut held: Held =
+            first_line.and_then(|json| serde_json::from_str(&json).ok()).unwrap_or_default();
+        let lineage = held.lineage();
+        held.gaps.add(held.never_arrived.drain(..), &lineage);
+        if let Some(identity) = self.identity.as_ref().filter(|identity| identity.has_moved()) {
+            held.gaps = held.gaps.moved(|path| Some(identity.relocated(path)));
+            held.listed = held.listed.into_iter().map(|path| identity.relocated(path)).collect();
+        }
+        held
     }
 
     pub(crate) fn outline(&self, here: Places) -> Option<Snapshot> {

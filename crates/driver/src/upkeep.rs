@@ -6,12 +6,12 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use leftoff_core::{
-    Catalog, Damage, MANIFEST_NAME, Scratch, SnapshotId, SnapshotSink, Stored, Swept, Task,
-    Transfer, heads,
+    Catalog, Damage, MANIFEST_NAME, Manifest, Scratch, SnapshotId, SnapshotSink, Stored, Swept,
+    Task, Transfer, heads,
 };
 use serde::Serialize;
 
-use crate::choice::last_whole;
+use crate::choice::last_that;
 use crate::download::patient;
 use crate::records::StoredRun;
 use crate::{Pipeline, Result};
@@ -28,7 +28,8 @@ const THINNING: [(Duration, Duration); 3] = [
 #[derive(Clone)]
 pub struct Store(Arc<dyn SnapshotSink>);
 
-/// Which snapshots to keep. Every head stays, with its last ancestor that lost no upload.
+/// Which snapshots to keep. Every head stays, with its last ancestor that is not degraded and
+/// its last complete one.
 #[derive(Clone, Copy, Debug)]
 pub enum Retention {
     /// Thin out checkpoints as they age, and keep those with a finished run's record.
@@ -152,11 +153,11 @@ fn expired(snapshots: &[Stored], retention: Retention, now: Timestamp) -> Vec<Sn
         Retention::Within(limit) => limit,
         Retention::Thin => Duration::MAX,
     };
+    let kinds: [fn(&Manifest) -> bool; 3] = [|_| true, |it| !it.is_degraded(), |it| it.complete];
     let needed = heads(snapshots)
         .into_iter()
-        .flat_map(|head| [Some(head), last_whole(head, snapshots)])
-        .flatten();
-    let needed: HashSet<_> = needed.map(|stored| &stored.manifest.id).collect();
+        .flat_map(|head| kinds.map(|kind| last_that(head, snapshots, kind)));
+    let needed: HashSet<_> = needed.flatten().map(|stored| &stored.manifest.id).collect();
     let mut spans = HashSet::new();
     let is_expired = |stored: &&Stored| {
         let Some((id, time)) =
@@ -170,8 +171,12 @@ fn expired(snapshots: &[Stored], retention: Retention, now: Timestamp) -> Vec<Sn
         let ends_a_run = StoredRun::all_in(&stored.manifest).any(|run| run.has_ended());
         let is_thinned = span > 0
             && !ends_a_run
-            && !stored.manifest.lost_an_upload()
-            && !spans.insert((id.line().to_owned(), span, time.as_second().cast_unsigned() / span));
+            && !spans.insert((
+                id.line().to_owned(),
+                stored.manifest.is_degraded(),
+                span,
+                time.as_second().cast_unsigned() / span,
+            ));
         !needed.contains(&stored.manifest.id) && (age >= limit || is_thinned)
     };
     snapshots.iter().filter(is_expired).filter_map(|stored| stored.manifest.id.clone()).collect()
@@ -179,7 +184,6 @@ fn expired(snapshots: &[Stored], retention: Retention, now: Timestamp) -> Vec<Sn
 
 #[cfg(test)]
 mod tests {
-    use leftoff_core::Manifest;
 
     use super::*;
 

@@ -1,23 +1,28 @@
 use std::fs::{self, File, TryLockError};
 use std::io;
 use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use leftoff_core::{Deadline, Places, Task, create_private_folder, replace_file};
 use leftoff_git::{HashKind, Repo, is_work_tree};
 use leftoff_runs::Runs;
-use leftoff_worktree::{WORTH_WATCHING, Watcher, birth};
+use leftoff_worktree::{WORTH_WATCHING, Watcher};
 
 use crate::error::at;
+use crate::identity::Identity;
 use crate::{Error, Result, State};
 
-/// The folder whose work is handed off and recorded.
+/// The folder whose work is handed off and recorded. It stays the same workspace when it is renamed
+/// or moved, and a new clone at its path is another.
 #[derive(Clone, Debug)]
 pub struct Workspace {
     root: PathBuf,
     state: State,
     folder: PathBuf,
+    /// The root's device and inode.
+    place: Option<(u64, u64)>,
 }
 
 impl Workspace {
@@ -46,8 +51,48 @@ impl Workspace {
         if is_too_broad(&root, &state) {
             return Err(Error::TooBroad(root));
         }
-        let key = HashKind::Sha256.hash(root.as_os_str().as_bytes())?;
-        Ok(Self { folder: state.folder.join("workspaces").join(key.to_string()), root, state })
+        let workspace =
+            Self { folder: state_folder(&root, &state)?, place: place_of(&root), root, state };
+        // Whatever depends on it asks again, and gives the error.
+        let _ = workspace.identity();
+        Ok(workspace)
+    }
+
+    /// Who is at the root now. The folder may be replaced while a process lives, so this looks
+    /// each time. `None` if it is not there.
+    pub(crate) fn identity(&self) -> Result<Option<Identity>> {
+        Identity::settle(&self.folder, &self.root).map_err(at(&self.folder))
+    }
+
+    /// Whether it has been moved from this root.
+    pub fn was_at(&self, root: &Path) -> bool {
+        self.identity()
+            .ok()
+            .flatten()
+            .is_some_and(|identity| identity.relocated(root.into()) == self.root)
+    }
+
+    /// The workspace at its new path, if it was renamed with this process in it.
+    pub(crate) fn moved(&self) -> Option<Self> {
+        let place = self.place.filter(|&place| place_of(&self.root) != Some(place))?;
+        let here = std::env::current_dir().ok()?;
+        let root = here.ancestors().find(|folder| place_of(folder) == Some(place))?;
+        Self::named(root.to_owned(), self.state.clone()).ok()
+    }
+
+    /// Forgets a workspace that was at the root, which is about to be made.
+    pub(crate) fn vacate(&self) -> Result<()> {
+        Identity::vacate(&self.folder).map_err(at(&self.folder))
+    }
+
+    /// Whether the path lies in another workspace that has worked on this task.
+    pub(crate) fn is_anothers(&self, path: &Path, task: &Task) -> bool {
+        let mut roots = path.ancestors().take_while(|root| !self.root.starts_with(root));
+        !path.starts_with(&self.root)
+            && roots.any(|root| {
+                state_folder(root, &self.state)
+                    .is_ok_and(|it| it.join("tasks").join(task.key()).exists())
+            })
     }
 
     /// Its real, absolute path.
@@ -126,11 +171,6 @@ impl Workspace {
                 .is_ok_and(|index| index.len() >= WORTH_WATCHING)
     }
 
-    /// When its folder and its `.git` were made, which tells it from a later clone at the same path.
-    pub(crate) fn born(&self) -> Vec<SystemTime> {
-        [birth(&self.root), birth(&self.root.join(".git"))].into_iter().flatten().collect()
-    }
-
     pub(crate) fn places(&self) -> Places {
         Places { workspace: self.root.clone(), home: self.state.home.clone() }
     }
@@ -145,6 +185,7 @@ impl Workspace {
 
     /// Keeps snapshots and restores of this workspace apart until the file is dropped.
     pub(crate) async fn lock(&self, deadline: Deadline) -> Result<File> {
+        self.identity()?;
         self.lock_named("lock", deadline).await
     }
 
@@ -161,6 +202,15 @@ impl Workspace {
             }
         }
     }
+}
+
+fn place_of(folder: &Path) -> Option<(u64, u64)> {
+    folder.metadata().ok().map(|folder| (folder.dev(), folder.ino()))
+}
+
+fn state_folder(root: &Path, state: &State) -> io::Result<PathBuf> {
+    let key = HashKind::Sha256.hash(root.as_os_str().as_bytes())?;
+    Ok(state.folder.join("workspaces").join(key.to_string()))
 }
 
 fn is_too_broad(folder: &Path, state: &State) -> bool {

@@ -42,7 +42,7 @@ const SETTINGS: &[&str] = &[
 ];
 
 /// These may ask for a password at the terminal, so only one of them runs at a time.
-const MAY_PROMPT: &[&str] = &["fetch", "remote"];
+const MAY_PROMPT: &[&str] = &["fetch", "ls-remote", "remote"];
 static TERMINAL: Mutex<()> = Mutex::new(());
 
 /// One run of the `git` program.

@@ -4,6 +4,7 @@
 //! gix lacks, such as packs, fetches and reftable, and always runs through [`Git`], which removes
 //! inherited location variables and turns the user's hooks off.
 
+mod changes;
 mod command;
 mod conversion;
 mod error;
@@ -20,6 +21,7 @@ mod stream;
 mod url;
 mod view;
 
+pub use changes::TreeChange;
 pub use command::Git;
 pub use conversion::{Conversion, ConversionLookup, Conversions, is_attributes_file};
 pub use error::{Error, Result};

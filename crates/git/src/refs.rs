@@ -35,6 +35,8 @@ pub struct Refs {
     pub direct: BTreeMap<BString, Id>,
     /// Refs that name another ref.
     pub symbolic: BTreeMap<BString, BString>,
+    /// Why one could not be read, if one could not.
+    pub broken: Option<String>,
 }
 
 /// One line of a reflog.
@@ -47,6 +49,9 @@ pub struct LogEntry {
     /// Why.
     #[serde(with = "text")]
     pub message: BString,
+    /// Who.
+    #[serde(skip)]
+    pub email: BString,
 }
 
 /// Whether git accepts this as a full name under `refs/`.
@@ -85,8 +90,14 @@ impl Repo {
             return Ok(refs);
         }
         let repo = self.gix();
-        for found in repo.references().map_err(corrupt)?.all().map_err(corrupt)?.flatten() {
-            let found = found.detach();
+        for found in repo.references().map_err(corrupt)?.all().map_err(corrupt)? {
+            let found = match found {
+                Ok(found) => found.detach(),
+                Err(error) => {
+                    refs.broken = Some(error.to_string());
+                    continue;
+                }
+            };
             match found.target {
                 Target::Object(id) => _ = refs.direct.insert(found.name.into(), Id(id)),
                 Target::Symbolic(target) => {
@@ -120,7 +131,7 @@ impl Repo {
     pub fn reflog(&self, name: &BStr, limit: usize) -> Result<Vec<LogEntry>> {
         if self.has_reftable() {
             let format =
-                ["--walk-reflogs", "--date=unix", "--format=%H %gd %gs", "--ignore-missing"];
+                ["--walk-reflogs", "--date=unix", "--format=%H %gd <%ge> %gs", "--ignore-missing"];
             let log = self
                 .git("log")
                 .args(format)
@@ -140,7 +151,8 @@ impl Repo {
                     .ok()?
                     .parse()
                     .ok()?;
-                Some(LogEntry { id, time, message: fields.next().unwrap_or_default().into() })
+                let (email, message) = fields.next()?.strip_prefix(b"<")?.split_once_str("> ")?;
+                Some(LogEntry { id, time, message: message.into(), email: email.into() })
             });
             return Ok(entries.collect());
         }
@@ -156,6 +168,7 @@ impl Repo {
                 id: Id(line.new_oid()),
                 time: line.signature.seconds(),
                 message: line.message.into(),
+                email: line.signature.email.into(),
             })
             .collect())
     }

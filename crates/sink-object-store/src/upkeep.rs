@@ -47,7 +47,7 @@ async fn uncover(
     let mut survivors = catalog::read_each(objects, survivors, |stored| stored).await?;
     survivors.retain(|stored| !stored.manifest.unchanged);
     let mut replaced = Lineage::default();
-    for stored in survivors.iter().filter(|stored| !stored.manifest.lost_an_upload()) {
+    for stored in survivors.iter().filter(|stored| !stored.manifest.is_degraded()) {
         replaced.add_superseded_by(&stored.manifest);
     }
     for stored in &survivors {

@@ -132,7 +132,7 @@ impl Upload for OpenUpload {
                 return Err(error);
             }
         };
-        let Self { objects, lease, inherited, .. } = *self;
+        let Self { objects, lease, inherited, latest, .. } = *self;
         let (twin_key, head_key) = (catalog::key(SNAPSHOTS, id), catalog::key(HEADS, id));
         let head = async {
             if manifest.unchanged { Ok(()) } else { objects.put(&head_key, envelope.clone()).await }
@@ -141,7 +141,16 @@ impl Upload for OpenUpload {
         let (twin, head) = tokio::join!(objects.put(&twin_key, envelope.clone()), head);
         twin.and(head)?;
 
-        let replaced = inherited.twinned.iter().filter(|old| manifest.replaces(old));
+        // Or a workspace that stays broken would add a head with every checkpoint.
+        let is_degraded = |old: &SnapshotId| {
+            latest
+                .iter()
+                .any(|it| it.manifest.id.as_ref() == Some(old) && it.manifest.is_degraded())
+        };
+        let is_replaced = |old: &&SnapshotId| {
+            manifest.replaces(old) || *old != id && manifest.supersedes(old) && is_degraded(old)
+        };
+        let replaced = inherited.twinned.iter().filter(is_replaced);
         let replaced = replaced.map(|old| catalog::key(HEADS, old)).collect();
         let (tidied, ()) = tokio::join!(objects.delete_all(replaced), lease.release(&objects));
         if let Err(error) = tidied {

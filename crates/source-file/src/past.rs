@@ -16,6 +16,9 @@ pub(crate) fn with_past(
         let is_base = at == 0 && context.base.is_some();
         for (recorded, version) in versions(ancestor) {
             let place = ancestor.place(&recorded)?;
+            if !context.proof.holds(ancestor, &place.path) {
+                continue;
+            }
             // Against a known base, a file that only an older snapshot had is the user's own.
             if (is_base || context.base.is_none()) && (context.outside || !place.outside) {
                 places.entry(place.path.clone().into()).or_insert_with(|| {

@@ -19,7 +19,7 @@ fn file(root: &Path, path: &str) -> Operation {
 }
 
 fn edits(operations: Vec<Operation>) -> Result<Vec<Edit>, Unsafe> {
-    Ok(reconcile(operations, &[], &[], false, &Cancel::default())?.edits)
+    Ok(reconcile(operations, "/".as_ref(), &[], &[], false, &Cancel::default())?.edits)
 }
 
 /// Runs `check` in an empty folder, and gives what is there afterwards.
@@ -85,7 +85,8 @@ fn no_spelling_of_a_path_passes_through_a_link_or_off_limits() {
             let link = wanting(root, spelling, FileKind::Link, Blob::from_bytes("elsewhere"));
             assert!(matches!(edits(vec![link, file(root, "x/a/b")]), Err(Unsafe::ThroughLink(..))));
             let (operations, limits) = (vec![file(root, "x/a/b")], [root.join(spelling)]);
-            let refused = reconcile(operations, &limits, &[], false, &Cancel::default());
+            let refused =
+                reconcile(operations, "/".as_ref(), &limits, &[], false, &Cancel::default());
             assert!(matches!(refused, Err(Unsafe::Reserved(_))));
         }
     });

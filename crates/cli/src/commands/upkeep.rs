@@ -33,6 +33,7 @@ struct Listed {
     size: u64,
     complete: bool,
     lost_an_upload: bool,
+    degraded: bool,
     head: bool,
     runs: Vec<serde_json::Value>,
 }
@@ -55,6 +56,7 @@ pub(super) async fn list(settings: &Settings, all: bool, output: Output) -> Resu
             size: stored.size(),
             complete: manifest.problems().is_empty(),
             lost_an_upload: manifest.lost_an_upload(),
+            degraded: manifest.is_degraded(),
             head: heads.iter().any(|head| head.manifest.id == manifest.id),
             runs: manifest.runs.iter().map(|run| run["id"].clone()).collect(),
         }));
@@ -62,6 +64,8 @@ pub(super) async fn list(settings: &Settings, all: bool, output: Output) -> Resu
     let rows = listed.iter().map(|row| {
         let state = if row.lost_an_upload {
             "lost an upload"
+        } else if row.degraded {
+            "degraded"
         } else if row.complete {
             "complete"
         } else {

@@ -22,6 +22,7 @@ const LOCK_PATIENCE: Duration = Duration::from_secs(2);
 pub struct DeclarationsFile {
     path: PathBuf,
     copy: PathBuf,
+    workspace: Option<String>,
 }
 
 /// Why a declarations file cannot be used.
@@ -42,7 +43,14 @@ impl DeclarationsFile {
     /// The file at `path`, with its copy in the private folder `copies`.
     pub fn new(path: PathBuf, copies: &Path) -> Self {
         let copy = copies.join(format!("{:.32}.jsonl", Hash::of(path.as_os_str().as_bytes())));
-        Self { path, copy }
+        Self { path, copy, workspace: None }
+    }
+
+    /// The same file, shared with other workspaces. New lines name the one with this id, and
+    /// those that name another are passed over.
+    #[must_use]
+    pub fn shared_by(self, workspace: String) -> Self {
+        Self { workspace: Some(workspace), ..self }
     }
 
     /// Where Oz keeps a task's declarations.
@@ -63,9 +71,11 @@ impl DeclarationsFile {
     }
 
     /// The good lines, each once; none if there is no file. Every other line gets a warning.
+    /// In a shared file, `is_anothers` judges the path of a line that names no workspace.
     pub fn read(
         &self,
         is_known_kind: impl Fn(&str) -> bool,
+        is_anothers: impl Fn(&Path) -> bool,
     ) -> Result<Vec<Declaration>, DeclarationsError> {
         let exists = self.path.symlink_metadata().is_ok();
         if !exists && !self.copy.exists() {
@@ -73,7 +83,12 @@ impl DeclarationsFile {
         }
         let (_lock, content) = self.open(!exists)?;
         self.keep_copy(&content, &[]);
-        Ok(parse_all(&content, is_known_kind, |number, fault| {
+        let is_ours = |declared: &Declaration, named: Option<&str>| {
+            self.workspace.as_ref().is_none_or(|ours| {
+                named.map_or_else(|| !is_anothers(&declared.path), |named| named == ours)
+            })
+        };
+        Ok(parse_all(&content, is_ours, is_known_kind, |number, fault| {
             warn!("skipping line {number} of {}: {fault}", self.path.display());
         }))
     }
@@ -84,13 +99,16 @@ impl DeclarationsFile {
             return Ok(0);
         }
         let (mut file, content) = self.open(true)?;
-        let mut seen: HashSet<_> = possible_repeats(&content, declarations).collect();
+        let repeats = possible_repeats(&content, declarations);
+        let ours =
+            repeats.filter(|(_, named)| self.workspace.is_none() || *named == self.workspace);
+        let mut seen: HashSet<_> = ours.map(|(declaration, _)| declaration).collect();
         let known = seen.len();
         let mut added = Vec::new();
         for declaration in
             declarations.iter().filter(|&declaration| seen.insert(declaration.clone()))
         {
-            declaration.write_line(&mut added);
+            declaration.write_line(self.workspace.clone(), &mut added);
         }
         if !added.is_empty() {
             if !content.is_empty() && !content.ends_with(b"\n") {
@@ -189,7 +207,7 @@ fn lock(file: &File) {
 fn possible_repeats<'a>(
     content: &'a [u8],
     new: &'a [Declaration],
-) -> impl Iterator<Item = Declaration> + 'a {
+) -> impl Iterator<Item = (Declaration, Option<String>)> + 'a {
     let name = match new {
         [only] => text::encode(only.path.file_name().unwrap_or_default().as_bytes()).into_owned(),
         _ => String::new(),
@@ -225,7 +243,7 @@ mod tests {
         assert_eq!(file.append(&[declared("/café")]).unwrap(), 0);
         assert_eq!(file.append(&[declared("/b"), declared("/b")]).unwrap(), 1);
         assert_eq!(file.append(&[declared("/b")]).unwrap(), 0);
-        assert_eq!(file.read(|_| true).unwrap(), [declared("/café"), declared("/b")]);
+        assert_eq!(file.read(|_| true, |_| false).unwrap(), [declared("/café"), declared("/b")]);
     }
 
     #[test]
@@ -237,6 +255,6 @@ mod tests {
         reboot();
         file.append(&[declared("/b")]).unwrap();
         reboot();
-        assert_eq!(file.read(|_| true).unwrap(), [declared("/a"), declared("/b")]);
+        assert_eq!(file.read(|_| true, |_| false).unwrap(), [declared("/a"), declared("/b")]);
     }
 }

@@ -29,6 +29,9 @@ struct Line<T> {
     version: u32,
     #[serde(flatten)]
     declaration: T,
+    /// Whose it is, in a file that workspaces share.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    workspace: Option<String>,
 }
 
 impl Declaration {
@@ -44,21 +47,25 @@ impl Declaration {
         Self { kind: kind.to_owned(), path: path.into() }
     }
 
-    fn parse(line: &[u8]) -> Result<Self, String> {
-        let Line::<Self> { version, declaration } =
+    /// Also gives the id of its workspace, if it names one.
+    fn parse(line: &[u8]) -> Result<(Self, Option<String>), String> {
+        let Line::<Self> { version, declaration, workspace } =
             serde_json::from_slice(line).map_err(|error| error.to_string())?;
         if version != VERSION {
             Err(format!("unsupported version {version}"))
         } else if !declaration.path.is_absolute() {
             Err(format!("the path {:?} is not absolute", declaration.path))
         } else {
-            Ok(declaration)
+            Ok((declaration, workspace))
         }
     }
 
-    fn write_line(&self, out: &mut Vec<u8>) {
+    fn write_line(&self, workspace: Option<String>, out: &mut Vec<u8>) {
         // Strings written to memory cannot fail.
-        let _ = serde_json::to_writer(&mut *out, &Line { version: VERSION, declaration: self });
+        let _ = serde_json::to_writer(
+            &mut *out,
+            &Line { version: VERSION, declaration: self, workspace },
+        );
         out.push(b'\n');
     }
 }
@@ -70,9 +77,11 @@ fn lines(content: &[u8]) -> impl Iterator<Item = (usize, &[u8])> {
     (1..).zip(trimmed).filter(|(_, line)| !line.is_empty())
 }
 
-/// The good lines, each once. The others are given to `skip` with their number and fault.
+/// The good lines that `is_ours` takes, each once. Bad ones are given to `skip` with their number
+/// and fault.
 fn parse_all(
     content: &[u8],
+    is_ours: impl Fn(&Declaration, Option<&str>) -> bool,
     is_known: impl Fn(&str) -> bool,
     mut skip: impl FnMut(usize, String),
 ) -> Vec<Declaration> {
@@ -80,10 +89,13 @@ fn parse_all(
     let mut declarations = Vec::new();
     for (number, line) in lines(content) {
         match Declaration::parse(line) {
-            Ok(declaration) if !is_known(&declaration.kind) => {
+            Ok((declaration, workspace)) if !is_ours(&declaration, workspace.as_deref()) => {}
+            Ok((declaration, _)) if !is_known(&declaration.kind) => {
                 skip(number, format!("unknown kind {:?}", declaration.kind))
             }
-            Ok(declaration) if seen.insert(declaration.clone()) => declarations.push(declaration),
+            Ok((declaration, _)) if seen.insert(declaration.clone()) => {
+                declarations.push(declaration)
+            }
             Ok(_) => {}
             Err(fault) => skip(number, fault),
         }
@@ -108,7 +120,12 @@ mod tests {
             {\"version\":1,\"kind\":\"file\",\"path\":\"/a\"}\n  \
             {\"path\": \"/a\", \"kind\": \"repo\", \"version\": 1, \"note\": 0}";
         let mut skipped = Vec::new();
-        let good = parse_all(content, |kind| kind != "pipe", |number, _| skipped.push(number));
+        let good = parse_all(
+            content,
+            |_, _| true,
+            |kind| kind != "pipe",
+            |number, _| skipped.push(number),
+        );
         assert_eq!(good, [Declaration::new("file", "/a"), Declaration::new("repo", "/a")]);
         assert_eq!(skipped, [3, 4, 5, 6, 7, 8, 9]);
     }

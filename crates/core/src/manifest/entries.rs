@@ -157,14 +157,16 @@ pub enum Reason {
     Special,
     /// Part of a `.git` folder or of leftoff's own state.
     Reserved,
-    /// An earlier snapshot had it, and nobody deleted it: it is ignored now, or never arrived here.
+    /// Nobody deleted it, but it is ignored now, or belongs to another work tree.
     LeftBehind,
+    /// A restore into it was interrupted, so it is a mix of two states.
+    HalfRestored,
 }
 
 impl Reason {
     /// Whether such a path should have travelled.
     pub fn is_problem(self) -> bool {
-        self == Self::Unreadable
+        matches!(self, Self::Unreadable | Self::HalfRestored)
     }
 }
 
@@ -187,7 +189,8 @@ impl fmt::Display for Omission {
             Reason::Credential => "withheld as a credential",
             Reason::Special => "is a socket, FIFO or device",
             Reason::Reserved => "belongs to git or to leftoff",
-            Reason::LeftBehind => "is no longer carried",
+            Reason::LeftBehind => "is not carried",
+            Reason::HalfRestored => "is half restored; the restore there must be run again",
         };
         write!(f, "{}: {reason}", self.path.display())?;
         self.detail.iter().try_for_each(|detail| write!(f, " ({detail})"))

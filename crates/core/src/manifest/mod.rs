@@ -11,7 +11,7 @@ use serde_json::Value;
 
 pub use entries::{FileEntry, Omission, Outcome, Reason, RepoEntry, Status};
 
-use crate::{Hash, Lineage, SnapshotId, Task, is_blob_name, text};
+use crate::{Gap, Hash, Lineage, SnapshotId, Task, is_blob_name, text};
 
 /// The manifest's name among a snapshot's files.
 pub const MANIFEST_NAME: &str = "snapshot_state.json";
@@ -42,6 +42,9 @@ pub struct Manifest {
     /// Other sides of forks, which someone chose against. They are superseded, but not ancestors.
     #[serde(skip_serializing_if = "Lineage::is_empty")]
     pub settles: Lineage,
+    /// Where its workspace did not take in what `ancestors` had.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub gaps: Vec<Gap>,
     /// One more than the highest among the heads that the store held: the order of storing.
     pub ordinal: u64,
     /// The same content as its parent, stored only to carry a run's record.
@@ -62,6 +65,9 @@ pub struct Manifest {
     pub fingerprint: Option<WorkHash>,
     /// False when something that should have travelled did not.
     pub complete: bool,
+    /// The capture failed for work that an earlier snapshot has.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub degraded: bool,
     /// One entry for each repository.
     pub repos: Vec<RepoEntry>,
     /// One entry for each file that no patch carries.
@@ -94,6 +100,7 @@ impl Default for Manifest {
             parent: None,
             ancestors: Lineage::default(),
             settles: Lineage::default(),
+            gaps: Vec::new(),
             ordinal: 0,
             unchanged: false,
             created_at: None,
@@ -101,6 +108,7 @@ impl Default for Manifest {
             home: None,
             fingerprint: None,
             complete: true,
+            degraded: false,
             repos: Vec::new(),
             files: Vec::new(),
             omissions: Vec::new(),
@@ -182,6 +190,7 @@ impl Manifest {
             parent: self.parent.clone(),
             ancestors: self.ancestors.clone(),
             settles: self.settles.clone(),
+            gaps: self.gaps.clone(),
             workspace: self.workspace.clone(),
             home: self.home.clone(),
             repos: self.repos.clone(),
@@ -233,8 +242,23 @@ impl Manifest {
         self.blobs.values().fold(0, |total, info| info.size.saturating_add(total))
     }
 
-    /// Whether something was captured but not stored. Only this makes an earlier snapshot the
-    /// better one to restore or keep.
+    /// The snapshot and its ancestors.
+    pub fn lineage(&self) -> Lineage {
+        let mut lineage = self.ancestors.clone();
+        self.id.iter().for_each(|id| lineage.add(id));
+        lineage
+    }
+
+    /// Whether an earlier snapshot is the better one to restore and to keep.
+    pub fn is_degraded(&self) -> bool {
+        // Format 1 did not say.
+        let is_unread = |repo: &RepoEntry| repo.outcome.status == Status::GatherFailed;
+        self.degraded
+            || self.lost_an_upload()
+            || self.format == 1 && self.repos.iter().any(is_unread)
+    }
+
+    /// Whether something was captured but not stored.
     pub fn lost_an_upload(&self) -> bool {
         !self.lost.is_empty()
             || self.entries().any(|(_, _, outcome)| outcome.status == Status::Failed)
@@ -247,7 +271,18 @@ impl Manifest {
 
     /// Whether no restore will want `id` once this snapshot is stored.
     pub fn replaces(&self, id: &SnapshotId) -> bool {
-        self.id.as_ref() != Some(id) && self.supersedes(id) && !self.lost_an_upload()
+        self.id.as_ref() != Some(id) && self.supersedes(id) && !self.is_degraded()
+    }
+
+    /// The paths that it lacks although the source did not delete them, each with whether it
+    /// should have travelled.
+    pub fn lacking(&self) -> impl Iterator<Item = (&PathBuf, bool)> {
+        let is_work = |it: &&Omission| !matches!(it.reason, Reason::Special | Reason::Reserved);
+        let omitted = self.omissions.iter().filter(is_work);
+        let failed =
+            self.entries().filter(|(_, _, outcome)| outcome.is_problem() || outcome.withheld);
+        (omitted.map(|omission| (&omission.path, omission.reason.is_problem())))
+            .chain(failed.map(|(path, _, outcome)| (path, outcome.is_problem())))
     }
 
     /// One line for each thing that should have travelled and did not.

@@ -158,8 +158,8 @@ pub trait SnapshotSink: Send + Sync {
         Ok(catalog)
     }
 
-    /// The candidates for a restore: at least every snapshot that is not superseded by one that
-    /// lost no upload. More do no harm, as [`heads`](crate::heads) picks among them.
+    /// The candidates for a restore: at least every snapshot that no other
+    /// [`replaces`](Manifest::replaces). More do no harm, as [`heads`](crate::heads) picks among them.
     async fn latest(&self, task: &Task, deadline: Deadline) -> Result<Vec<Stored>, SinkError> {
         self.list(task, deadline).await
     }

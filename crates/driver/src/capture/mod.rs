@@ -14,7 +14,7 @@ pub(crate) use survey::Capturer;
 use survey::Surveyed;
 
 use crate::declare::absolute;
-use crate::error::blocking;
+use crate::error::{at, blocking};
 use crate::held::{Held, Line, TaskFiles};
 use crate::pipeline::CancelOnDrop;
 use crate::records::Outbox;
@@ -93,6 +93,8 @@ impl Pipeline {
         let deadline =
             Deadline::after(options.upload_timeout - MANIFEST_TIME.min(options.upload_timeout / 4));
         let _lock = self.workspace.lock(deadline).await?;
+        // Or all that was in it would pass for deleted.
+        self.workspace.root().metadata().map_err(at(self.workspace.root()))?;
         options.progress.enter("Scanning", 0);
 
         let cancel = CancelOnDrop::default();
@@ -119,7 +121,7 @@ impl Pipeline {
         let (surveyed, upload, remembered, parcel) =
             tokio::join!(survey, self.sink.open(&self.task, end), remembered, parcel);
         let upload = upload?;
-        let (surveyed, (line, held)) = match (surveyed, remembered) {
+        let (mut surveyed, (line, held)) = match (surveyed, remembered) {
             (Ok(Some(surveyed)), Ok(remembered)) => (surveyed, remembered),
             (surveyed, remembered) => {
                 upload.abort().await;
@@ -127,6 +129,9 @@ impl Pipeline {
             }
         };
 
+        if self.workspace.is_half_restored() {
+            surveyed.add_problem(Omission::new(self.workspace.root().into(), Reason::HalfRestored));
+        }
         let mut prepared = Prepared { surveyed, upload, line, held, deadline };
         let is_stored = prepared.is_unchanged() && !prepared.needs_mending().await;
         // The store's copy of a long manifest is at hand, and much shorter.
@@ -200,23 +205,20 @@ impl Prepared {
         self.upload.has_holes(&id).await
     }
 
-    /// Whether the store already has this very work, and no choice between forks to learn of.
+    /// Whether the store already has this very work, and no choice between heads to learn of.
     fn is_unchanged(&self) -> bool {
         let Some(parent) = &self.held.id else { return false };
         let is_stored = self.heads().any(|head| {
             head.manifest.id.as_ref() == Some(parent) || head.manifest.supersedes(parent)
         });
-        let is_rival = |head: &Stored| {
-            head.manifest
-                .id
-                .as_ref()
-                .is_some_and(|id| id != parent && self.held.chosen_over.contains(id))
-        };
-        let settles_a_fork = self.is_head() && self.heads().any(is_rival);
+        // The workspace has given up a head that it once held, or was told to choose another.
+        let (taken, is_head) = (self.held.taken(&self.line), self.is_head());
+        let is_given_up = |id| taken.contains(id) || is_head && self.held.chosen_over.contains(id);
+        let mut others = self.heads().flat_map(|head| &head.manifest.id).filter(|id| *id != parent);
         self.held.print == Some(self.surveyed.print)
             && self.held.line_at == self.line.last
             && is_stored
-            && !settles_a_fork
+            && !others.any(is_given_up)
     }
 }
 

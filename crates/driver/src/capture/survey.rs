@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use leftoff_core::{
     BlobNames, Cancel, CaptureContext, Credentials, Declaration, FORMAT, Hash, Manifest, NamedBlob,
-    Omission, Places, Registry, SnapshotSource, Survey, WorkHash,
+    Omission, Places, Registry, Snapshot, SnapshotSource, Survey, WorkHash,
 };
 use leftoff_worktree::is_within;
 use rayon::iter::Either;
@@ -38,6 +38,17 @@ pub(crate) struct Gathered {
     pub(crate) manifest: Manifest,
     pub(crate) blobs: Vec<NamedBlob>,
     pub(super) drifted: bool,
+}
+
+impl Gathered {
+    /// As if all of it had been stored.
+    pub(crate) fn into_snapshot(self, here: Places) -> Snapshot {
+        let Self { mut manifest, blobs, .. } = self;
+        manifest.blobs =
+            blobs.iter().map(|named| (named.name.clone(), named.blob.info())).collect();
+        let blobs = blobs.into_iter().map(|named| (named.name, named.blob)).collect();
+        Snapshot { manifest, blobs, here }
+    }
 }
 
 impl Capturer {
@@ -75,16 +86,14 @@ impl Capturer {
 
     /// `None` if there is nothing to capture.
     pub(super) fn survey_declared(self, declarer: &Declarer) -> Option<Surveyed> {
-        let (declared, refusal) = match declarer
-            .file
-            .read(|kind| self.sources.iter().any(|source| source.kind() == kind))
-        {
-            Ok(declared) => (declared, None),
-            Err(refusal) => {
-                error!("{refusal}");
-                (Vec::new(), Some(Omission::unreadable(declarer.path().to_owned(), refusal)))
-            }
-        };
+        let (declared, refusal) =
+            match declarer.read(|kind| self.sources.iter().any(|source| source.kind() == kind)) {
+                Ok(declared) => (declared, None),
+                Err(refusal) => {
+                    error!("{refusal}");
+                    (Vec::new(), Some(Omission::unreadable(declarer.path().to_owned(), refusal)))
+                }
+            };
         if declared.is_empty() && self.scan_roots.is_none() {
             warn!(
                 "skipping the snapshot: the declarations file {} is missing or empty",
@@ -93,10 +102,7 @@ impl Capturer {
             return None;
         }
         let mut surveyed = self.survey(resolved(declared));
-        if refusal.is_some() {
-            surveyed.print.problems = Hash::of(&surveyed.print.problems.0);
-        }
-        surveyed.omissions.extend(refusal);
+        refusal.into_iter().for_each(|refusal| surveyed.add_problem(refusal));
         Some(surveyed)
     }
 
@@ -222,6 +228,11 @@ impl Surveyed {
             .filter(|(kind, _)| *kind == Declaration::REPO)
             .flat_map(|(_, survey)| survey.found())
             .collect()
+    }
+
+    pub(super) fn add_problem(&mut self, omission: Omission) {
+        self.print.problems = Hash::of_json(&(self.print.problems, &omission));
+        self.omissions.push(omission);
     }
 
     pub(super) fn context(&self) -> &CaptureContext {

@@ -4,16 +4,18 @@ use std::collections::HashMap;
 use std::io;
 
 use leftoff_core::{
-    Blob, Cancel, FileKind, Lineage, Manifest, NamedBlob, Outcome, PutOutcome, Scratch, Status,
-    Transfer, Upload,
+    Blob, Cancel, FileKind, Lineage, Manifest, NamedBlob, Omission, Outcome, PutOutcome, Reason,
+    Scratch, Status, Transfer, Upload,
 };
 use leftoff_worktree::read_steadily;
 use tracing::warn;
 
+use super::left_behind::Failures;
 use super::survey::Gathered;
 use super::{Prepared, within};
 use crate::error::blocking;
 use crate::held::{Held, Line, TaskFiles};
+use crate::identity::Witness;
 use crate::records::Parcel;
 use crate::secrets::mask_errors;
 use crate::{Pipeline, Result};
@@ -36,8 +38,7 @@ impl Pipeline {
             .max()
             .unwrap_or(0)
             .saturating_add(1);
-        let mut ancestors = held.lineage();
-        line.last.iter().for_each(|last| ancestors.add(last));
+        let ancestors = held.taken(&line);
         let mut settles = line.superseded.clone();
         settles.merge(&held.chosen_over);
         let mut superseded = line.superseded;
@@ -53,9 +54,11 @@ impl Pipeline {
         let run_blobs = parcel.blobs;
         let runs = parcel.runs.iter().flat_map(serde_json::to_value).collect();
         let gathering = blocking({
-            let (held, reserved) =
-                (held.clone(), run_blobs.iter().map(|blob| blob.name.clone()).collect::<Vec<_>>());
-            move || Ok((surveyed.note_left_behind(&held), surveyed.gather(&reserved)))
+            let (before, reserved) = (
+                held.listed.clone(),
+                run_blobs.iter().map(|blob| blob.name.clone()).collect::<Vec<_>>(),
+            );
+            move || Ok((surveyed.note_left_behind(&before), surveyed.gather(&reserved)))
         });
         let sent = async {
             let (remembered, mut gathered) = within(deadline, gathering).await?;
@@ -67,19 +70,19 @@ impl Pipeline {
             reserving.await.map_err(io::Error::from)??;
             Result::<_>::Ok((remembered, gathered, outcomes))
         };
-        let ((listed, never_arrived), Gathered { manifest, blobs, drifted }, outcomes) =
-            match sent.await {
-                Ok(sent) => sent,
-                Err(error) => {
-                    upload.abort().await;
-                    return Err(error);
-                }
-            };
+        let (mut listed, Gathered { manifest, blobs, drifted }, outcomes) = match sent.await {
+            Ok(sent) => sent,
+            Err(error) => {
+                upload.abort().await;
+                return Err(error);
+            }
+        };
 
         let mut manifest = Manifest {
             id: Some(id.clone()),
             task: Some(self.task.clone()),
             parent: held.id.clone(),
+            gaps: held.gaps.clone().into(),
             ordinal,
             runs,
             unchanged: for_run_alone,
@@ -91,6 +94,13 @@ impl Pipeline {
         if !manifest.complete {
             mask_errors(&mut manifest, &self.workspace.masker());
         }
+        let (failures, root) = (Failures::of(&manifest), self.workspace.root());
+        failures.correct(&mut listed, &held.listed);
+        // Without its declarations, it may lack any file.
+        let is_left_behind = |omission: &Omission| omission.reason == Reason::LeftBehind;
+        manifest.degraded = failures.cost_work(root, &held.listed)
+            || failures.cover(self.declarer().path())
+                && manifest.omissions.iter().any(is_left_behind);
         upload.commit(&manifest).await?;
 
         let remembered = if for_run_alone {
@@ -107,9 +117,9 @@ impl Pipeline {
                 ancestors: manifest.ancestors.clone(),
                 print: is_exact.then_some(print),
                 line_at: Some(id),
-                born: self.workspace.born(),
+                gaps: held.gaps,
+                witnesses: Witness::newest(root, &listed),
                 listed,
-                never_arrived,
                 ..Held::default()
             };
             files.save_held(

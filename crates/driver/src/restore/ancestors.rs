@@ -1,56 +1,81 @@
 //! The earlier snapshots that tell superseded content from local work. One that cannot be read is
 //! passed over, which can only make more conflicts.
 
+use std::path::Path;
+
 use futures::future::join_all;
-use leftoff_core::{Snapshot, Stored, Transfer, heads};
+use leftoff_core::{Lineage, Proof, Snapshot, SnapshotId, Stored, Transfer, heads};
 
 use super::Job;
 use crate::Pipeline;
 use crate::download::{fetch, patient};
+use crate::gaps::Gaps;
 
 /// How many are read to clear a conflict.
 const MOST_READ: usize = 200;
 
-#[derive(Clone, Default)]
+#[derive(Clone, Debug, Default)]
 pub(super) struct Ancestors {
     /// The last snapshot on which the workspace and the wanted one agreed.
     pub(super) base: Option<Snapshot>,
     pub(super) earlier: Vec<Snapshot>,
+    /// The gaps of this workspace, and of the wanted snapshot's.
+    gaps: [Gaps; 2],
+    /// Where the base says nothing, so that what came before it counts.
+    silent: Gaps,
+}
+
+impl Proof for Ancestors {
+    fn holds(&self, ancestor: &Snapshot, path: &Path) -> bool {
+        let Some(id) = &ancestor.manifest.id else { return true };
+        let is_hidden = |id: &SnapshotId| self.gaps.iter().any(|gaps| gaps.hide(id, path));
+        // Content from before the base is there only if someone put it back, which is work.
+        let is_outdated_by = |base: &Snapshot| {
+            base.manifest.ancestors.contains(id)
+                && !self.silent.cover(path)
+                && !base.manifest.id.as_ref().is_some_and(is_hidden)
+        };
+        !is_hidden(id) && !self.base.as_ref().is_some_and(is_outdated_by)
+    }
 }
 
 impl Ancestors {
+    /// For a restore that replaces all of the `present`.
+    pub(super) fn replacing(present: Snapshot, job: &Job) -> Self {
+        let held = job.files().outline(present.here.clone());
+        Self { base: Some(present), earlier: Vec::from_iter(held), ..Self::default() }
+    }
+
     /// What the workspace holds, if the wanted snapshot is that or descends from it.
     pub(super) fn held(job: &Job) -> Self {
-        let wanted = &job.snapshot.manifest;
-        let is_base = |held: &Snapshot| {
-            held.manifest
-                .id
-                .as_ref()
-                .is_some_and(|id| wanted.id.as_ref() == Some(id) || wanted.ancestors.contains(id))
-        };
-        Self {
-            base: job.files().outline(job.snapshot.here.clone()).filter(is_base),
-            earlier: Vec::new(),
-        }
+        let wanted = job.snapshot.manifest.lineage();
+        let held = job.files().outline(job.snapshot.here.clone());
+        let gaps = [job.held.gaps.clone(), Gaps::of(&job.snapshot)];
+        Self { gaps, ..Self::default() }
+            .with_base(held.filter(|held| is_in(&wanted, &held.manifest.id)))
+    }
+
+    fn with_base(self, base: Option<Snapshot>) -> Self {
+        Self { silent: base.as_ref().map(Gaps::of).unwrap_or_default(), base, ..self }
     }
 
     /// The same, or else the point at which the two forked, or else the wanted snapshot's parent.
     pub(super) async fn nearest(pipeline: &Pipeline, job: &Job) -> Self {
         let (mut ancestors, wanted) = (Self::held(job), &job.snapshot.manifest);
-        if ancestors.base.is_some() || !pipeline.sink.capabilities().keeps_history {
+        // Going back has no base: all that came after would count as edits to keep.
+        if ancestors.base.is_some()
+            || !pipeline.sink.capabilities().keeps_history
+            || job.goes_back()
+        {
             return ancestors;
         }
-        let ours = job.files().held().lineage();
-        // Going back to an older snapshot has no base: all that came after would count as local edits.
-        if !ours.is_empty() && !wanted.id.as_ref().is_some_and(|id| ours.contains(id)) {
-            let all = stored_ancestors(pipeline, job).await;
-            let shared = all
-                .iter()
-                .filter(|stored| stored.manifest.id.as_ref().is_some_and(|id| ours.contains(id)));
-            if let Some(fork_point) = heads(shared).first() {
-                ancestors.base = outline(pipeline, job, (*fork_point).clone()).await;
+        if !job.taken.is_empty() {
+            let shared = stored_ancestors(pipeline, job, |id| job.taken.contains(id)).await;
+            if let Some(fork_point) = heads(&shared).first() {
+                return ancestors.with_base(outline(pipeline, job, (*fork_point).clone()).await);
             }
-        } else if let Some(parent) = &wanted.parent
+        }
+        if let Some(parent) = &wanted.parent
             && let Ok(Some(parent)) = pipeline.sink.get(&pipeline.task, parent, patient()).await
         {
             ancestors.earlier.extend(outline(pipeline, job, parent).await);
@@ -58,39 +83,41 @@ impl Ancestors {
         ancestors
     }
 
-    /// Says whether that added any.
-    pub(super) async fn add_older(&mut self, pipeline: &Pipeline, job: &Job) -> bool {
-        let mut older = stored_ancestors(pipeline, job).await;
-        older.retain(|stored| {
-            !self
-                .base
-                .iter()
-                .chain(&self.earlier)
-                .any(|known| known.manifest.id == stored.manifest.id)
-        });
-        older.sort_by(|a, b| b.order().cmp(&a.order()));
+    /// Adds all others that may count, and says whether there were any.
+    pub(super) async fn add_more(&mut self, pipeline: &Pipeline, job: &Job) -> bool {
+        let has_gaps = self.gaps.iter().chain([&self.silent]).any(|gaps| !gaps.is_empty());
+        let may_count = |id: &SnapshotId| {
+            let is_it = |known: &Snapshot| known.manifest.id.as_ref() == Some(id);
+            let is_older = |base: &Snapshot| base.manifest.ancestors.contains(id);
+            !self.base.iter().chain(&self.earlier).any(is_it)
+                && self.base.as_ref().map_or(!job.goes_back(), |base| has_gaps || !is_older(base))
+        };
+        let mut more = stored_ancestors(pipeline, job, may_count).await;
+        more.sort_by(|a, b| b.order().cmp(&a.order()));
+        let read = more.into_iter().take(MOST_READ).map(|stored| outline(pipeline, job, stored));
         let known = self.earlier.len();
-        self.earlier.extend(
-            join_all(
-                older.into_iter().take(MOST_READ).map(|stored| outline(pipeline, job, stored)),
-            )
-            .await
-            .into_iter()
-            .flatten(),
-        );
+        self.earlier.extend(join_all(read).await.into_iter().flatten());
         self.earlier.len() > known
     }
 }
 
-async fn stored_ancestors(pipeline: &Pipeline, job: &Job) -> Vec<Stored> {
+fn is_in(lineage: &Lineage, id: &Option<SnapshotId>) -> bool {
+    id.as_ref().is_some_and(|id| lineage.contains(id))
+}
+
+async fn stored_ancestors(
+    pipeline: &Pipeline,
+    job: &Job,
+    is_wanted: impl Fn(&SnapshotId) -> bool + Sync,
+) -> Vec<Stored> {
     let ancestors = &job.snapshot.manifest.ancestors;
-    let mut all = if ancestors.is_empty() {
-        Vec::new()
-    } else {
-        let pick = |id: &_| ancestors.contains(id);
-        pipeline.sink.catalog(&pipeline.task, &pick, patient()).await.unwrap_or_default().read
-    };
-    all.retain(|stored| stored.manifest.id.as_ref().is_some_and(|id| ancestors.contains(id)));
+    if ancestors.is_empty() {
+        return Vec::new();
+    }
+    let pick = |id: &_| ancestors.contains(id) && is_wanted(id);
+    let mut all =
+        pipeline.sink.catalog(&pipeline.task, &pick, patient()).await.unwrap_or_default().read;
+    all.retain(|stored| stored.manifest.id.as_ref().is_some_and(pick));
     all
 }
 

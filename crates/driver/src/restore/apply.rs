@@ -4,14 +4,12 @@ use std::io;
 use std::sync::Arc;
 use std::time::SystemTime;
 
-use leftoff_core::{Cancel, SinkError, WorkHash};
+use leftoff_core::{Cancel, SinkError};
 use leftoff_worktree::{Edit, Unwritten, apply, apply_after, staging_folders};
-use tracing::warn;
 
 use super::journal::{Entry, Journal};
 use super::{Job, Planned, Restored};
-use crate::held::{Held, Print, combined};
-use crate::{Declarer, Error, Result};
+use crate::{Error, Result};
 
 /// Tells the store's fault from the disk's, in an error that came before any change.
 fn blame(error: io::Error) -> Error {
@@ -86,44 +84,5 @@ impl Job {
             *content = Arc::new(spool.finish()?);
         }
         Ok(waiting)
-    }
-
-    fn remember(&self, planned: &mut Planned) -> Result<()> {
-        let (manifest, files) = (&self.snapshot.manifest, self.files());
-        let work = manifest
-            .fingerprint
-            .map(|work| WorkHash { outside: work.outside.filter(|_| self.how.outside), ..work });
-        let setup: Option<Vec<_>> = planned.steps.iter().map(|step| step.setup()).collect();
-        let mut chosen_over = files.held().chosen_over;
-        chosen_over.merge(&self.chosen_over);
-        // A snapshot that was stored for a run's record stands for its parent.
-        let id = if manifest.unchanged { manifest.parent.clone() } else { manifest.id.clone() };
-        let held = Held {
-            // One that has no id, such as what a restore saved, is no part of the task's history.
-            ancestors: if id.is_some() { manifest.ancestors.clone() } else { Default::default() },
-            id,
-            chosen_over,
-            print: work.zip(setup).map(|(work, setup)| Print {
-                work,
-                setup: combined(setup.concat()),
-                problems: combined(Vec::new()),
-            }),
-            line_at: files.line().last,
-            born: self.workspace.born(),
-            listed: std::mem::take(&mut planned.listed),
-            never_arrived: std::mem::take(&mut planned.never_arrived),
-        };
-        files.save_held(&held, manifest, &self.snapshot.blobs)?;
-        if let Some(task) = &self.task {
-            self.workspace.pin(Some(task))?;
-        }
-        if (self.task.is_some() || self.options.declarations_file.is_some())
-            && let Err(error) = Declarer::new(&self.workspace, self.task.as_ref(), &self.options)
-                .file
-                .append(&planned.declare)
-        {
-            warn!("the restored files may not survive the next handoff: {error}");
-        }
-        Ok(())
     }
 }

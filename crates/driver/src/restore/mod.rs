@@ -6,19 +6,20 @@ mod journal;
 mod plain;
 mod plan;
 mod present;
+mod remember;
 mod save;
 
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use leftoff_core::{Blob, Conflict, Lineage, Manifest, Snapshot, SnapshotId, Task, text};
+use leftoff_core::{Aim, Blob, Conflict, Lineage, Manifest, Snapshot, SnapshotId, Task, text};
 use serde::Serialize;
 
 use crate::choice::Choice;
 use crate::download::{Fetched, patient};
 use crate::error::{at, blocking};
-use crate::held::TaskFiles;
+use crate::held::{Held, TaskFiles};
 use crate::pipeline::CancelOnDrop;
 use crate::state::real_path;
 use crate::{Error, Options, Pipeline, Result, Workspace, folder};
@@ -31,13 +32,13 @@ pub(crate) use save::ATTIC;
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct RestoreOptions {
-    /// In place of the head stored last. Naming one settles a fork.
+    /// In place of the head stored last. Naming one gives up the other heads, newer ones too.
     pub snapshot: Option<SnapshotId>,
     /// Plan, and change nothing.
     pub dry_run: bool,
     /// Write paths outside the workspace too.
     pub outside: bool,
-    /// Overwrite local work, after saving it.
+    /// Overwrite local work, after saving it. With a `snapshot`, make the workspace just as that is.
     pub force: bool,
     /// Restore into a new linked work tree at this folder.
     pub worktree: Option<PathBuf>,
@@ -108,11 +109,22 @@ struct Job {
     options: Options,
     how: RestoreOptions,
     snapshot: Snapshot,
+    held: Held,
+    /// All snapshots that the workspace has taken in or made.
+    taken: Lineage,
     /// The heads that the user passed over by naming this snapshot.
     chosen_over: Lineage,
     /// leftoff's own files.
     off_limits: Vec<PathBuf>,
     scratch: leftoff_core::Scratch,
+    _lock: std::fs::File,
+}
+
+impl Workspace {
+    /// Whether a restore may have changed some of it, and never finished.
+    pub(crate) fn is_half_restored(&self) -> bool {
+        Journal::of(self).interrupted().is_some()
+    }
 }
 
 impl Pipeline {
@@ -134,9 +146,9 @@ impl Pipeline {
             &self.options,
             how,
             choice.stored.manifest.clone(),
-        )?;
+        )
+        .await?;
         job.off_limits = self.own_files();
-        let _lock = job.workspace.lock(patient()).await?;
         let cancel = CancelOnDrop::default();
         let fetch = async {
             let is_far = self.sink.capabilities().leaves_machine;
@@ -174,15 +186,15 @@ pub async fn restore_from_folder(
     let folder = folder.to_owned();
     let (manifest, fetched) = blocking(move || folder::read(&folder)).await?;
     let mut job =
-        Job::new(workspace, task.or_else(|| manifest.task.clone()), options, how, manifest)?;
+        Job::new(workspace, task.or_else(|| manifest.task.clone()), options, how, manifest).await?;
     job.take(fetched)?;
-    let _lock = job.workspace.lock(patient()).await?;
     let ancestors = Ancestors::held(&job);
     job.run(ancestors, None).await
 }
 
 impl Job {
-    fn new(
+    /// Waits for the workspace's lock.
+    async fn new(
         workspace: &Workspace,
         task: Option<Task>,
         options: &Options,
@@ -196,7 +208,16 @@ impl Job {
         if manifest.workspace.is_none() {
             manifest.workspace = plain::workspace_of(&manifest, workspace.root());
         }
+        if !target.root().exists() {
+            target.vacate()?;
+        }
+        let (_lock, files) =
+            (target.lock(patient()).await?, TaskFiles::new(&target, task.as_ref()));
+        let held = files.held();
         let job = Self {
+            taken: held.taken(&files.line()),
+            held,
+            _lock,
             snapshot: Snapshot { manifest, blobs: Default::default(), here: target.places() },
             linked_to: how.worktree.as_ref().map(|_| workspace.root().to_owned()),
             off_limits: target.own_files(),
@@ -245,6 +266,12 @@ impl Job {
         let deferred = self.snapshot.blobs.values().filter(|blob| blob.is_deferred());
         self.options.progress.enter("Restoring", deferred.map(Blob::size).sum());
         let (job, cancel) = (Arc::new(self), CancelOnDrop::default());
+        let merges = job.aim() == Aim::Merge;
+        if !merges {
+            let (job, cancel) = (job.clone(), cancel.0.clone());
+            ancestors =
+                blocking(move || Ok(Ancestors::replacing(job.present(&cancel)?, &job))).await?;
+        }
         let plan = |ancestors: Ancestors| {
             let (job, cancel) = (job.clone(), cancel.0.clone());
             blocking(move || Planned::new(&job, &ancestors, &cancel))
@@ -255,8 +282,8 @@ impl Job {
         });
         let (planned, patches) = tokio::join!(plan(ancestors.clone()), patches);
         let mut planned = patches.and(planned)?;
-        if let Some(pipeline) = store.filter(|_| planned.overwrites_work())
-            && ancestors.add_older(pipeline, &job).await
+        if let Some(pipeline) = store.filter(|_| merges && planned.overwrites_work())
+            && ancestors.add_more(pipeline, &job).await
         {
             planned = plan(ancestors).await?;
         }

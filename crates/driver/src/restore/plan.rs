@@ -1,12 +1,14 @@
 //! Joining the sources' plans into one, and checking it against the disk. This changes nothing.
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::path::{Path, PathBuf};
 
 use leftoff_core::{
-    Cancel, Conflict, Declaration, Operation, Plan, Reason, Registry, RestoreContext, Status, Step,
+    Aim, Cancel, Conflict, Declaration, Manifest, Operation, Plan, Reason, Registry,
+    RestoreContext, Step,
 };
-use leftoff_worktree::{Edit, Replaces, reconcile};
+use leftoff_git::IgnoreRules;
+use leftoff_worktree::{Edit, Replaces, reconcile, relative};
 
 use super::{Ancestors, Job, Journal, Restored};
 use crate::Result;
@@ -18,13 +20,14 @@ pub(super) struct Planned {
     pub(super) declare: Vec<Declaration>,
     /// The paths at which the snapshot has uncommitted content.
     pub(super) listed: Vec<PathBuf>,
-    /// What the source had and this workspace will not.
-    pub(super) never_arrived: Vec<PathBuf>,
+    /// What the snapshot has and this workspace will not.
+    pub(super) left_out: Vec<PathBuf>,
+    aim: Aim,
 }
 
 impl Planned {
     pub(super) fn new(job: &Job, ancestors: &Ancestors, cancel: &Cancel) -> Result<Self> {
-        let manifest = &job.snapshot.manifest;
+        let (manifest, aim) = (&job.snapshot.manifest, job.aim());
         let Plan {
             mut operations,
             steps,
@@ -32,11 +35,14 @@ impl Planned {
             mut off_limits,
             mut missing,
             outside,
+            mut left_out,
             mut notes,
             declare,
-        } = joined(job, ancestors, cancel)?;
-        let mut never_arrived = not_carried(job);
-        spare(&mut operations, &never_arrived);
+        } = joined(job, ancestors, aim, cancel)?;
+        spare(&mut operations, &not_carried(job));
+        if aim != Aim::Merge {
+            spare_ignored(&mut operations)?;
+        }
         let git_config = git_config_files(job);
         let refused = operations.extract_if(.., |operation| git_config.contains(&operation.path));
         missing.extend(refused.map(|operation| {
@@ -50,7 +56,14 @@ impl Planned {
             .collect();
         off_limits.extend(job.off_limits.iter().cloned());
         let vacated: Vec<_> = steps.iter().filter_map(|step| step.vacates()).collect();
-        let reconciled = reconcile(operations, &off_limits, &vacated, job.how.force, cancel)?;
+        let reconciled = reconcile(
+            operations,
+            job.workspace.root(),
+            &off_limits,
+            &vacated,
+            job.how.force,
+            cancel,
+        )?;
 
         let local_work =
             reconciled.edits.iter().filter(|edit| edit.replaces == Replaces::LocalWork);
@@ -63,7 +76,7 @@ impl Planned {
         let withheld =
             manifest.omissions.iter().filter(|omission| omission.reason == Reason::Credential);
         notes.extend(withheld.map(ToString::to_string));
-        never_arrived.extend(missing.iter().map(|(path, _)| path).chain(&outside).cloned());
+        left_out.extend(missing.iter().map(|(path, _)| path).chain(&outside).cloned());
 
         let paths = |is_written| {
             reconciled
@@ -87,23 +100,28 @@ impl Planned {
                 .problems()
                 .into_iter()
                 .chain(missing.iter().map(|(path, why)| format!("{}: {why}", path.display())))
+                .chain(without_source(manifest)?)
                 .collect(),
             notes,
             ..Restored::default()
         };
-        Ok(Self { restored, edits: reconciled.edits, steps, declare, listed, never_arrived })
+        Ok(Self { restored, edits: reconciled.edits, steps, declare, listed, left_out, aim })
     }
 
     pub(super) fn overwrites_work(&self) -> bool {
-        !self.restored.conflicts.is_empty()
+        let Restored { conflicts, steps, .. } = &self.restored;
+        let changes = || !steps.is_empty() || !self.edits.iter().all(Edit::changes_nothing);
+        !conflicts.is_empty() || self.aim != Aim::Merge && changes()
     }
 }
 
-fn joined(job: &Job, ancestors: &Ancestors, cancel: &Cancel) -> Result<Plan> {
+fn joined(job: &Job, ancestors: &Ancestors, aim: Aim, cancel: &Cancel) -> Result<Plan> {
     let context = RestoreContext {
         snapshot: &job.snapshot,
         base: ancestors.base.as_ref(),
         earlier: &ancestors.earlier,
+        proof: ancestors,
+        aim,
         task: job.task.as_ref(),
         linked_to: job.linked_to.as_deref(),
         outside: job.how.outside,
@@ -116,46 +134,53 @@ fn joined(job: &Job, ancestors: &Ancestors, cancel: &Cancel) -> Result<Plan> {
         scratch: &job.scratch,
         cancel,
     };
-    let (sources, mut all) = (Registry::sources()?, Plan::default());
-    for source in &sources {
+    let mut all = Plan::default();
+    for source in Registry::sources()? {
         all.append(source.plan(&context)?);
-    }
-    let manifest = &job.snapshot.manifest;
-    let mut needed: HashSet<_> = manifest
-        .sources
-        .keys()
-        .chain(manifest.files.iter().filter_map(|file| file.source.as_ref()))
-        .map(String::as_str)
-        .collect();
-    needed.extend(
-        [(Declaration::REPO, manifest.repos.len()), (Declaration::FILE, manifest.files.len())]
-            .iter()
-            .filter(|(_, count)| *count > 0)
-            .map(|(kind, _)| kind),
-    );
-    for kind in
-        needed.into_iter().filter(|kind| !sources.iter().any(|source| source.kind() == *kind))
-    {
-        all.missing.push((
-            job.workspace.root().to_owned(),
-            format!("this leftoff has no source for its {kind:?} entries"),
-        ));
     }
     Ok(all)
 }
 
+/// A line for each kind of entry that no linked source restores.
+fn without_source(manifest: &Manifest) -> Result<Vec<String>> {
+    let named = manifest.sources.keys().chain(manifest.files.iter().flat_map(|file| &file.source));
+    let mut needed: BTreeSet<_> = named.map(String::as_str).collect();
+    needed.extend((!manifest.repos.is_empty()).then_some(Declaration::REPO));
+    needed.extend((!manifest.files.is_empty()).then_some(Declaration::FILE));
+    Registry::sources()?.iter().for_each(|source| _ = needed.remove(source.kind()));
+    Ok(needed
+        .iter()
+        .map(|kind| format!("this leftoff has no source for its {kind:?} entries"))
+        .collect())
+}
+
 /// The paths that the snapshot lacks although the source did not delete them.
 fn not_carried(job: &Job) -> Vec<PathBuf> {
-    let manifest = &job.snapshot.manifest;
-    let omitted = manifest
-        .omissions
-        .iter()
-        .filter(|omission| !matches!(omission.reason, Reason::Special | Reason::Reserved));
-    let failed = manifest.entries().filter(|(_, _, outcome)| {
-        !matches!(outcome.status, Status::Clean | Status::Uploaded) && !outcome.missing
+    let lacking = job.snapshot.manifest.lacking();
+    lacking.filter_map(|(path, _)| Some(job.snapshot.place(path).ok()?.path)).collect()
+}
+
+/// The snapshot says nothing of a file that its own rules ignore, although today's do not.
+fn spare_ignored(operations: &mut Vec<Operation>) -> Result<()> {
+    let mut rules = HashMap::new();
+    for operation in operations.iter().filter(|operation| operation.path.ends_with(".gitignore")) {
+        if let Some(((_, content), folder)) = operation.wanted.as_ref().zip(operation.path.parent())
+        {
+            let mut text = Vec::new();
+            content.write_to(&mut text)?;
+            rules.insert(folder.to_owned(), IgnoreRules::default().nested(&text));
+        }
+    }
+    let is_ignored = |path: &Path, is_folder| {
+        let verdict = |folder| rules.get(folder)?.verdict(relative(folder, path)?, is_folder);
+        path.ancestors().skip(1).find_map(verdict) == Some(true)
+    };
+    operations.retain(|Operation { path, wanted, committed, .. }| {
+        wanted.is_some()
+            || committed.is_some()
+            || !path.ancestors().enumerate().any(|(up, path)| is_ignored(path, up > 0))
     });
-    let recorded = omitted.map(|omission| &omission.path).chain(failed.map(|(path, ..)| path));
-    recorded.filter_map(|path| Some(job.snapshot.place(path).ok()?.path)).collect()
+    Ok(())
 }
 
 /// At such a path nothing is deleted, and only an untouched checkout is brought up to date.

@@ -4,8 +4,8 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use leftoff_core::{Cancel, Declaration, MANIFEST_NAME};
-use leftoff_worktree::Replaces;
+use leftoff_core::{Cancel, Declaration, MANIFEST_NAME, Snapshot};
+use leftoff_worktree::{Replaces, is_behind_link};
 
 use super::{Job, Planned};
 use crate::capture::Capturer;
@@ -30,47 +30,60 @@ fn discard_unfinished(parent: &Path) {
 }
 
 impl Job {
-    /// A forced restore saves the whole workspace, with its index and any operation in progress.
-    /// Any other saves the files that it replaces.
+    /// The workspace as it is, with each file that the snapshot speaks of, ignored or not.
+    pub(super) fn present(&self, cancel: &Cancel) -> Result<Snapshot> {
+        let files = self.snapshot.manifest.files.iter().filter_map(|file| self.placed(&file.path));
+        self.capture(files.collect(), true, cancel)
+    }
+
+    fn placed(&self, recorded: &Path) -> Option<PathBuf> {
+        let place = self.snapshot.place(recorded).ok();
+        place.filter(|place| self.how.outside || !place.outside).map(|place| place.path)
+    }
+
+    /// These files, and perhaps the whole workspace around them.
+    fn capture(&self, files: Vec<PathBuf>, is_whole: bool, cancel: &Cancel) -> Result<Snapshot> {
+        let options = Options { scan_roots: Vec::new(), ..self.options.clone() };
+        let mut capturer = Capturer::local(&self.workspace, options, cancel.clone())?;
+        capturer.context.excluded.clone_from(&self.off_limits);
+        let mut declared: Vec<_> =
+            files.into_iter().map(|path| Declaration::new(Declaration::FILE, path)).collect();
+        if is_whole {
+            let repos =
+                self.snapshot.manifest.repos.iter().filter_map(|repo| self.placed(&repo.path));
+            let repos = repos.filter(|root| leftoff_git::is_work_tree(root));
+            declared.extend(repos.map(|root| Declaration::new(Declaration::REPO, root)));
+        } else {
+            capturer = capturer.only_files();
+        }
+        Ok(capturer.survey(declared).gather(&[]).into_snapshot(self.workspace.places()))
+    }
+
+    /// A forced restore saves the whole workspace, with its index, any operation in progress, and
+    /// which paths were free. Any other saves the files that it replaces.
     pub(super) fn save(&self, planned: &Planned, cancel: &Cancel) -> Result<Option<PathBuf>> {
         let at_risk = planned.edits.iter().filter(|edit| {
             edit.exists() && matches!(edit.replaces, Replaces::Superseded | Replaces::LocalWork)
         });
-        let at_risk: Vec<_> =
-            at_risk.map(|edit| Declaration::new(Declaration::FILE, &edit.path)).collect();
+        let at_risk: Vec<_> = at_risk.map(|edit| edit.path.clone()).collect();
         let is_forced = planned.overwrites_work();
         if at_risk.is_empty() && !is_forced {
             return Ok(None);
         }
-        let mut capturer = Capturer::local(&self.workspace, Options::default(), cancel.clone())?;
-        capturer.context.excluded.clone_from(&self.off_limits);
-        let mut declared = at_risk.clone();
-        if is_forced {
-            let repos = self
-                .snapshot
-                .manifest
-                .repos
-                .iter()
-                .filter_map(|repo| self.snapshot.place(&repo.path).ok());
-            let repos = repos.filter(|place| {
-                (self.how.outside || !place.outside) && leftoff_git::is_work_tree(&place.path)
-            });
-            declared.extend(repos.map(|place| Declaration::new(Declaration::REPO, place.path)));
-        } else {
-            capturer = capturer.only_files();
-        }
-        let gathered = capturer.survey(declared).gather(&[]);
-        let (mut manifest, blobs) = (gathered.manifest, gathered.blobs);
+        let new = planned.edits.iter().filter(|edit| is_forced && edit.is_leaf() && !edit.exists());
+        let files =
+            at_risk.iter().chain(new.map(|edit| &edit.path)).filter(|path| !is_behind_link(path));
+        let Snapshot { mut manifest, blobs, .. } =
+            self.capture(files.cloned().collect(), is_forced, cancel)?;
+
         let failed = manifest
             .entries()
             .filter(|(_, _, outcome)| outcome.is_problem())
             .map(|(path, ..)| path);
         let unsaved: Vec<_> =
             failed.chain(manifest.omissions.iter().map(|omission| &omission.path)).collect();
-        let mut overwritten = at_risk
-            .iter()
-            .map(|declared| &declared.path)
-            .chain(planned.restored.conflicts.iter().map(|conflict| &conflict.path));
+        let mut overwritten =
+            at_risk.iter().chain(planned.restored.conflicts.iter().map(|conflict| &conflict.path));
         if let Some(path) =
             overwritten.find(|path| unsaved.iter().any(|unsaved| path.starts_with(unsaved)))
         {
@@ -78,26 +91,13 @@ impl Job {
         }
 
         manifest.task.clone_from(&self.task);
-        manifest.blobs =
-            blobs.iter().map(|named| (named.name.clone(), named.blob.info())).collect();
-        // As the restored snapshot's descendant, it also takes back what that added.
-        self.snapshot
-            .manifest
-            .id
-            .iter()
-            .filter(|_| is_forced)
-            .for_each(|id| manifest.ancestors.add(id));
+        (manifest.ancestors, manifest.gaps) = (self.taken.clone(), self.held.gaps.clone().into());
+        manifest.complete = is_forced;
 
         let parent = self.workspace.private(if is_forced { "saved" } else { "superseded" });
         discard_unfinished(&parent);
         let saved = parent.join(name_by_time());
-        let (_, failed) = folder::write(
-            &saved,
-            &manifest,
-            &blobs.into_iter().map(|named| (named.name, named.blob)).collect(),
-            is_forced,
-            cancel,
-        )?;
+        let (_, failed) = folder::write(&saved, &manifest, &blobs, is_forced, cancel)?;
         if !failed.is_empty() {
             let _ = fs::remove_dir_all(&saved);
             return Err(Error::CannotSave(list(&failed)));

@@ -64,16 +64,19 @@ impl Driver {
 }
 
 impl Pipeline {
-    /// The last snapshot, unless the store confirms that there is none, or this workspace holds it.
+    /// The last snapshot, unless the store confirms that there is none, or this workspace has held
+    /// it or chosen another.
     async fn news(&self) -> Result<Option<Choice>> {
         let choice = match self.choose(None).await {
             Err(Error::NoSnapshot { .. }) => return Ok(None),
             choice => choice?,
         };
-        let held = TaskFiles::new(&self.workspace, Some(&self.task)).held();
-        let is_held =
-            choice.stored.manifest.id.as_ref().is_some_and(|id| held.lineage().contains(id));
-        if is_held && held.born == self.workspace.born() {
+        let files = TaskFiles::new(&self.workspace, Some(&self.task));
+        let held = files.held();
+        let is_known = |id| held.taken(&files.line()).contains(id) || held.chosen_over.contains(id);
+        if choice.stored.manifest.id.as_ref().is_some_and(is_known)
+            && !self.workspace.is_half_restored()
+        {
             info!("this workspace already holds the last snapshot");
             choice.doubts().iter().for_each(|doubt| warn!("{doubt}"));
             return Ok(None);

@@ -55,7 +55,7 @@ impl Supervisor {
             {
                 // Not before, so that a short run pays nothing for it.
                 watcher = watcher.or_else(|| self.driver.workspace.start_watcher());
-                saving.set(self.checkpoint(occasion).fuse());
+                saving.set(self.following().checkpoint(occasion).fuse());
             }
             tokio::select! {
                 event = agent.next_event() => match event {
@@ -65,7 +65,7 @@ impl Supervisor {
                         if signal == Signal::Terminate && end_by.is_none() {
                             (kill_at, end_by) = (Some(Deadline::after(self.grace.mul_f64(AGENTS_SHARE))), Some(Deadline::after(self.grace)));
                             // One that began earlier may be long, and lacks the latest edits.
-                            saving.set(self.checkpoint(Occasion::Last).fuse());
+                            saving.set(self.following().checkpoint(Occasion::Last).fuse());
                         }
                     }
                 },
@@ -105,7 +105,7 @@ impl Supervisor {
                 let _ = tokio::time::timeout(end_by.remaining() / 4, &mut saving).await;
                 saving.set(Fuse::terminated());
             }
-            self.finish(status, exit, end_by).await
+            self.following().finish(status, exit, end_by).await
         };
         let (files_changed, handoff) = tokio::select! {
             finished = finish => finished,
@@ -165,7 +165,11 @@ impl Supervisor {
         }
     }
 
-    async fn checkpoint(&self, occasion: Occasion) {
+    fn following(&self) -> Self {
+        Self { driver: self.driver.following(), ..self.clone() }
+    }
+
+    async fn checkpoint(self, occasion: Occasion) {
         let record =
             self.record(|driver, id, cancel| Ok(driver.runs.checkpoint(id, cancel)?)).map(drop);
         match &self.driver.pipeline {

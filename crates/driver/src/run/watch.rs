@@ -13,6 +13,15 @@ use crate::{Driver, Handoff, Pipeline, Result, Retention};
 const THIN_EVERY: u64 = 50;
 
 impl Driver {
+    /// The same driver, wherever its workspace has been moved to.
+    pub(super) fn following(&self) -> Self {
+        match (self.workspace.moved(), self.pipeline.clone()) {
+            (None, _) => self.clone(),
+            (Some(workspace), None) => Self::local(workspace),
+            (Some(workspace), Some(pipeline)) => Self::new(Pipeline { workspace, ..pipeline }),
+        }
+    }
+
     /// Checkpoints at once and then at each interval, until a signal. Then it takes a last snapshot
     /// within `grace`, and gives that. Without a pipeline it only waits.
     pub async fn watch(
@@ -26,7 +35,7 @@ impl Driver {
             loop {
                 watcher = watcher.take().or_else(|| self.workspace.start_watcher());
                 let next = Deadline::after(interval);
-                if let Some(pipeline) = &self.pipeline {
+                if let Some(pipeline) = &self.following().pipeline {
                     pipeline.checkpoint().await;
                 }
                 tokio::time::sleep(next.remaining()).await;
@@ -36,7 +45,7 @@ impl Driver {
             () = checkpoints => {}
             _ = signals.next() => {}
         }
-        let Some(pipeline) = &self.pipeline else { return Ok(None) };
+        let Some(pipeline) = self.following().pipeline else { return Ok(None) };
         pipeline
             .ending_by(Deadline::after(grace))
             .snapshot_with(Occasion::Last, async {})

@@ -77,7 +77,9 @@ impl<'a> Folders<'a> {
     /// Does nothing if a file is in the way.
     fn edit(&self, operations: Vec<Operation>, cancel: &Cancel) {
         let Runs { excluded, workspace, .. } = self.runs;
-        let edits = reconcile(operations, excluded, &[], false, cancel).unwrap_or_default().edits;
+        let edits = reconcile(operations, workspace, excluded, &[], false, cancel)
+            .unwrap_or_default()
+            .edits;
         if edits.iter().all(|edit| matches!(edit.replaces, Replaces::Nothing | Replaces::Committed))
             && let Err(error) = apply(&edits, workspace, cancel)
         {

@@ -226,7 +226,8 @@ impl Runs {
                 ..Operation::new(under(&self.workspace, &change.path), wanted)
             }
         });
-        let reconciled = reconcile(operations.collect(), &self.excluded, &[], false, cancel)?;
+        let reconciled =
+            reconcile(operations.collect(), &self.workspace, &self.excluded, &[], false, cancel)?;
         let lost = reconciled.edits.iter().filter(|edit| edit.replaces == Replaces::LocalWork);
         let conflicts = lost.map(|edit| &edit.path).chain(&reconciled.kept).map(|path| Conflict {
             path: path.strip_prefix(&self.workspace).unwrap_or(path).to_owned(),

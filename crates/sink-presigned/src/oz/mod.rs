@@ -37,12 +37,12 @@ struct Memory {
 #[derive(Clone)]
 struct Committed {
     id: Option<SnapshotId>,
-    lost_an_upload: bool,
+    is_degraded: bool,
 }
 
 impl From<&Manifest> for Committed {
     fn from(manifest: &Manifest) -> Self {
-        Self { id: manifest.id.clone(), lost_an_upload: manifest.lost_an_upload() }
+        Self { id: manifest.id.clone(), is_degraded: manifest.is_degraded() }
     }
 }
 

@@ -239,10 +239,10 @@ impl Upload for OpenUpload {
         client.api.http.upload(&target, "application/json", &document, by).await?;
         // Part of the work beats none. A parent may be a checkpoint that the listing does not show.
         let displaces_nothing_whole = match held {
-            Some(held) => held.lost_an_upload && held.id == manifest.parent,
+            Some(held) => held.is_degraded && held.id == manifest.parent,
             None => self.was_listed && manifest.parent.is_none(),
         };
-        if manifest.lost_an_upload() && !displaces_nothing_whole {
+        if manifest.is_degraded() && !displaces_nothing_whole {
             let problem = manifest.problems().into_iter().next().unwrap_or_default();
             let message = format!("not committed, so as to spare the last checkpoint: {problem}");
             return Err(SinkError::permanent(message));

@@ -10,12 +10,13 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 use leftoff_core::{
-    BlobNames, Capture, CaptureContext, Declaration, Fingerprint, Outcome, RepoEntry, Status,
-    Survey,
+    BlobNames, Capture, CaptureContext, Declaration, Fingerprint, Omission, Outcome, Reason,
+    RepoEntry, Status, Survey,
 };
 use leftoff_git::{Result, is_work_tree};
 use rayon::prelude::*;
 
+use crate::state::{Scope, ref_path};
 use survey::Surveyed;
 
 /// Every repository that was declared or found, by root.
@@ -37,7 +38,19 @@ impl Repos {
             repos.0.extend(surveyed.into_iter().map(|(surveyed, root)| (root, surveyed)));
             pending.retain(|root| !repos.0.contains_key(root));
         }
+        let (roots, mains) = (Vec::from_iter(repos.0.keys().cloned()), repos.mains());
+        repos.0.par_iter_mut().for_each(|(_, surveyed)| {
+            if let Err(error) = surveyed.iter_mut().try_for_each(|it| it.narrow(&roots, &mains)) {
+                *surveyed = Err(error);
+            }
+        });
         repos
+    }
+
+    /// The root of each main work tree, by the folder that it shares with its linked ones.
+    fn mains(&self) -> BTreeMap<PathBuf, PathBuf> {
+        let mains = self.sound().map(|tree| &tree.repo).filter(|repo| !repo.is_linked());
+        mains.map(|main| (main.common_dir().to_owned(), main.root().to_owned())).collect()
     }
 
     fn sound(&self) -> impl Iterator<Item = &Surveyed> {
@@ -47,22 +60,12 @@ impl Repos {
     /// Work trees of one repository share its refs. Each branch travels with the one that has it
     /// checked out, and the rest with the main one.
     fn link_work_trees(&mut self) {
-        let mains: BTreeMap<_, _> = self
-            .sound()
-            .filter(|tree| !tree.repo.is_linked())
-            .map(|main| (main.repo.common_dir().to_owned(), main.repo.root().to_owned()))
-            .collect();
-        let mut taken = Vec::new();
+        let (mains, mut taken) = (self.mains(), Vec::new());
         for linked in self.0.values_mut().flatten().filter(|tree| tree.repo.is_linked()) {
             let Some(main) = mains.get(linked.repo.common_dir()) else { continue };
             let (state, setup) = (&mut linked.state.linked_to, &mut linked.state.setup);
             *state = Some(main.clone());
-            let branch = setup
-                .refs
-                .head
-                .branch
-                .clone()
-                .or(setup.operation.rebased_branch().map(|(_, branch)| branch));
+            let branch = setup.branch();
             setup.refs.refs.retain(|found| {
                 Some(&found.name) == branch.as_ref()
                     || found.name.starts_with(b"refs/bisect/")
@@ -81,6 +84,23 @@ impl Repos {
                 refs.elsewhere.extend(branch);
             }
         }
+    }
+}
+
+impl Surveyed {
+    /// Leaves out the refs of other work trees, and says which refs may be missing.
+    fn narrow(&mut self, roots: &[PathBuf], mains: &BTreeMap<PathBuf, PathBuf>) -> Result<()> {
+        let (repo, setup) = (&self.repo, &mut self.state.setup);
+        let is_apart = !mains.contains_key(repo.common_dir());
+        let names = Scope::of(repo, setup, roots, is_apart)?.narrow(setup)?;
+        self.omissions.extend(names.iter().map(|name| Omission {
+            detail: Some("it is another work tree's".into()),
+            ..Omission::new(ref_path(repo.root(), name), Reason::LeftBehind)
+        }));
+        let broken = setup.refs.broken.iter();
+        self.omissions
+            .extend(broken.map(|why| Omission::unreadable(ref_path(repo.root(), b"refs"), why)));
+        Ok(())
     }
 }
 

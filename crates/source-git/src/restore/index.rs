@@ -121,7 +121,7 @@ fn changed_slots<'a>(
     conflicts: &mut Vec<PathBuf>,
 ) -> Result<BTreeMap<&'a BStr, Slot>> {
     let staged = sides.wanted.state.index.staged.iter().map(|staged| staged.path.as_bstr());
-    let mut slots = BTreeMap::new();
+    let (mut slots, mut kept) = (BTreeMap::new(), Vec::new());
     for path in staged
         .chain(views.ours.differing())
         .chain(views.theirs.differing())
@@ -151,6 +151,7 @@ fn changed_slots<'a>(
             sides.base.as_ref().and_then(|base| base.state.index.slot(path)).unwrap_or(&committed);
         if found != committed && found != *base {
             if wanted == *base {
+                kept.extend((!found.stages.is_empty()).then_some((path, wanted)));
                 continue;
             }
             // Staging what an ancestor had on disk, or what is about to be there, adds no content.
@@ -172,7 +173,21 @@ fn changed_slots<'a>(
         check_path(path)?;
         slots.insert(path, wanted);
     }
+    // An index with both `x` and `x/y` cannot be committed.
+    let filled = slots.iter().filter(|(_, slot)| !slot.stages.is_empty());
+    let files: BTreeSet<_> = filled.map(|(path, _)| path.as_bytes()).collect();
+    let folders: BTreeSet<_> = files.iter().flat_map(|path| folders_of(path)).collect();
+    for (path, wanted) in kept {
+        if folders.contains(path.as_bytes()) || folders_of(path).any(|it| files.contains(it)) {
+            conflicts.push(under(&target.root, path));
+            slots.insert(path, wanted);
+        }
+    }
     Ok(slots)
+}
+
+fn folders_of(path: &[u8]) -> impl Iterator<Item = &[u8]> {
+    path.find_iter("/").map(|slash| &path[..slash])
 }
 
 /// Gives each entry that has no stat that of its file, if that matches. Git would use one core.

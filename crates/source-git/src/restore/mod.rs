@@ -1,5 +1,6 @@
 //! Planning the restore of repositories. The snapshot is untrusted.
 
+mod arrival;
 mod content;
 mod converted;
 mod fetch;
@@ -24,13 +25,13 @@ use std::path::{Path, PathBuf};
 
 use bstr::{BStr, ByteSlice};
 use leftoff_core::{
-    Conflict, Declaration, Operation, Plan, RepoEntry, RestoreContext, Snapshot, SourceError,
-    Status,
+    Conflict, Declaration, Operation, Plan, RepoEntry, RestoreContext, SourceError, Status,
 };
 use leftoff_git::{Id, Mode, Repo, is_dot_git};
 use leftoff_worktree::under;
 use rayon::prelude::*;
 
+use arrival::Arrival;
 use recorded::{Recorded, Sides};
 use removal::Removals;
 use step::RepoStep;
@@ -116,22 +117,9 @@ fn plan_repo<'a>(
     planned: &BTreeMap<PathBuf, Repo>,
     context: &RestoreContext<'a>,
 ) -> Result<Planned> {
-    let same_repo = |snapshot: &'a Snapshot| {
-        let entry = snapshot
-            .manifest
-            .repos
-            .iter()
-            .find(|entry| snapshot.place(&entry.path).is_ok_and(|place| place.path == root))?;
-        Recorded::read(snapshot, entry).ok()?
-    };
     let (target, (base, earlier)) = rayon::join(
         || Target::find(root, recorded.as_ref().map(|recorded| &recorded.state), planned, context),
-        || {
-            (
-                context.base.and_then(same_repo),
-                context.earlier.iter().filter_map(same_repo).collect(),
-            )
-        },
+        || Sides::past(root, context),
     );
     let target = target?;
     let wanted = match recorded {
@@ -174,7 +162,16 @@ fn plan_repo<'a>(
         .filter(|indexed| is_gone(indexed.path) || was_checked_out(indexed.path))
         .map(|indexed| (under(root, indexed.path), indexed.entry.id))
         .collect();
-    let step = RepoStep::plan(&target, &sides, index, objects, roots, context, &mut plan)?;
+    let operations = std::mem::take(&mut plan.operations);
+    let arrival = Arrival {
+        target: &target,
+        sides: &sides,
+        committed: &views.theirs,
+        operations: &operations,
+        context,
+    };
+    let step = RepoStep::plan(&arrival, index, objects, roots, &mut plan)?;
+    plan.operations = operations;
 
     plan.conflicts.extend(
         conflicts.into_iter().map(|path| Conflict { path, reason: "has staged changes".into() }),

@@ -36,12 +36,10 @@ pub(super) fn bring(
     let history = &state.history;
     shallow::recut(repo, &[])?;
     fetch::commits(target, &history.bases, state)?;
-    let lacks_a_tag = state
-        .setup
-        .refs
-        .refs
-        .iter()
-        .any(|found| found.is_tag() && target.setup.refs.get(found.name.as_ref()).is_none());
+
+    let mut tags = state.setup.refs.refs.iter().filter(|found| found.is_tag());
+    let lacks_a_tag = tags
+        .any(|tag| target.setup.refs.get(tag.name.as_ref()).is_none_or(|ours| ours.id != tag.id));
     if lacks_a_tag && repo.shallow().is_empty() {
         let _ = fetch::commits(target, &history.tag_bases, state);
     }

@@ -1,13 +1,16 @@
 //! A repository as snapshots recorded it, read as untrusted input.
 
 use std::collections::HashMap;
+use std::path::Path;
 
 use bstr::{BStr, ByteSlice};
-use leftoff_core::{Blob, Declaration, RepoEntry, Snapshot, SourceError, Version};
-use leftoff_worktree::relative;
+use leftoff_core::{
+    Blob, Declaration, Proof, RepoEntry, RestoreContext, Snapshot, SourceError, Version,
+};
+use leftoff_worktree::{relative, under};
 
 use super::{Result, check_path};
-use crate::state::{Change, Origin, RepoState};
+use crate::state::{Change, Origin, RepoState, branch_of_key, ref_path};
 
 /// A repository as one snapshot recorded it.
 pub(super) struct Recorded<'a> {
@@ -26,6 +29,15 @@ pub(super) struct Sides<'a> {
 }
 
 impl<'a> Sides<'a> {
+    /// The base's and the earlier ones' repository at `root`.
+    pub(super) fn past(
+        root: &Path,
+        context: &RestoreContext<'a>,
+    ) -> (Option<Recorded<'a>>, Vec<Recorded<'a>>) {
+        let read = |ancestor| Recorded::of_ancestor(ancestor, root, context.proof);
+        let base = context.base.filter(|base| context.proof.holds(base, root));
+        (base.and_then(read), context.earlier.iter().filter_map(read).collect())
+    }
     pub(super) fn ancestors(&self) -> impl Iterator<Item = &Recorded<'a>> {
         self.base.iter().chain(&self.earlier)
     }
@@ -71,6 +83,31 @@ impl<'a> Recorded<'a> {
             .map(|(path, file)| (path, snapshot.blob(file.snapshot_file.as_ref())))
             .collect();
         Ok(Some(Self { snapshot, entry, state, whole }))
+    }
+
+    /// The repository that an ancestor had at `root`, without what it proves nothing about.
+    pub(super) fn of_ancestor(
+        ancestor: &'a Snapshot,
+        root: &Path,
+        proof: &dyn Proof,
+    ) -> Option<Self> {
+        let is_here =
+            |entry: &&RepoEntry| ancestor.place(&entry.path).is_ok_and(|it| it.path == root);
+        let mut recorded =
+            Self::read(ancestor, ancestor.manifest.repos.iter().find(is_here)?).ok()??;
+        let RepoState { setup, index, files, .. } = &mut recorded.state;
+        files.retain(|change| proof.holds(ancestor, &under(root, &change.path)));
+        index.staged.retain(|staged| proof.holds(ancestor, &under(root, &staged.path)));
+
+        let holds = |name: &[u8]| proof.holds(ancestor, &ref_path(root, name));
+        setup.refs.refs.retain(|found| holds(&found.name));
+        setup.refs.aliases.retain(|alias| holds(&alias.name));
+        setup.refs.stashes.retain(|stash| holds(&stash.name()));
+        setup.settings.config.retain(|key, _| branch_of_key(key).is_none_or(|name| holds(&name)));
+        if !proof.holds(ancestor, root) {
+            (setup.refs.head, setup.operation) = Default::default();
+        }
+        Some(recorded)
     }
 
     pub(super) fn change(&self, path: &BStr) -> Option<&Change> {

@@ -9,14 +9,15 @@ use leftoff_git::{Head, Id, Repo};
 
 use super::Result;
 use crate::state::Alias;
-
-const REFLOG_MESSAGE: &str = "leftoff: restore";
+use crate::state::reflog::{RETURN, SWITCH};
 
 /// Each ref's value before and after.
 pub(super) type Moves = BTreeMap<BString, (Option<Id>, Option<Id>)>;
 
 pub(super) struct RefPlan {
     pub(super) moves: Moves,
+    /// For the reflogs.
+    pub(super) message: &'static str,
     pub(super) old_aliases: Vec<BString>,
     pub(super) new_aliases: Vec<Alias>,
     pub(super) old_head: Head,
@@ -59,6 +60,20 @@ impl RefPlan {
         dropped.chain(moves).chain(aliases).chain(switch).collect()
     }
 
+    /// In git's own words, by which `git switch -` and later snapshots know the branch that was left.
+    fn switch_message(&self) -> Vec<u8> {
+        let name = |head: &Head| {
+            let branch = head.branch.as_ref().map(|branch| short(branch.as_ref()).to_vec());
+            branch.or(head.commit.map(|commit| commit.to_string().into()))
+        };
+        match (name(&self.old_head), name(&self.head)) {
+            (Some(from), Some(to)) if self.message != RETURN && self.old_head.commit.is_some() => {
+                [SWITCH.as_bytes(), &from, b" to ", &to].concat()
+            }
+            _ => self.message.into(),
+        }
+    }
+
     /// HEAD goes to its commit first, so that it agrees with the files wherever this is killed.
     pub(super) fn apply(&self, repo: &Repo) -> Result<()> {
         // It may name its branch by an alias that goes.
@@ -67,7 +82,12 @@ impl RefPlan {
             || (self.head.branch.is_none() && self.old_head != self.head);
         if let Some(commit) = self.head.commit.filter(|_| switches) {
             repo.git("update-ref")
-                .args(["--no-deref", "-m", REFLOG_MESSAGE, "HEAD", &commit.to_string()])
+                .args([
+                    "--no-deref".as_ref(),
+                    "-m".as_ref(),
+                    OsStr::from_bytes(&self.switch_message()),
+                ])
+                .args(["HEAD", &commit.to_string()])
                 .run()?;
         }
         for name in &self.old_aliases {
@@ -89,7 +109,7 @@ impl RefPlan {
                 .collect();
             if !commands.is_empty() {
                 repo.git("update-ref")
-                    .args(["--no-deref", "-m", REFLOG_MESSAGE, "-z", "--stdin"])
+                    .args(["--no-deref", "-m", self.message, "-z", "--stdin"])
                     .feed(commands)?;
             }
         }
@@ -98,7 +118,7 @@ impl RefPlan {
             self.head.branch.iter().filter(|_| switches).map(|branch| (&b"HEAD"[..], branch));
         for (name, target) in aliases.chain(head) {
             let names = [name, target].map(OsStr::from_bytes);
-            repo.git("symbolic-ref").args(["-m", REFLOG_MESSAGE]).args(names).run()?;
+            repo.git("symbolic-ref").args(["-m", self.message]).args(names).run()?;
         }
         Ok(())
     }

@@ -1,18 +1,24 @@
 //! Which refs move, and where HEAD goes. No commit that only the target has is ever dropped.
 
+use std::cell::OnceCell;
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 
 use bstr::{BStr, BString, ByteSlice};
-use leftoff_core::{Plan, RestoreContext, SourceError};
+use leftoff_core::{Aim, Plan, RestoreContext, SourceError};
 use leftoff_git::{Head, Id, Refs, is_ref_name};
 
+use super::arrival::Arrival;
 use super::objects::{connectivity, id_lines};
 use super::ref_plan::{Moves, RefPlan, short};
 use super::settings::SettingsPlan;
 use super::target::{Standing, Target};
-use super::{Result, Sides};
-use crate::state::{Alias, Ref, is_carried};
+use super::{Recorded, Result, Sides};
+use crate::state::reflog::{RESTORE, RESTORE_FORWARD, RETURN, Reflog};
+use crate::state::{Alias, Ref, Scope, is_carried, ref_path};
+
+/// Starts the name of a branch that keeps the commits of a detached HEAD.
+const DETACHED: &str = "refs/heads/leftoff-detached-";
 
 struct Planner<'a> {
     target: &'a Target,
@@ -23,16 +29,20 @@ struct Planner<'a> {
     /// Branches that are checked out in a work tree which this restore does not touch.
     busy: BTreeSet<BString>,
     moves: Moves,
+    /// A branch moves to a commit that does not build on its tip.
+    rewrites: bool,
+    /// The tags of the target's remote, asked for if one is in dispute.
+    remote_tags: OnceCell<BTreeMap<BString, Id>>,
 }
 
 pub(super) fn plan(
-    target: &Target,
-    sides: &Sides<'_>,
+    arrival: &Arrival<'_>,
+    scope: &mut Scope,
     settings: &SettingsPlan,
     roots: &[PathBuf],
-    context: &RestoreContext<'_>,
     plan: &mut Plan,
 ) -> Result<RefPlan> {
+    let Arrival { target, sides, context, .. } = *arrival;
     let wanted = &sides.wanted.state.setup;
     let names = wanted.refs.refs.iter().map(|found| &found.name).chain(&wanted.refs.head.branch);
     if let Some(name) = names.into_iter().find(|name| !is_carried(name.as_ref())) {
@@ -54,34 +64,44 @@ pub(super) fn plan(
         .map(|(_, branch)| branch)
         .collect();
     let Refs { direct: refs, symbolic, .. } = target.repo.refs()?;
-    let mut planner = Planner { target, sides, refs, symbolic, busy, moves: Moves::new() };
-
+    let mut planner = Planner {
+        target,
+        sides,
+        refs,
+        symbolic,
+        busy,
+        moves: Moves::new(),
+        rewrites: false,
+        remote_tags: OnceCell::new(),
+    };
     let old_aliases = planner.drop_old_aliases();
-    planner.delete_what_the_source_deleted()?;
-    let current = wanted
-        .refs
-        .head
-        .branch
-        .clone()
-        .or(wanted.operation.rebased_branch().map(|(_, branch)| branch));
-    let (mut stand_in, mut unusable_tags) = (None, planner.unusable_tags());
-    for found in wanted.refs.refs.iter().filter(|found| !unusable_tags.contains(&found.name)) {
-        let is_current = Some(&found.name) == current.as_ref();
-        if planner.try_move(found.name.as_ref(), found)?
-            && !(is_current && planner.busy.contains(&found.name))
-        {
-            continue;
-        }
-        let why = if planner.busy.contains(&found.name) {
-            "is checked out elsewhere"
-        } else {
-            "has moved on here"
-        };
-        plan.notes.push(format!("{} {why}, and is left alone", short(found.name.as_ref())));
-        if is_current {
-            stand_in = Some(planner.stand_in(Some(found), context)?);
+
+    // A deletion may make room for a new name, and may depend on which of the others arrive.
+    let mut unusable_tags = planner.unusable_tags();
+    let usable = wanted.refs.refs.iter().filter(|found| !unusable_tags.contains(&found.name));
+    let (known, new): (Vec<_>, _) =
+        usable.partition(|found| planner.refs.contains_key(&found.name));
+    let mut left_alone = planner.move_all(known)?;
+    planner.delete_what_the_source_deleted(arrival, scope, &left_alone, &mut plan.notes)?;
+    left_alone.extend(planner.move_all(new)?);
+
+    let (current, mut stand_in) = (wanted.branch(), None);
+    for found in &wanted.refs.refs {
+        let (is_current, is_busy) =
+            (Some(&found.name) == current.as_ref(), planner.busy.contains(&found.name));
+        if left_alone.contains(&found.name) || is_current && is_busy {
+            let why = if is_busy { "is checked out elsewhere" } else { "has moved on here" };
+            plan.notes.push(format!("{} {why}, and is left alone", short(found.name.as_ref())));
+            if is_current {
+                stand_in = Some(planner.stand_in(Some(found), context)?);
+            }
         }
     }
+    stand_in.iter().chain(&current).take(1).for_each(|branch| scope.enter(branch.clone()));
+    let foreign =
+        wanted.refs.refs.iter().map(|found| &found.name).filter(|name| !scope.has(name.as_bstr()));
+    let left_out = left_alone.iter().chain(&unusable_tags).chain(foreign);
+    plan.left_out.extend(left_out.map(|name| ref_path(&target.root, name)));
     if wanted.refs.head.commit.is_none()
         && current.is_some_and(|unborn| {
             planner.refs.contains_key(&unborn) || planner.busy.contains(&unborn)
@@ -110,9 +130,14 @@ pub(super) fn plan(
         format!("the commits of the detached HEAD are kept on {}", short(name.as_ref()))
     }));
     Ok(RefPlan {
-        has_own_work: planner.has_own_work()?,
+        has_own_work: planner.has_own_work(scope)?,
+        message: match context.aim {
+            Aim::Return => RETURN,
+            _ if planner.rewrites => RESTORE,
+            _ => RESTORE_FORWARD,
+        },
         old_aliases,
-        new_aliases: planner.new_aliases(&mut plan.notes),
+        new_aliases: planner.new_aliases(plan),
         moves: planner.moves,
         old_head,
         head,
@@ -129,12 +154,35 @@ impl Planner<'_> {
         self.moves.entry(name.to_owned()).or_insert((old, None)).1 = new;
     }
 
-    /// The tips that the snapshot's ancestors had for a ref.
-    fn earlier_tips(&self, name: &BStr) -> Vec<Id> {
-        self.sides
-            .ancestors()
-            .filter_map(|ancestor| Some(ancestor.state.setup.refs.get(name)?.id))
-            .collect()
+    /// The tips that the source has replaced since the base. One from before that is here only
+    /// because someone went back to it.
+    fn replaced_tips(&self, wanted: &Ref) -> Vec<Id> {
+        let name = wanted.name.as_bstr();
+        let older = self.in_base(name).map_or(&[][..], |had| &had.former);
+        let former = wanted.former.iter().copied().filter(|tip| !older.contains(tip));
+        let had = self.sides.ancestors().filter_map(|side| side.state.setup.refs.get(name));
+        had.map(|had| had.id).chain(former).collect()
+    }
+
+    fn in_base(&self, name: &BStr) -> Option<&Ref> {
+        self.sides.base.as_ref()?.state.setup.refs.get(name)
+    }
+
+    /// Whether a tag is just as the remote has it, so that every clone had it and it cannot be lost.
+    fn is_remotes(&self, tag: &BStr, id: Id) -> bool {
+        let ask = || {
+            let remote = self.target.setup.settings.remotes.first()?;
+            let list = self
+                .target
+                .repo
+                .git("ls-remote")
+                .args(["--tags", "--", &remote.name])
+                .run()
+                .ok()?;
+            let lines = list.lines().filter_map(|line| line.split_once_str("\t"));
+            Some(lines.filter_map(|(id, name)| Some((name.into(), Id::from_hex(id)?))).collect())
+        };
+        self.remote_tags.get_or_init(|| ask().unwrap_or_default()).get(tag) == Some(&id)
     }
 
     /// `a` and `a/b` cannot both be refs, and an alias is never replaced.
@@ -153,9 +201,20 @@ impl Planner<'_> {
                 .is_some_and(|(other, _)| other.starts_with(&folder))
     }
 
+    /// Gives the names of those that are left alone.
+    fn move_all(&mut self, wanted: Vec<&Ref>) -> Result<BTreeSet<BString>> {
+        let mut left_alone = BTreeSet::new();
+        for found in wanted {
+            if !self.try_move(found.name.as_ref(), found)? {
+                left_alone.insert(found.name.clone());
+            }
+        }
+        Ok(left_alone)
+    }
+
     /// Points `name` at the wanted ref's tip, if the source had all that it points at now.
     fn try_move(&mut self, name: &BStr, wanted: &Ref) -> Result<bool> {
-        let objects = self.target.repo.objects();
+        let repo = &self.target.repo;
         let may_move = match self.refs.get(name).copied() {
             Some(tip) if tip == wanted.id => return Ok(true),
             _ if self.busy.contains(name) => false,
@@ -166,17 +225,15 @@ impl Planner<'_> {
                 true
             }
             Some(tip) if wanted.is_tag() => {
-                let moved_forward = |(old, new)| {
-                    old != new && self.target.repo.is_contained(&[old], &[new]).unwrap_or(false)
-                };
-                self.earlier_tips(name).contains(&tip)
-                    || objects.peel(tip).zip(objects.peel(wanted.id)).is_some_and(moved_forward)
+                let is_as_before = self.in_base(name).is_some_and(|had| had.id == wanted.id);
+                self.replaced_tips(wanted).contains(&tip)
+                    || !is_as_before && self.is_remotes(name, tip)
             }
-            Some(tip) => self.target.repo.is_contained(
-                &[tip],
-                &[&[wanted.id], &wanted.former[..], &self.earlier_tips(wanted.name.as_ref())]
-                    .concat(),
-            )?,
+            Some(tip) if repo.is_contained(&[tip], &[wanted.id])? => true,
+            Some(tip) => {
+                self.rewrites = true;
+                repo.is_contained(&[tip], &self.replaced_tips(wanted))?
+            }
         };
         if may_move {
             self.set(name, Some(wanted.id));
@@ -219,30 +276,57 @@ impl Planner<'_> {
     }
 
     /// A ref goes only on evidence that the source had it, at a tip that the source had too.
-    fn delete_what_the_source_deleted(&mut self) -> Result<()> {
+    fn delete_what_the_source_deleted(
+        &mut self,
+        arrival: &Arrival<'_>,
+        scope: &Scope,
+        left_alone: &BTreeSet<BString>,
+        notes: &mut Vec<String>,
+    ) -> Result<()> {
+        let (repo, RestoreContext { base, proof, .. }) = (&self.target.repo, *arrival.context);
         let state = &self.sides.wanted.state;
         let wanted = &state.setup.refs;
         let has_all_tags = state.history.shallow.is_empty();
+        let arriving =
+            wanted.refs.iter().filter(|found| !found.is_tag() && !left_alone.contains(&found.name));
+        let lasting = wanted.head.commit.iter().chain(&self.target.setup.refs.lasting).copied();
+        let staying: Vec<_> = arriving.map(|found| found.id).chain(lasting).collect();
         for found in self.target.setup.refs.refs.iter().filter(|found| {
             wanted.get(found.name.as_ref()).is_none() && !wanted.elsewhere.contains(&found.name)
         }) {
             if state.linked_to.is_some()
                 || self.busy.contains(&found.name)
+                || !scope.has(found.name.as_ref())
                 || self.symbolic.values().any(|target| *target == found.name)
                 || (found.is_tag() && !has_all_tags)
             {
                 continue;
             }
-            let base = self
-                .sides
-                .base
-                .as_ref()
-                .and_then(|base| base.state.setup.refs.get(found.name.as_ref()));
-            let is_named = wanted.deleted.contains(&found.name);
-            if base.is_some_and(|base| base.id == found.id)
-                || (is_named && self.target.repo.is_contained(&[found.id], &wanted.visited)?)
-            {
-                self.set(found.name.as_ref(), None);
+            let (name, path) = (found.name.as_bstr(), ref_path(&self.target.root, &found.name));
+            let is_in = |side: &Recorded<'_>| {
+                side.state.setup.refs.get(name).is_some_and(|had| had.id == found.id)
+            };
+            let was_deleted = match &self.sides.base {
+                Some(side) if base.is_some_and(|base| proof.holds(base, &path)) => is_in(side),
+                _ => {
+                    wanted.deleted.contains(&found.name)
+                        && repo.is_contained(&[found.id], &wanted.visited)?
+                }
+            };
+            let is_spare = || {
+                !name.starts_with(b"refs/heads/")
+                    || !name.starts_with(DETACHED.as_bytes())
+                        && Reflog::read(repo, name).is_ok_and(|log| log.is_brought())
+                    || repo.is_contained(&[found.id], &staying).unwrap_or(false)
+                    || arrival.has_branch(found.id)
+            };
+            if was_deleted && arrival.lets_go(is_in, is_spare) {
+                self.set(name, None);
+            } else if was_deleted {
+                notes.push(format!(
+                    "the snapshot lacks {}, which stays as it was made here",
+                    short(name)
+                ));
             }
         }
         Ok(())
@@ -319,7 +403,7 @@ impl Planner<'_> {
     }
 
     /// The source's aliases that are not here yet and whose names are free, each after its target.
-    fn new_aliases(&mut self, notes: &mut Vec<String>) -> Vec<Alias> {
+    fn new_aliases(&mut self, plan: &mut Plan) -> Vec<Alias> {
         let (mut new, mut left) = (Vec::new(), self.sides.wanted.state.setup.refs.aliases.clone());
         left.retain(|alias| self.symbolic.get(&alias.name) != Some(&alias.target));
         while let Some(at) = left.iter().position(|Alias { name, target }| {
@@ -332,7 +416,8 @@ impl Planner<'_> {
             self.symbolic.insert(alias.name.clone(), alias.target.clone());
             new.push(alias);
         }
-        notes.extend(left.iter().map(|Alias { name, target }| {
+        plan.left_out.extend(left.iter().map(|alias| ref_path(&self.target.root, &alias.name)));
+        plan.notes.extend(left.iter().map(|Alias { name, target }| {
             let (name, target) = (short(name.as_ref()), short(target.as_ref()));
             format!("{name} cannot be another name for {target} here")
         }));
@@ -356,17 +441,18 @@ impl Planner<'_> {
         if self.target.repo.is_contained(&[commit], &kept)? {
             return Ok(None);
         }
-        let name = BString::from(format!("refs/heads/leftoff-detached-{commit:.12}"));
+        let name = BString::from(format!("{DETACHED}{commit:.12}"));
         self.set(name.as_ref(), Some(commit));
         Ok(Some(name))
     }
 
-    fn has_own_work(&self) -> Result<bool> {
+    fn has_own_work(&self, scope: &Scope) -> Result<bool> {
         let wanted = &self.sides.wanted.state.setup.refs;
         let is_own = |(name, id): &(&BString, &Id)| {
             name.starts_with(b"refs/heads/")
                 && wanted.get(name.as_ref()).is_none_or(|found| found.id != **id)
                 && !wanted.elsewhere.contains(name)
+                && scope.has(name.as_bstr())
         };
         let own: Vec<_> = self.refs.iter().filter(is_own).map(|(_, &id)| id).collect();
         let published = self

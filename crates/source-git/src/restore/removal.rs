@@ -5,7 +5,9 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use bstr::{BStr, ByteSlice};
-use leftoff_core::{Hash, Operation, Plan, RestoreContext, Step, create_private_folder};
+use leftoff_core::{
+    Aim, Hash, Operation, Place, Plan, RestoreContext, Step, create_private_folder,
+};
 use leftoff_git::{Id, Mode, Repo, TreeEntry, is_work_tree};
 use leftoff_worktree::under;
 
@@ -48,13 +50,16 @@ impl<'a> Removals<'a> {
     }
 
     pub(super) fn plan_those_of_the_base(&mut self, plan: &mut Plan) -> Result<()> {
-        let Some(base) = self.context.base else { return Ok(()) };
+        let RestoreContext { base: Some(base), proof, aim, earlier, .. } = *self.context else {
+            return Ok(());
+        };
         for entry in &base.manifest.repos {
-            if let Some(place) =
-                base.place(&entry.path).ok().filter(|place| self.may_go(&place.path))
-            {
-                let recorded = Recorded::read(base, entry).ok().flatten();
-                self.plan_one(place.path, None, recorded.as_ref(), plan)?;
+            let Ok(Place { path: root, .. }) = base.place(&entry.path) else { continue };
+            let was_held =
+                || earlier.iter().any(|held| Recorded::of_ancestor(held, &root, proof).is_some());
+            if self.may_go(&root) && proof.holds(base, &root) && (aim != Aim::Match || was_held()) {
+                let recorded = Recorded::of_ancestor(base, &root, proof);
+                self.plan_one(root, None, recorded.as_ref(), plan)?;
             }
         }
         Ok(())

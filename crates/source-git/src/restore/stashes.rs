@@ -4,20 +4,27 @@ use std::collections::HashSet;
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 
+use leftoff_core::{Aim, Plan};
 use leftoff_git::{Id, LogEntry, Repo};
 
-use super::target::Target;
-use super::{Result, Sides};
-use crate::state::Stash;
+use super::arrival::Arrival;
+use super::{Recorded, Result};
+use crate::state::{Scope, Stash, ref_path};
+
+/// Who the log says added a stash that another workspace made.
+const BRINGER: &str = "leftoff";
 
 pub(super) struct StashPlan {
     added: Vec<LogEntry>,
+    /// They are this workspace's own, and only come back.
+    are_own: bool,
     /// Places in the list, oldest first, of those that the source popped or dropped.
     dropped: Vec<(usize, LogEntry)>,
     pub(super) has_own_work: bool,
 }
 
-pub(super) fn plan(target: &Target, sides: &Sides<'_>) -> StashPlan {
+pub(super) fn plan(arrival: &Arrival<'_>, scope: &Scope, plan: &mut Plan) -> StashPlan {
+    let Arrival { target, sides, context, .. } = arrival;
     let state = &sides.wanted.state;
     let (ours, wanted) = (&target.setup.refs.stashes, &state.setup.refs.stashes);
     let base = sides.base.as_ref().map_or(&[][..], |base| &base.state.setup.refs.stashes);
@@ -33,25 +40,42 @@ pub(super) fn plan(target: &Target, sides: &Sides<'_>) -> StashPlan {
     };
     let (our_ids, wanted_ids) = (ids(ours), ids(wanted));
 
-    let is_shared = state.linked_to.is_none();
-    let extra = ours
-        .iter()
-        .enumerate()
-        .filter(|(_, stash)| is_shared && !wanted_ids.contains(&copy_of(stash.entry.id)));
-    // By its very id: the original of a copy holds credentials that the source never saw.
-    let (dropped, kept): (Vec<_>, Vec<_>) =
-        extra.partition(|(_, stash)| base.iter().any(|had| had.entry.id == stash.entry.id));
+    let (mut dropped, mut has_own_work) = (Vec::new(), false);
+    for (at, stash @ Stash { entry, .. }) in ours.iter().enumerate() {
+        if state.linked_to.is_some()
+            || wanted_ids.contains(&copy_of(entry.id))
+            || !scope.has_stash(stash)
+        {
+            continue;
+        }
+        // By its very id: the original of a copy holds credentials that the source never saw.
+        let is_in = |side: &Recorded<'_>| {
+            side.state.setup.refs.stashes.iter().any(|had| had.entry.id == entry.id)
+        };
+        let was_dropped = sides.base.as_ref().is_some_and(is_in);
+        if was_dropped
+            && arrival.lets_go(is_in, || entry.email == BRINGER || arrival.has_stash(entry.id))
+        {
+            dropped.push((ours.len() - 1 - at, entry.clone()));
+            continue;
+        }
+        has_own_work = true;
+        plan.notes.extend(was_dropped.then(|| {
+            format!(
+                "the snapshot lacks the stash {:.12} ({}), which stays as it was made here",
+                entry.id, entry.message
+            )
+        }));
+    }
+    let foreign = wanted.iter().filter(|stash| !scope.has_stash(stash));
+    plan.left_out.extend(foreign.map(|stash| ref_path(&target.root, &stash.name())));
+
+    let added = wanted.iter().filter(|stash| !our_ids.contains(&stash.entry.id));
     StashPlan {
-        added: wanted
-            .iter()
-            .filter(|stash| !our_ids.contains(&stash.entry.id))
-            .map(|stash| stash.entry.clone())
-            .collect(),
-        dropped: dropped
-            .into_iter()
-            .map(|(at, stash)| (ours.len() - 1 - at, stash.entry.clone()))
-            .collect(),
-        has_own_work: !kept.is_empty(),
+        added: added.map(|stash| stash.entry.clone()).collect(),
+        are_own: context.aim == Aim::Return,
+        dropped,
+        has_own_work,
     }
 }
 
@@ -80,7 +104,11 @@ impl StashPlan {
             } else {
                 &stash.message[..]
             };
-            let update = repo.git("update-ref").env(
+            let mut update = repo.git("update-ref");
+            if !self.are_own {
+                update = update.env("GIT_COMMITTER_EMAIL", BRINGER);
+            }
+            let update = update.env(
                 "GIT_COMMITTER_DATE",
                 format!("@{} +0000", stash.time.clamp(0, u32::MAX.into())),
             );

@@ -6,21 +6,20 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
 use bstr::ByteSlice;
-use leftoff_core::{
-    Blob, Cancel, Conflict, Content, Hash, Plan, RestoreContext, Scratch, SourceError, Step,
-};
+use leftoff_core::{Blob, Cancel, Conflict, Content, Hash, Plan, Scratch, SourceError, Step};
 use leftoff_git::{HashKind, Id, Index, Repo};
 
+use super::Result;
+use super::arrival::Arrival;
 use super::index::{self, IndexPlan};
 use super::objects::Brought;
 use super::ref_plan::RefPlan;
 use super::refs;
 use super::settings::{self, SettingsPlan};
 use super::stashes::{self, StashPlan};
-use super::target::{Standing, Target};
-use super::{Result, Sides};
+use super::target::Standing;
 use crate::lfs;
-use crate::state::{Operation, PSEUDO_REFS, Setup};
+use crate::state::{Operation, PSEUDO_REFS, Scope, Setup};
 
 /// Long enough for a git process that outlived a killed restore to finish and drop its lock.
 const LOCK_PATIENCE: Duration = Duration::from_secs(1);
@@ -38,6 +37,9 @@ pub(super) struct RepoStep {
     index: Option<Index>,
     refs: RefPlan,
     stashes: StashPlan,
+    /// What [`Scope::of`] takes.
+    together: Vec<PathBuf>,
+    is_apart: bool,
     interrupted: Option<SystemTime>,
     scratch: Scratch,
     cancel: Cancel,
@@ -45,14 +47,13 @@ pub(super) struct RepoStep {
 
 impl RepoStep {
     pub(super) fn plan(
-        target: &Target,
-        sides: &Sides<'_>,
+        arrival: &Arrival<'_>,
         index: IndexPlan,
         objects: Brought,
         roots: &[PathBuf],
-        context: &RestoreContext<'_>,
         plan: &mut Plan,
     ) -> Result<Self> {
+        let Arrival { target, sides, context, .. } = *arrival;
         let lock = target.repo.git_dir().join("index.lock");
         if target.standing == Standing::Existing
             && index.next.is_some()
@@ -65,7 +66,10 @@ impl RepoStep {
             )));
         }
         let settings = settings::plan(target, sides);
-        let refs = refs::plan(target, sides, &settings, roots, context, plan)?;
+        let is_linked = matches!(target.standing, Standing::Linked(_)) || target.repo.is_linked();
+        let is_apart = is_linked && sides.wanted.state.linked_to.is_none();
+        let mut scope = Scope::of(&target.repo, &target.setup, roots, is_apart)?;
+        let refs = refs::plan(arrival, &mut scope, &settings, roots, plan)?;
 
         let (found, mut wanted) =
             (target.setup.operation.clone(), sides.wanted.state.setup.operation.clone());
@@ -111,7 +115,9 @@ impl RepoStep {
             operation: differs.then_some((found, wanted)),
             index: index.next,
             refs,
-            stashes: stashes::plan(target, sides),
+            stashes: stashes::plan(arrival, &scope, plan),
+            together: roots.to_vec(),
+            is_apart,
             interrupted: context.interrupted,
             scratch: context.scratch.clone(),
             cancel: context.cancel.clone(),
@@ -200,7 +206,9 @@ impl Step for RepoStep {
         let repo = Repo::open(&self.root, &self.cancel)
             .ok()
             .filter(|_| !self.refs.has_own_work && !self.stashes.has_own_work)?;
-        Some(vec![Setup::read(&repo).ok()?.fingerprint()])
+        let mut setup = Setup::read(&repo).ok()?;
+        Scope::of(&repo, &setup, &self.together, self.is_apart).ok()?.narrow(&mut setup).ok()?;
+        Some(vec![setup.fingerprint()])
     }
 }
 

@@ -6,6 +6,7 @@ mod index;
 mod operation;
 pub(crate) mod reflog;
 mod refs;
+mod scope;
 mod settings;
 
 use std::path::PathBuf;
@@ -18,6 +19,7 @@ use serde::{Deserialize, Serialize};
 pub(crate) use index::{IndexState, Slot, covers};
 pub(crate) use operation::{Operation, PSEUDO_REFS};
 pub(crate) use refs::{Alias, Ref, RefState, Stash, is_carried};
+pub(crate) use scope::{Scope, branch_of_key, ref_path};
 pub(crate) use settings::{INFO_FILES, Remote, Settings, is_allowed, is_per_work_tree};
 
 #[derive(Debug, Default, Serialize, Deserialize)]
@@ -70,6 +72,11 @@ impl Setup {
             settings,
             modules: modules(repo),
         })
+    }
+
+    /// The branch that is checked out, or being rebased.
+    pub(crate) fn branch(&self) -> Option<BString> {
+        self.refs.head.branch.clone().or(self.operation.rebased_branch().map(|(_, branch)| branch))
     }
 
     /// Leaves out reflogs and remote-tracking refs, so that a fetch alone is no change.

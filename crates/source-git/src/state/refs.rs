@@ -1,5 +1,3 @@
-use std::collections::BTreeSet;
-
 use bstr::{BStr, BString, ByteSlice};
 use leftoff_core::text;
 use leftoff_git::{Head, Id, LogEntry, Refs, Repo, Result, is_ref_name};
@@ -36,9 +34,9 @@ pub(crate) struct RefState {
     pub(crate) elsewhere: Vec<BString>,
     /// Commits whose history has all that HEAD was once at.
     pub(crate) visited: Vec<Id>,
-    /// The branches that HEAD was once on.
+    /// Why a ref could not be read, if one could not.
     #[serde(skip)]
-    pub(crate) left: BTreeSet<BString>,
+    pub(crate) broken: Option<String>,
     /// What the remote can be counted on to keep: its default branch. A topic branch may be
     /// deleted or force-pushed before the restore.
     #[serde(skip)]
@@ -79,7 +77,8 @@ pub(crate) struct Stash {
 impl RefState {
     pub(crate) fn read(repo: &Repo, settings: &Settings) -> Result<Self> {
         let all = repo.refs()?;
-        let mut state = Self { head: all.head.clone(), ..Self::default() };
+        let mut state =
+            Self { head: all.head.clone(), broken: all.broken.clone(), ..Self::default() };
         for (name, &id) in all.direct.iter().filter(|(name, _)| is_carried(name.as_ref())) {
             let mut former = Vec::new();
             if name.starts_with(b"refs/heads/") {
@@ -95,7 +94,7 @@ impl RefState {
         if let Some(&id) = all.direct.get(b"refs/stash".as_bstr()) {
             let mut log = repo.reflog("refs/stash".into(), usize::MAX)?;
             if log.is_empty() {
-                log.push(LogEntry { id, time: 0, message: "stash".into() });
+                log.push(LogEntry { id, time: 0, message: "stash".into(), email: "".into() });
             }
             state.stashes =
                 log.into_iter().rev().map(|entry| Stash { entry, original: None }).collect();
@@ -105,9 +104,8 @@ impl RefState {
             .filter_map(|name| Some(Ref { id: *all.direct.get(&name)?, name, former: Vec::new() }));
         state.tracking = upstreams.collect();
         let log = Reflog::read(repo, "HEAD".into())?;
-        (state.visited, state.left) = (log.tips(), log.branches_left());
-        state.deleted =
-            state.left.iter().filter(|name| !all.direct.contains_key(*name)).cloned().collect();
+        (state.visited, state.deleted) = (log.tips(), Vec::from_iter(log.branches_left()));
+        state.deleted.retain(|name| all.broken.is_none() && !all.direct.contains_key(name));
         if let Some(remote) = settings.remotes.first() {
             state.read_published(&remote.name, &all);
         }

@@ -45,8 +45,10 @@ pub enum Unsafe {
 
 /// Compares each operation with the disk. With `force`, the snapshot's uncommitted work also
 /// replaces local edits that it could have left alone. What is `vacated` is in no edit's way.
+/// A link in place of a folder is local work under `root`, and is never replaced elsewhere.
 pub fn reconcile(
     mut operations: Vec<Operation>,
+    root: &Path,
     off_limits: &[PathBuf],
     vacated: &[PathBuf],
     force: bool,
@@ -97,7 +99,7 @@ pub fn reconcile(
         };
         reconciled.edits.push(Edit { reach: reaches.of(&path), path, wanted, replaces, found });
     }
-    let in_the_way = in_the_way(&reconciled.edits, &off_limits, vacated)?;
+    let in_the_way = in_the_way(&reconciled.edits, root, &off_limits, vacated)?;
     reconciled.kept.retain(|path| !in_the_way.contains_key(path));
     reconciled.edits.extend(in_the_way.into_iter().map(|(path, stamp)| Edit {
         reach: Reach::whole(&path),
@@ -151,6 +153,7 @@ fn check_path(path: &Path, off_limits: &HashSet<OsString>) -> Result<(), Unsafe>
 /// What no operation speaks of, but stands where an edit needs a folder or a file.
 fn in_the_way(
     edits: &[Edit],
+    root: &Path,
     off_limits: &HashSet<OsString>,
     vacated: &[PathBuf],
 ) -> Result<BTreeMap<PathBuf, Stamp>, Unsafe> {
@@ -170,7 +173,9 @@ fn in_the_way(
                 .map_err(|error| Unsafe::Unreadable(obstacle.to_owned(), error))?;
             match (edited(obstacle.as_os_str()), stamp) {
                 (Some(edit), _) if edit.replaces != Replaces::LocalWork => {}
-                (_, Some(stamp)) if stamp.kind() == Some(FileKind::Link) => {
+                (_, Some(stamp))
+                    if stamp.kind() == Some(FileKind::Link) && !obstacle.starts_with(root) =>
+                {
                     return Err(through(obstacle.as_os_str()));
                 }
                 (None, Some(stamp)) => _ = found.insert(obstacle.to_owned(), stamp),

@@ -112,7 +112,7 @@ fn session_of(
     global: &Global,
     state: &State,
 ) -> Result<(Session, Option<std::fs::File>)> {
-    let find = || Session::find(state, harness, report.session.as_ref()?);
+    let find = || Some(Session::find(state, harness, report.session.as_ref()?)?.following(state));
     if let Some(session) = find().filter(|_| only_edits) {
         return Ok((session, None));
     }

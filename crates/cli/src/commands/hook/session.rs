@@ -77,6 +77,19 @@ impl Session {
         Some(Self { file: file.clone(), ..serde_json::from_slice(&fs::read(file).ok()?).ok()? })
     }
 
+    /// The same session, wherever its workspace has been moved to.
+    pub(super) fn following(mut self, state: &State) -> Self {
+        // A harness goes on naming the old folder, but starts its hooks in the one that it is in.
+        let here = || Workspace::around(".".as_ref(), state.clone()).ok();
+        if !self.root.exists()
+            && let Some(moved) = here().filter(|here| here.was_at(&self.root))
+        {
+            (self.root, self.folder) =
+                (moved.root().into(), std::env::current_dir().unwrap_or_default());
+        }
+        self
+    }
+
     /// A session in this workspace, with any turn that it left open there. It lasts once it is
     /// [saved](Self::save).
     pub(super) fn bind(workspace: &Workspace, harness: &str, id: &str, task: Option<Task>) -> Self {
