@@ -6,6 +6,8 @@
 //!
 //! `LEFTOFF_TEST_ROUNDS` is the number of seeds, and `LEFTOFF_TEST_SEED` the first.
 
+#![allow(clippy::print_stderr, reason = "a failed test shows its steps")]
+
 use std::collections::BTreeSet;
 use std::panic::catch_unwind;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
