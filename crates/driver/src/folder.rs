@@ -1,7 +1,7 @@
 //! A snapshot as a flat folder of files: what a download writes, and what a restore saves.
 
 use std::collections::HashMap;
-use std::fs::{self, File, OpenOptions};
+use std::fs::{self, OpenOptions};
 use std::io::{self, BufWriter, Read, Write};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
@@ -10,18 +10,21 @@ use leftoff_core::{
     Blob, Cancel, Content, MANIFEST_NAME, Manifest, ManifestError, create_private_folder,
     open_regular,
 };
-use leftoff_worktree::{discard_staged, staged_beside};
+use leftoff_worktree::{discard_staged, flush, staged_beside};
 use rayon::prelude::*;
 
 use crate::Result;
 use crate::download::{Fetched, checked};
 use crate::error::at;
 
+/// A saved copy's folder may be new, and so may the two above it.
+const NEW_FOLDERS: usize = 3;
+
 /// The names that landed, and those that did not with the cause.
 type Written = (Vec<String>, Vec<(String, String)>);
 
 /// Writes the blobs and then the manifest. No file is ever there in part, or from another snapshot.
-/// If it is cancelled, there is no manifest.
+/// If it is cancelled, there is no manifest. With `sync`, all is on disk when this returns.
 pub(crate) fn write(
     folder: &Path,
     manifest: &Manifest,
@@ -38,8 +41,7 @@ pub(crate) fn write(
     let write_one = |number: usize, name: &String, content: &dyn Content| {
         let path = folder.join(name);
         let staged = staged_beside(&path).with_added_extension(number.to_string());
-        let created =
-            cancel.check().map_err(Into::into).and_then(|()| create(&staged, content, sync));
+        let created = cancel.check().map_err(Into::into).and_then(|()| create(&staged, content));
         let written = created.and_then(|()| fs::rename(&staged, path));
         (name.clone(), written.inspect_err(|_| _ = fs::remove_file(&staged)))
     };
@@ -50,7 +52,9 @@ pub(crate) fn write(
         .collect();
     results.push(write_one(names.len(), &MANIFEST_NAME.into(), &Pretty(manifest)));
     if sync {
-        File::open(folder).and_then(|folder| folder.sync_all()).map_err(at(folder))?;
+        let files = names.iter().map(|name| folder.join(name));
+        let folders = folder.ancestors().take(NEW_FOLDERS + 1).map(Path::to_owned);
+        flush(&Vec::from_iter(files.chain(folders))).map_err(at(folder))?;
     }
     let (mut landed, mut failed) = Written::default();
     for (name, result) in results {
@@ -62,10 +66,9 @@ pub(crate) fn write(
     Ok((landed, failed))
 }
 
-fn create(path: &Path, content: &dyn Content, sync: bool) -> io::Result<()> {
+fn create(path: &Path, content: &dyn Content) -> io::Result<()> {
     let mut file = OpenOptions::new().write(true).create_new(true).mode(0o600).open(path)?;
-    content.write_to(&mut file)?;
-    if sync { file.sync_data() } else { Ok(()) }
+    content.write_to(&mut file)
 }
 
 struct Pretty<'a>(&'a Manifest);

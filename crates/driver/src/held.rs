@@ -181,6 +181,12 @@ impl TaskFiles {
             .map_err(at(&self.line))
     }
 
+    /// Returns once what is held, and the task's folder, would survive a power cut.
+    pub(crate) fn sync_held(&self) -> Result<()> {
+        leftoff_worktree::flush(&Vec::from_iter(self.held.ancestors().take(4)))
+            .map_err(at(&self.held))
+    }
+
     pub(crate) fn save_held(
         &self,
         held: &Held,

@@ -69,7 +69,9 @@ impl Git {
         if !MAY_PROMPT.contains(&subcommand) {
             command.process_group(0);
         }
-        let settings = SETTINGS.iter().map(|&setting| setting.into()).collect();
+        // By default a power cut can leave a ref empty.
+        let syncs = (subcommand == "update-ref").then_some(&"core.fsync=reference");
+        let settings = SETTINGS.iter().chain(syncs).map(|&setting| setting.into()).collect();
         Self {
             command,
             subcommand: subcommand.to_owned(),

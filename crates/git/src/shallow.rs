@@ -29,6 +29,7 @@ impl Repo {
         } else {
             let next = file.with_extension("leftoff");
             fs::write(&next, cuts.iter().map(|id| format!("{id}\n")).collect::<String>())?;
+            fs::File::open(&next)?.sync_data()?;
             fs::rename(next, file)
         }
     }

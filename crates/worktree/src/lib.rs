@@ -21,11 +21,11 @@ pub use entry::capture_file;
 pub use memory::Memory;
 pub use read::{Algorithm, LARGE, Observed, read_small, read_steadily};
 pub use restore::{
-    Edit, Reconciled, Replaces, Unsafe, Unwritten, apply, apply_after, discard_staged, reconcile,
-    staged_beside, staging_folders,
+    Edit, Owner, Reconciled, Replaces, Unsafe, Unwritten, apply, apply_after, discard_staged,
+    flush, flush_trees, reconcile, staged_beside, staging_folders,
 };
 pub use scan::{Differences, Scan, Tree};
-pub use stamp::{Stamp, birth};
+pub use stamp::{Stamp, birth, file_clock};
 pub use watch::{WORTH_WATCHING, Watcher};
 
 use std::ffi::OsStr;

@@ -39,6 +39,15 @@ pub fn birth(path: &Path) -> Option<SystemTime> {
     path.symlink_metadata().ok()?.created().ok()
 }
 
+/// Now, by the clock that stamps files. On Linux that lags the system's by up to a tick.
+pub fn file_clock() -> SystemTime {
+    #[cfg(target_os = "linux")]
+    return Duration::try_from(rustix::time::clock_gettime(rustix::time::ClockId::RealtimeCoarse))
+        .map_or_else(|_| SystemTime::now(), |now| UNIX_EPOCH + now);
+    #[cfg(not(target_os = "linux"))]
+    return SystemTime::now();
+}
+
 impl From<rustix::fs::Stat> for Stamp {
     #[inline]
     #[allow(clippy::unnecessary_cast, reason = "the fields' types differ between systems")]
@@ -124,6 +133,15 @@ impl Stamp {
         is_settled(self.changed, moment)
     }
 
+    /// Whether it may have changed at or after a `moment` by the [`file_clock`].
+    pub fn has_changed_since(&self, moment: SystemTime) -> bool {
+        match self.changed {
+            // The file system keeps no fractions.
+            (_, 0) => !self.is_settled_at(moment),
+            changed => time_of(changed) >= moment,
+        }
+    }
+
     /// Whether git holds this file to be as the index has it at `path`.
     pub fn is_clean_in(&self, index: &Index, path: &BStr) -> bool {
         index.stages(path).any(|indexed| self.is_as_indexed(&indexed, index.written_at()))
@@ -178,6 +196,11 @@ pub(crate) fn kind_of(found: FileType) -> Option<FileKind> {
         FileType::Directory => Some(FileKind::Folder),
         _ => None,
     }
+}
+
+fn time_of((seconds, nanoseconds): (i64, u32)) -> SystemTime {
+    let since = Duration::new(seconds.max(0).cast_unsigned(), nanoseconds);
+    UNIX_EPOCH.checked_add(since).unwrap_or(UNIX_EPOCH)
 }
 
 /// Whether the tick of a file time had passed at `moment`.

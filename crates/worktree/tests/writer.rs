@@ -72,7 +72,8 @@ fn a_failure_before_the_switch_leaves_nothing() {
         let sound = edits(vec![file(root, "a/b/c"), file(root, "d")]).unwrap();
         let unsynced = || Err(io::Error::other("no sync"));
         assert!(
-            apply_after(unsynced, || unreachable!(), &sound, root, &Cancel::default()).is_err()
+            apply_after(unsynced, || unreachable!(), &sound, root, None, &Cancel::default())
+                .is_err()
         );
     });
     assert_eq!(left, "");

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::SystemTime;
 
 use leftoff_core::{Cancel, SinkError};
-use leftoff_worktree::{Edit, Unwritten, apply, apply_after, staging_folders};
+use leftoff_worktree::{Edit, Owner, Unwritten, apply, apply_after, staging_folders};
 
 use super::journal::{Entry, Journal};
 use super::{Job, Planned, Restored};
@@ -57,6 +57,7 @@ impl Job {
             || journal.switch(),
             &std::mem::take(&mut planned.edits),
             root,
+            Owner::of(self.linked_to.as_deref().unwrap_or(root)),
             cancel,
         )
         .inspect_err(|_| journal.give_up())

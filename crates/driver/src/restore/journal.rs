@@ -1,13 +1,13 @@
 //! What lets the next restore clear up after a crash, and go on. The journal is `staging.json` until
 //! the first path is about to change, and then `restoring.json` until after the last.
 
-use std::fs::{self, File};
+use std::fs;
 use std::io;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 use leftoff_core::{replace_file, text};
-use leftoff_worktree::discard_staged;
+use leftoff_worktree::{discard_staged, flush};
 use serde::{Deserialize, Serialize};
 
 use crate::error::at;
@@ -54,8 +54,12 @@ impl Journal {
         self.unfinished().next().is_some()
     }
 
+    /// Also syncs what a killed restore had moved in, which the next will find done.
     pub(super) fn discard_staged(&self) {
-        self.unfinished().for_each(|entry| discard_staged(&entry.folders));
+        for entry in self.unfinished() {
+            discard_staged(&entry.folders);
+            let _ = flush(&entry.folders);
+        }
     }
 
     /// That is enough for a kill. A power cut needs [`sync`](Self::sync) too.
@@ -65,12 +69,11 @@ impl Journal {
     }
 
     pub(super) fn sync(&self) -> io::Result<()> {
-        self.staging.ancestors().take(2).try_for_each(|path| File::open(path)?.sync_all())
+        flush(&Vec::from_iter(self.staging.ancestors().take(3)))
     }
 
-    /// If a power cut loses this, the next restore only trusts less.
     pub(super) fn switch(&self) -> io::Result<()> {
-        fs::rename(&self.staging, &self.restoring)
+        fs::rename(&self.staging, &self.restoring).and_then(|()| self.sync_folder())
     }
 
     /// For a restore that failed, and has taken back what it staged.
@@ -79,6 +82,11 @@ impl Journal {
     }
 
     pub(super) fn finish(&self) -> Result<()> {
-        fs::remove_file(&self.restoring).map_err(at(&self.restoring))
+        let removed = fs::remove_file(&self.restoring);
+        removed.and_then(|()| self.sync_folder()).map_err(at(&self.restoring))
+    }
+
+    fn sync_folder(&self) -> io::Result<()> {
+        flush(self.restoring.parent().as_slice())
     }
 }

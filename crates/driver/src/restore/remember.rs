@@ -39,6 +39,7 @@ impl Job {
         if let Some(held) = held {
             let witnesses = Witness::newest(self.workspace.root(), &listed);
             files.save_held(&Held { listed, witnesses, ..held }, manifest, &self.snapshot.blobs)?;
+            files.sync_held()?;
         }
         if let Some(task) = &self.task {
             self.workspace.pin(Some(task))?;

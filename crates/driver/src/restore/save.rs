@@ -97,7 +97,7 @@ impl Job {
         let parent = self.workspace.private(if is_forced { "saved" } else { "superseded" });
         discard_unfinished(&parent);
         let saved = parent.join(name_by_time());
-        let (_, failed) = folder::write(&saved, &manifest, &blobs, is_forced, cancel)?;
+        let (_, failed) = folder::write(&saved, &manifest, &blobs, true, cancel)?;
         if !failed.is_empty() {
             let _ = fs::remove_dir_all(&saved);
             return Err(Error::CannotSave(list(&failed)));

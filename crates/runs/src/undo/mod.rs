@@ -13,8 +13,8 @@ use bstr::BString;
 use jiff::Timestamp;
 use leftoff_core::{Cancel, Conflict, Content, Operation, text};
 use leftoff_worktree::{
-    Edit, Observed, Replaces, apply, discard_staged, read_steadily, reconcile, staging_folders,
-    under,
+    Edit, Observed, Replaces, apply, discard_staged, flush, read_steadily, reconcile,
+    staging_folders, under,
 };
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
@@ -269,8 +269,11 @@ impl Runs {
         saved.record.overlapping = self.overlapping(&id)?;
         store.sync(saved.state.changes.iter().flat_map(Change::spans))?;
         saved.write(&self.ended_file(&id), true)?;
-        append(&self.run_folder(&undone.id).join(UNDONE_BY), format!("\n{id}").as_bytes())?;
+        let undone_by = self.run_folder(&undone.id).join(UNDONE_BY);
+        append(&undone_by, format!("\n{id}").as_bytes())?;
         fs::write(self.staging_file(), seal(&Staging(staging_folders(edits)))?)?;
+        let notes = [undone_by, self.staging_file(), self.order(), self.run_folder(&id)];
+        flush(&Vec::from_iter(notes.iter().flat_map(|note| note.ancestors().take(2))))?;
 
         let applied = apply(edits, &self.workspace, cancel);
         let Saved { record, .. } = &mut saved;

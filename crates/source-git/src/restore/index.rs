@@ -226,6 +226,7 @@ pub(super) fn write(mut index: Index, repo: &Repo, cancel: &Cancel) -> Result<()
         .env("GIT_INDEX_FILE", &next)
         .run();
     let _ = repo.git("write-tree").arg("--missing-ok").env("GIT_INDEX_FILE", &next).run();
+    leftoff_worktree::flush(&[&next])?;
     fs::File::create_new(&lock).map_err(|error| {
         SourceError::Unavailable(format!("cannot take {}: {error}", lock.display()))
     })?;

@@ -13,6 +13,7 @@ mod ref_plan;
 mod refs;
 mod removal;
 mod settings;
+mod settle;
 mod shallow;
 mod stashes;
 mod step;
@@ -71,7 +72,7 @@ pub(crate) fn plan(context: &RestoreContext<'_>) -> Result<Plan> {
     removals.plan_those_of_the_base(&mut plan)?;
     let touched = [&roots[..], &removals.roots()].concat();
     let linked = wanted.split_off(wanted.partition_point(|(.., recorded)| !is_linked(recorded)));
-    let (mut mains, mut gitlinks, mut steps) = (BTreeMap::new(), Vec::new(), Steps::default());
+    let (mut mains, mut gitlinks, mut steps) = (BTreeMap::new(), Vec::new(), Steps::new(context));
     for batch in [wanted, linked] {
         let planned = batch.into_par_iter().with_max_len(1).map(|(root, entry, recorded)| {
             (plan_repo(&root, entry, recorded, &touched, &mains, context), root)

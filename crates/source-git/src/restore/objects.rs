@@ -16,7 +16,7 @@ use crate::bundles::{Chain, Contents};
 
 /// What waits outside the repository until the plan is carried out.
 pub(super) struct Brought {
-    quarantine: Option<PathBuf>,
+    pub(super) quarantine: Option<PathBuf>,
     /// Where a shallow clone's history is to be cut, and where no longer.
     cut: Vec<Id>,
     uncut: Vec<Id>,

@@ -9,7 +9,7 @@ use leftoff_core::{
     Aim, Hash, Operation, Place, Plan, RestoreContext, Step, create_private_folder,
 };
 use leftoff_git::{Id, Mode, Repo, TreeEntry, is_work_tree};
-use leftoff_worktree::under;
+use leftoff_worktree::{flush, under};
 
 use super::target::move_into_place;
 use super::{Recorded, Result, check_path};
@@ -155,6 +155,7 @@ fn submodules(repo: &Repo) -> Result<Vec<(PathBuf, Id)>> {
 /// Across file systems, a move makes a copy.
 fn move_away(from: &Path, to: &Path) -> std::io::Result<()> {
     move_into_place(from, to)?;
+    flush(&Vec::from_iter(to.ancestors().skip(1).take(2)))?;
     let _ = fs::remove_file(from).or_else(|_| fs::remove_dir_all(from));
     Ok(())
 }
@@ -200,7 +201,8 @@ impl Step for Removal {
         }
         let mut emptied = root.ancestors().take_while(|folder| *folder != self.stays);
         let _ = emptied.try_for_each(fs::remove_dir);
-        Ok(())
+        let left = [root, repo.git_dir()].map(|gone| gone.ancestors().find(|it| it.exists()));
+        Ok(flush(&Vec::from_iter(left.into_iter().flatten()))?)
     }
 
     fn setup(&self) -> Option<Vec<Hash>> {

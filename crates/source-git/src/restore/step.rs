@@ -8,6 +8,7 @@ use std::time::{Duration, SystemTime};
 use bstr::ByteSlice;
 use leftoff_core::{Blob, Cancel, Conflict, Content, Hash, Plan, Scratch, SourceError, Step};
 use leftoff_git::{HashKind, Id, Index, Repo};
+use leftoff_worktree::flush;
 
 use super::Result;
 use super::arrival::Arrival;
@@ -25,7 +26,7 @@ use crate::state::{Operation, PSEUDO_REFS, Scope, Setup};
 const LOCK_PATIENCE: Duration = Duration::from_secs(1);
 
 pub(super) struct RepoStep {
-    root: PathBuf,
+    pub(super) root: PathBuf,
     /// Where the files that its work trees share were, when it was planned.
     pub(super) common_dir: PathBuf,
     standing: Standing,
@@ -124,6 +125,14 @@ impl RepoStep {
         })
     }
 
+    /// The scratch folder whose content it moves in.
+    pub(super) fn arriving(&self) -> Option<&Path> {
+        match &self.standing {
+            Standing::New(folder) => Some(folder),
+            _ => self.objects.quarantine.as_deref(),
+        }
+    }
+
     fn add_objects(&self, repo: &Repo) -> Result<()> {
         self.objects.add_to(repo)?;
         for (id, blob) in &self.lfs {
@@ -132,6 +141,7 @@ impl RepoStep {
                 let next = path.with_extension("leftoff");
                 fs::create_dir_all(path.parent().unwrap_or(&path))?;
                 blob.write_to(&mut fs::File::create(&next)?)?;
+                flush(&[&next])?;
                 fs::rename(next, path)?;
             }
         }

@@ -144,6 +144,7 @@ pub(super) fn move_into_place(from: &Path, to: &Path) -> io::Result<()> {
         Err(error) if error.kind() == io::ErrorKind::CrossesDevices => {
             let staged = leftoff_worktree::staged_beside(to);
             copy(from, &staged)?;
+            leftoff_worktree::flush_trees(&[&staged])?;
             fs::rename(staged, to)
         }
         result => result,

@@ -5,17 +5,22 @@
 //! not guard against another local process that swaps a folder for a link meanwhile.
 
 mod decide;
+mod durable;
+mod owner;
 mod reach;
 mod reconcile;
 mod sealed;
 mod staged;
 mod write;
 
+use std::io;
 use std::path::PathBuf;
 use std::sync::Arc;
 
 use leftoff_core::{Content, FileKind, Version};
 
+pub use durable::{flush, flush_trees};
+pub use owner::Owner;
 pub use reconcile::{Reconciled, Unsafe, reconcile};
 pub use sealed::{apply, apply_after};
 pub(crate) use staged::is_staged_name;
@@ -27,6 +32,16 @@ use reach::Reach;
 
 /// Files differ much in size, so threads take few at a time.
 const FILES_PER_JOB: usize = 32;
+const MOST_THREADS: usize = 32;
+
+/// Parallel work that mostly waits can use more threads than there are cores.
+fn waiting_on_disk(threads: usize, work: impl FnOnce() -> io::Result<()> + Send) -> io::Result<()> {
+    if threads <= rayon::current_num_threads() {
+        return work();
+    }
+    let pool = rayon::ThreadPoolBuilder::new().num_threads(threads.min(MOST_THREADS)).build();
+    pool.map_err(io::Error::other)?.install(work)
+}
 
 /// One path to write or delete.
 #[derive(Clone)]

@@ -8,36 +8,39 @@ use std::panic::resume_unwind;
 use std::path::Path;
 use std::thread;
 
-use leftoff_core::Cancel;
+use leftoff_core::{Cancel, FileKind};
 use rayon::prelude::*;
 
 use super::reach::folders_of;
-use super::{Edit, write};
+use super::{Edit, Owner, flush, write};
 use crate::is_behind_link;
 
 pub(super) const OWNER_WRITES: u32 = 0o200;
 
 /// Makes the edits, conflicts included. Folders that deletions leave empty are removed, except
-/// `root` and those outside it.
+/// `root` and those outside it. What root makes is given to the [`Owner`] of `root`, or else of the
+/// folder that it is in. All is on disk when this returns.
 pub fn apply(edits: &[Edit], root: &Path, cancel: &Cancel) -> io::Result<()> {
-    unsealed(edits, root, || write::apply(edits, root, cancel, || Ok(()), || Ok(())))
+    let owner = Owner::of(root);
+    unsealed(edits, root, || write::apply(edits, root, owner, cancel, || Ok(()), || Ok(())))
 }
 
 /// The same, except that no path changes until `first` and `last` have succeeded. `first` runs on a
 /// thread of its own while the content is staged, which hides a wait for the disk. `last` runs once
-/// all is staged and checked.
+/// all is staged and checked. The `owner` is in place of that of `root`, which may not exist yet.
 pub fn apply_after(
     first: impl FnOnce() -> io::Result<()> + Send,
     last: impl FnOnce() -> io::Result<()>,
     edits: &[Edit],
     root: &Path,
+    owner: Option<Owner>,
     cancel: &Cancel,
 ) -> io::Result<()> {
     unsealed(edits, root, || {
         thread::scope(|scope| {
             let first = thread::Builder::new().spawn_scoped(scope, first)?;
             let wait = || first.join().unwrap_or_else(|panic| resume_unwind(panic));
-            write::apply(edits, root, cancel, wait, last)
+            write::apply(edits, root, owner, cancel, wait, last)
         })
     })
 }
@@ -67,5 +70,17 @@ fn unsealed(edits: &[Edit], root: &Path, write: impl FnOnce() -> io::Result<()>)
             fs::set_permissions(folder, Permissions::from_mode(mode))?;
         }
     }
-    applied
+    applied.and_then(|()| flush(&changed_folders(edits)))
+}
+
+/// The folders in which the edits changed a name, and those whose mode they set.
+fn changed_folders(edits: &[Edit]) -> Vec<&Path> {
+    let edits = || edits.iter().filter(|edit| edit.wanted.is_none() || !edit.changes_nothing());
+    let folders = edits().filter(|edit| edit.kind() == Some(FileKind::Folder));
+    let folders = edits()
+        .map(|edit| edit.reach.existing(&edit.path).as_os_str())
+        .chain(folders.map(|edit| edit.path.as_os_str()));
+    // One that deletions emptied is gone from the one above.
+    let nearest = |folder| Path::new(folder).ancestors().find(|folder| folder.exists());
+    HashSet::<_>::from_iter(folders).into_iter().filter_map(nearest).collect()
 }

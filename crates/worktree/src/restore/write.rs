@@ -1,6 +1,6 @@
 //! Making the edits. All content is first staged and checked, so a damaged snapshot or a full disk
-//! changes nothing. Then each path changes in one rename, so a restore that is killed leaves every
-//! file either old or new.
+//! changes nothing. Once that is on disk each path changes in one rename, so a kill or a power cut
+//! leaves every file either old or new.
 
 use std::collections::HashSet;
 use std::fs::{self, Permissions};
@@ -10,37 +10,38 @@ use std::path::{Path, PathBuf};
 
 use leftoff_core::{Cancel, FileKind};
 use rayon::prelude::*;
-use rustix::fs::{CWD, RenameFlags};
 
 use super::staged::{Move, stage};
-use super::{Edit, discard_staged, staging_folders};
+use super::{Edit, Owner, discard_staged, flush_trees, staging_folders, waiting_on_disk};
 use crate::{Stamp, is_behind_link};
 
 /// Freeing an old file's blocks may wait on the disk, so that takes more threads than cores.
 const REMOVALS_PER_THREAD: usize = 16;
-const MOST_THREADS: usize = 32;
 
-/// The folders of the edits must be writable. `once_staged` may wait, and `before_change` must not.
+/// The folders of the edits must be writable. `once_staged` may wait, and `before_change` is brief.
 pub(super) fn apply(
     edits: &[Edit],
     root: &Path,
+    owner: Option<Owner>,
     cancel: &Cancel,
     once_staged: impl FnOnce() -> io::Result<()>,
     before_change: impl FnOnce() -> io::Result<()>,
 ) -> io::Result<()> {
     let write = || {
         let moves = stage(edits, cancel)?;
+        moves.par_iter().try_for_each(|Move { staged, path, .. }| {
+            let owner = owner.filter(|_| path.starts_with(root) || root.starts_with(path));
+            let owner = owner.or_else(|| Owner::of(staged.parent()?));
+            owner.map_or(Ok(()), |owner| owner.give_tree(staged)).map_err(Unwritten::at(path))
+        })?;
+        flush_trees(&Vec::from_iter(moves.iter().map(|moved| &moved.staged)))?;
         once_staged()?;
         edits
             .par_iter()
             .try_for_each(|edit| check_unchanged(edit).map_err(Unwritten::at(&edit.path)))?;
         before_change()?;
-        let threads = edits.iter().filter(|edit| edit.finds_leaf()).count() / REMOVALS_PER_THREAD;
-        if threads <= rayon::current_num_threads() {
-            return switch(edits, &moves);
-        }
-        let pool = rayon::ThreadPoolBuilder::new().num_threads(threads.min(MOST_THREADS)).build();
-        pool.map_err(io::Error::other)?.install(|| switch(edits, &moves))
+        let removals = edits.iter().filter(|edit| edit.finds_leaf()).count();
+        waiting_on_disk(removals / REMOVALS_PER_THREAD, || switch(edits, &moves))
     };
     write().inspect_err(|_| discard_staged(&staging_folders(edits)))?;
 
@@ -112,12 +113,6 @@ fn clear(edit: &Edit) -> io::Result<()> {
 fn put_in_place(Move { staged, path, leaf }: &Move<'_>) -> io::Result<()> {
     if leaf.is_some_and(Edit::finds_folder) {
         remove_empty_folders(path)?;
-    }
-    // Renaming over a file makes ext4 start writing it out, which costs more than all else here.
-    // Where the file system cannot swap two names, a plain rename is just as atomic.
-    let swap = || rustix::fs::renameat_with(CWD, staged, CWD, *path, RenameFlags::EXCHANGE);
-    if leaf.is_some_and(Edit::finds_leaf) && swap().is_ok() {
-        return fs::remove_file(staged);
     }
     move_in(staged, path)
 }
