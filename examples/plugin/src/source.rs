@@ -56,7 +56,8 @@ impl SnapshotSource for TailSource {
     fn plan(&self, context: &RestoreContext<'_>) -> Result<Plan, SourceError> {
         let (snapshot, mut plan) = (context.snapshot, Plan::default());
         let ancestors = context.base.into_iter().chain(context.earlier);
-        let past = ancestors.map(entries).collect::<Result<Vec<_>, _>>()?;
+        let past = ancestors.map(|ancestor| Ok((ancestor, entries(ancestor)?)));
+        let past = past.collect::<Result<Vec<_>, SourceError>>()?;
         for (recorded, (name, version)) in entries(snapshot)? {
             let place = snapshot.place(&recorded.with_added_extension(KIND))?;
             match snapshot.blob(Some(&name)) {
@@ -66,7 +67,8 @@ impl SnapshotSource for TailSource {
                     // What an earlier snapshot put there may be replaced. A local edit may not.
                     earlier: past
                         .iter()
-                        .filter_map(|old| Some(Some(old.get(&recorded)?.1)))
+                        .filter(|(ancestor, _)| context.proof.holds(ancestor, &place.path))
+                        .filter_map(|(_, old)| Some(Some(old.get(&recorded)?.1)))
                         .collect(),
                     ..Operation::new(place.path, Some((version, Arc::new(blob.clone()))))
                 }),

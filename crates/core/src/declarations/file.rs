@@ -83,12 +83,8 @@ impl DeclarationsFile {
         }
         let (_lock, content) = self.open(!exists)?;
         self.keep_copy(&content, &[]);
-        let is_ours = |declared: &Declaration, named: Option<&str>| {
-            self.workspace.as_ref().is_none_or(|ours| {
-                named.map_or_else(|| !is_anothers(&declared.path), |named| named == ours)
-            })
-        };
-        Ok(parse_all(&content, is_ours, is_known_kind, |number, fault| {
+        let sharer = self.workspace.as_deref().map(|ours| (ours, &is_anothers as _));
+        Ok(parse_all(&content, sharer, is_known_kind, |number, fault| {
             warn!("skipping line {number} of {}: {fault}", self.path.display());
         }))
     }

@@ -3,7 +3,7 @@
 mod file;
 
 use std::collections::HashSet;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use bstr::ByteSlice;
 use serde::{Deserialize, Serialize};
@@ -77,11 +77,14 @@ fn lines(content: &[u8]) -> impl Iterator<Item = (usize, &[u8])> {
     (1..).zip(trimmed).filter(|(_, line)| !line.is_empty())
 }
 
-/// The good lines that `is_ours` takes, each once. Bad ones are given to `skip` with their number
-/// and fault.
+/// In a shared file: the reader's id, and what says that a path is another workspace's.
+type Sharer<'a> = (&'a str, &'a dyn Fn(&Path) -> bool);
+
+/// The good lines, each once. The others are given to `skip` with their number and fault, unless
+/// they name another workspace than the `sharer`'s.
 fn parse_all(
     content: &[u8],
-    is_ours: impl Fn(&Declaration, Option<&str>) -> bool,
+    sharer: Option<Sharer<'_>>,
     is_known: impl Fn(&str) -> bool,
     mut skip: impl FnMut(usize, String),
 ) -> Vec<Declaration> {
@@ -89,7 +92,12 @@ fn parse_all(
     let mut declarations = Vec::new();
     for (number, line) in lines(content) {
         match Declaration::parse(line) {
-            Ok((declaration, workspace)) if !is_ours(&declaration, workspace.as_deref()) => {}
+            Ok((_, Some(named))) if sharer.is_some_and(|(ours, _)| named != ours) => {}
+            Ok((declaration, None))
+                if sharer.is_some_and(|(_, is_anothers)| is_anothers(&declaration.path)) =>
+            {
+                skip(number, "its path lies in another workspace of this task".into())
+            }
             Ok((declaration, _)) if !is_known(&declaration.kind) => {
                 skip(number, format!("unknown kind {:?}", declaration.kind))
             }
@@ -120,12 +128,8 @@ mod tests {
             {\"version\":1,\"kind\":\"file\",\"path\":\"/a\"}\n  \
             {\"path\": \"/a\", \"kind\": \"repo\", \"version\": 1, \"note\": 0}";
         let mut skipped = Vec::new();
-        let good = parse_all(
-            content,
-            |_, _| true,
-            |kind| kind != "pipe",
-            |number, _| skipped.push(number),
-        );
+        let good =
+            parse_all(content, None, |kind| kind != "pipe", |number, _| skipped.push(number));
         assert_eq!(good, [Declaration::new("file", "/a"), Declaration::new("repo", "/a")]);
         assert_eq!(skipped, [3, 4, 5, 6, 7, 8, 9]);
     }
