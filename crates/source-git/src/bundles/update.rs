@@ -11,12 +11,13 @@ use super::listing::Object;
 use super::{Chain, Contents, Link, Listing, format};
 use crate::cache::{Cache, Kept};
 
-/// A bundle is merged with the next ones once together they are this many times its size. So the
+/// A bundle is merged with the later ones once together they are this many times its size. So the
 /// chain's length, and how often an object is stored again, grow with the logarithm of its size.
 const GROWTH: u64 = 4;
 
-/// A bundle of this size is merged no more: a manifest would name as many chunks for it anyway.
-const SETTLED: u64 = 1 << 20;
+/// A bundle of this size is merged no more: to store it again costs more than to name it in
+/// hundreds of manifests.
+const SETTLED: u64 = 256 << 10;
 
 /// Git looks through all offered bases for each path.
 const MOST_OFFERED: usize = 4096;
@@ -156,15 +157,12 @@ fn name_for(path: &str) -> String {
     format!("|{}", end.replace('/', "|"))
 }
 
-/// What is young is often thrown away, which would undo its merging. So a merge waits until the
-/// bundles after it are a fair part of its size.
+/// The newest stays apart, since an amend or a popped stash would undo its merging.
 fn due_for_merging(links: &[Link]) -> Option<Range<usize>> {
-    let sizes: Vec<_> = links.iter().map(|link| link.file.info.size).collect();
-    let sum = |run: Range<usize>| sizes[run].iter().sum::<u64>();
+    let sizes: Vec<_> = links.split_last()?.1.iter().map(|link| link.file.info.size).collect();
     (0..sizes.len()).find_map(|start| {
-        let end = (start..sizes.len())
-            .find(|&end| sizes[end] >= SETTLED || sum(start..end) >= GROWTH * sizes[start])?;
-        let is_old = sum(start..end) <= GROWTH * sum(end..sizes.len());
-        (end - start > 1 && is_old).then_some(start..end)
+        let later = &sizes[start..];
+        let run = later.iter().take_while(|&&size| size < SETTLED).count();
+        (run > 1 && later[0] * GROWTH <= later.iter().sum()).then_some(start..start + run)
     })
 }
