@@ -124,7 +124,7 @@ fn an_edit_to_a_large_file_is_stored_as_a_delta() {
 fn a_machine_goes_on_from_the_bundles_that_it_restored() {
     let world = World::new();
     let (mut here, other) = world.pair();
-    // Another version of git would not come to the same bytes either.
+    // No other machine would pack this history to the same bytes.
     work(
         &here,
         "for n in $(seq 20); do work f$n; git config core.compression $((n % 9)); git repack -qd; done; leftoff snapshot",
@@ -193,6 +193,30 @@ fn what_was_thrown_away_stops_travelling() {
             }
         }
     }
+}
+
+#[test]
+fn going_back_a_few_steps_leaves_nothing_behind() {
+    let world = World::new();
+    let (source, target) = world.pair();
+    source.sh("mkdir .git/lfs");
+    for change in [
+        "many 1",
+        "many 1 other",
+        r#"oid=$(echo content | sha256sum | cut -c-64); folder=.git/lfs/objects/${oid:0:2}/${oid:2:2}
+        mkdir -p $folder; echo content > $folder/$oid; echo 1 > kept
+        printf 'version https://git-lfs.github.com/spec/v1\noid sha256:%s\n' $oid > pointer; many 1"#,
+        "git commit -q --amend -m other; leftoff snapshot; leftoff download --to ../with; ls ../with/*/*.lfs",
+        "git rm -q pointer; git commit -q --amend -m other",
+        "echo 1 >> a.txt; git stash -q",
+        "git stash pop -q; git commit -qam popped",
+        "git reset -q --hard HEAD~2",
+    ] {
+        work(&source, &format!("{change}\nleftoff snapshot"));
+        assert_only_unpushed_objects_travel(&source);
+    }
+    source.exits(2, "ls ../handoff/*.lfs");
+    hand_off(&source, &target);
 }
 
 #[test]
@@ -419,6 +443,18 @@ fn a_shallow_clone_of_the_pushed_work_needs_no_remote() {
     let target = cloned(&world, "target", "--depth 1 --no-single-branch");
     target.sh("mv $ORIGIN ../gone; leftoff restore; git fsck --strict");
     assert_eq!(target.sh("git merge-base HEAD origin/main"), source.sh("git rev-parse main"));
+}
+
+#[test]
+fn a_shallow_clone_with_no_remote_arrives_as_deep_as_it_is() {
+    let world = long_history();
+    let (source, target) = (cloned(&world, "source", "--depth 3"), world.machine("target"));
+    source.sh("git remote set-head origin -d; git remote remove origin");
+    for more in ["", "git fetch -q --deepen 5 file://$ORIGIN main"] {
+        work(&source, &format!("{more}\nmany 1"));
+        hand_off(&source, &target);
+        assert_eq!(target.sh("git rev-list HEAD"), source.sh("git rev-list HEAD"));
+    }
 }
 
 #[test]

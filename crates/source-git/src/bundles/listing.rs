@@ -1,6 +1,7 @@
 //! Which objects the remote may lack.
 
 use std::collections::{BTreeSet, HashSet};
+use std::mem::take;
 
 use bstr::ByteSlice;
 use leftoff_git::{Id, ObjectKind, Repo, Result};
@@ -8,6 +9,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::cache::Cache;
 use crate::lfs::Pointees;
+
+/// Enough for an amend, a popped stash or a short rebase.
+const MOST_STEPS: usize = 16;
 
 /// All that a [`Listing`] depends on, besides its tips.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
@@ -23,7 +27,8 @@ pub(crate) struct Scope {
 
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Listing {
-    tips: BTreeSet<Id>,
+    /// The tips that it has had of late, each with how many objects it had then.
+    steps: Vec<(BTreeSet<Id>, usize)>,
     scope: Scope,
     /// Oldest first, with each commit before what it brings.
     pub(super) objects: Vec<Object>,
@@ -38,7 +43,7 @@ pub(crate) struct Listing {
 pub(super) struct Object(pub(super) Id, pub(super) Option<String>);
 
 impl Listing {
-    /// If history has only grown since the last listing, only what is new is walked.
+    /// If history has grown from what it was at a recent listing, only what is new is walked.
     pub(crate) fn of(
         repo: &Repo,
         tips: &BTreeSet<Id>,
@@ -53,6 +58,8 @@ impl Listing {
             Some(listing) => listing,
             None => Self::whole(repo, tips, scope)?,
         };
+        listing.steps.push((tips.clone(), listing.objects.len()));
+        listing.steps.drain(..listing.steps.len().saturating_sub(MOST_STEPS));
         listing.lfs.look_again(repo);
         cache.write("listing", &listing)?;
         Ok(listing)
@@ -63,12 +70,19 @@ impl Listing {
     }
 
     fn grown(mut self, repo: &Repo, tips: &BTreeSet<Id>) -> Option<Self> {
-        let (objects, bases) = unpublished(repo, tips, &(&self.tips | &self.scope.lasting)).ok()?;
-        // Then no old tip is lost, and nothing new rests on other history.
-        bases.iter().eq(&self.tips).then(|| {
-            self.add(repo, objects);
-            Self { tips: tips.clone(), ..self }
-        })
+        let held = &self.steps.last()?.0 | &self.scope.lasting;
+        let (objects, bases) = unpublished(repo, tips, &held).ok()?;
+        // No tip of that step is lost, and nothing new rests on other history.
+        let at = self.steps.iter().rposition(|(tips, _)| tips.iter().eq(&bases))?;
+        let count = self.steps[at].1;
+        self.steps.truncate(at + 1);
+        if count < self.objects.len() {
+            let kept = take(&mut self.objects).into_iter().take(count).collect();
+            self.lfs = Pointees::default();
+            self.add(repo, kept);
+        }
+        self.add(repo, objects);
+        Some(self)
     }
 
     fn whole(repo: &Repo, tips: &BTreeSet<Id>, scope: &Scope) -> Result<Self> {
@@ -81,7 +95,7 @@ impl Listing {
             .then(|| repo.rev_list(&[], bases.iter().copied(), []))
             .transpose()?;
         let mut listing = Self {
-            tips: tips.clone(),
+            steps: Vec::new(),
             scope: scope.clone(),
             objects: Vec::new(),
             bases,
