@@ -11,7 +11,7 @@ use leftoff_sink_object_store::object_store::local::LocalFileSystem;
 use leftoff_sink_object_store::object_store::{ObjectStore, ObjectStoreExt};
 use serde_json::{Value, json};
 
-use crate::stores::server::{BUSY, KEY, STALL, TOKEN};
+use crate::stores::server::{BUSY, KEY, STALL, TOKEN, serve};
 use crate::stores::{PEERS, minio};
 use crate::world::{Machine, STORE_VARIABLE, World, assert_same, eventually, hand_off};
 
@@ -194,6 +194,20 @@ fn plain_http_takes_no_proxy_and_needs_no_certificates() {
     source.sh("echo more >> a.txt; leftoff snapshot --snapshot-upload-timeout 30s");
     proxy.set_nonblocking(true).unwrap();
     assert!(proxy.accept().is_err());
+}
+
+#[test]
+fn a_token_file_in_the_config_file_is_the_same_from_anywhere() {
+    let world = World::stored_in("folder");
+    let source = world.clone("source").without("LEFTOFF_STORE");
+    let url = world.served.runtime.block_on(serve(axum::Router::new()));
+    for (path, file) in [("~/token", "token"), ("token", ".config/leftoff/token")] {
+        let config = format!("[store]\ntype = 'presigned'\nurl = '{url}'\ntoken_file = '{path}'");
+        let script =
+            "mkdir -p ~/.config/leftoff; cat > ~/.config/leftoff/config.toml; leftoff list";
+        let wanted = format!("the token in {}:", source.home.join(file).display());
+        source.feed(script, config.as_bytes()).says(&wanted);
+    }
 }
 
 /// Changes the last byte of each stored object whose name is `wanted`, and says how many there were.

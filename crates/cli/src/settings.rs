@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use etcetera::BaseStrategy;
-use leftoff_core::{Registry, SinkConfig, SnapshotSink, Task};
+use leftoff_core::{LocalPath, Registry, SinkConfig, SnapshotSink, Task};
 use leftoff_driver::runs::RunId;
 use leftoff_driver::{Driver, Error, Options, Pipeline, State, Workspace, variables};
 use serde::Deserialize;
@@ -181,33 +181,36 @@ impl Settings {
                 return Err(bad_config(&self.config_path, "store: it is empty"));
             }
             (None, Some(toml::Value::String(address))) => sink_at(&address, config_folder)?,
-            (None, Some(mut table)) => {
-                self.anchor_paths(&mut table, config_folder)?;
-                table.try_into().map_err(|error: toml::de::Error| {
-                    bad_config(&self.config_path, format!("store: {}", error.message()))
-                })?
-            }
+            (None, Some(table)) => self.store_table(table, config_folder)?,
             (None, None) => sink_at(&self.state.default_store.to_string_lossy(), config_folder)?,
         };
         Ok(config.build()?)
     }
 
-    /// Makes a store's table mean the same in every working folder.
-    fn anchor_paths(&self, table: &mut toml::Value, folder: &Path) -> Result<()> {
-        let is_folder = table.get("type").and_then(toml::Value::as_str) == Some("localfs");
-        for (key, value) in table.as_table_mut().into_iter().flatten() {
-            match value {
-                toml::Value::String(text) if text.is_empty() => {}
-                toml::Value::String(text) if is_folder && key == "path" => {
-                    *text = self.store_folder(text, folder)?;
-                }
-                toml::Value::String(text) if text.starts_with("~/") || key == "token_file" => {
-                    *text = self.anchored(text, folder);
-                }
-                _ => {}
+    /// Reads a store's table, so that it means the same in every working folder.
+    fn store_table(&self, mut table: toml::Value, folder: &Path) -> Result<Box<dyn SinkConfig>> {
+        // `~/` works even for a sink that does not say which of its settings are paths.
+        for (_, value) in table.as_table_mut().into_iter().flatten() {
+            if let Some(path) = value.as_str().filter(|text| text.starts_with("~/")) {
+                *value = self.anchored(path, folder).into();
             }
         }
-        Ok(())
+        let mut config: Box<dyn SinkConfig> =
+            table.try_into().map_err(|error: toml::de::Error| {
+                bad_config(&self.config_path, format!("store: {}", error.message()))
+            })?;
+        for path in config.paths_to_anchor() {
+            match path {
+                LocalPath::Store(path) | LocalPath::Other(path) if path.as_os_str().is_empty() => {}
+                LocalPath::Store(path) => {
+                    *path = self.store_folder(&path.to_string_lossy(), folder)?.into()
+                }
+                LocalPath::Other(path) => {
+                    *path = self.anchored(&path.to_string_lossy(), folder).into()
+                }
+            }
+        }
+        Ok(config)
     }
 
     pub(crate) fn options(&self, timeouts: &Timeouts) -> Options {

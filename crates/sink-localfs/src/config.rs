@@ -1,6 +1,6 @@
 use std::path::PathBuf;
 
-use leftoff_core::{SinkConfig, SinkError, SinkPlugin, SnapshotSink, inventory};
+use leftoff_core::{LocalPath, SinkConfig, SinkError, SinkPlugin, SnapshotSink, inventory};
 use serde::{Deserialize, Serialize};
 use url::Url;
 
@@ -24,6 +24,10 @@ impl SinkConfig for LocalFsConfig {
             SinkError::permanent(format!("{:?} cannot be a store's folder: {error}", self.path))
         })?;
         Ok(Box::new(LocalFsSink::new(path)))
+    }
+
+    fn paths_to_anchor(&mut self) -> Vec<LocalPath<'_>> {
+        vec![LocalPath::Store(&mut self.path)]
     }
 }
 

@@ -1,6 +1,6 @@
 use std::path::PathBuf;
 
-use leftoff_core::{SinkConfig, SinkError, SinkPlugin, SnapshotSink, inventory};
+use leftoff_core::{LocalPath, SinkConfig, SinkError, SinkPlugin, SnapshotSink, inventory};
 use serde::{Deserialize, Serialize};
 
 use crate::{HttpIssuer, OzSink, PresignedSink};
@@ -41,6 +41,10 @@ impl SinkConfig for PresignedConfig {
         let token_file = self.token_file.clone().or(variable("LEFTOFF_TOKEN_FILE").map(Into::into));
         let issuer = HttpIssuer::new(&self.url, token_file)?;
         Ok(Box::new(PresignedSink::new(issuer, format!("presigned+{}", self.url))))
+    }
+
+    fn paths_to_anchor(&mut self) -> Vec<LocalPath<'_>> {
+        self.token_file.iter_mut().map(LocalPath::Other).collect()
     }
 }
 

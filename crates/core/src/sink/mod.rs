@@ -1,10 +1,10 @@
+mod config;
 #[cfg(feature = "conformance")]
 pub mod conformance;
 mod error;
 mod retry;
 mod stored;
 
-use std::fmt::Debug;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -13,6 +13,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 use bytes::Bytes;
 
+pub use config::{LocalPath, SinkConfig};
 pub use error::{ErrorKind, SinkError};
 pub use retry::{Deadline, retry};
 pub use stored::{Catalog, Stored};
@@ -367,14 +368,4 @@ pub struct Swept {
     pub bytes: u64,
     /// An upload was open, so content was left for a later sweep.
     pub deferred: bool,
-}
-
-/// A sink's settings, tagged by `type`. Clients and credentials stay out of it.
-///
-/// Implement it under `#[typetag::serde(name = "...")]`, with `#[serde(deny_unknown_fields)]` on
-/// the struct so that a misspelt key fails at load.
-#[typetag::serde(tag = "type")]
-pub trait SinkConfig: Debug + Send + Sync {
-    /// Builds the sink. This makes no request and creates nothing.
-    fn build(&self) -> Result<Box<dyn SnapshotSink>, SinkError>;
 }
