@@ -7,7 +7,6 @@ use leftoff_content::{compress, decompress};
 use leftoff_core::conformance::{blob, id, noise, save, soon, task, transfer};
 use leftoff_core::{
     Deadline, Digest, Hash, MANIFEST_NAME, Manifest, SinkError, SnapshotId, SnapshotSink, Task,
-    Transfer,
 };
 use leftoff_sink_object_store::ObjectStoreSink;
 use leftoff_sink_object_store::object_store::ObjectStoreExt;
@@ -203,8 +202,7 @@ async fn fuzzed_answers_of_an_issuer_leak_no_url() {
         for sink in sinks {
             let mut said = format!("{:?}", sink.latest(&task(), soon()).await.err());
             if let Ok(mut upload) = sink.open(&task(), soon()).await {
-                let deadline = Deadline::after(std::time::Duration::from_secs(5));
-                let brief = Transfer { deadline, ..transfer() };
+                let brief = transfer().until(Deadline::after(std::time::Duration::from_secs(5)));
                 said += &format!("{:?}", upload.put(&[blob("a", "one")], &brief).await);
             }
             assert!(!said.contains("hush"), "{said}");

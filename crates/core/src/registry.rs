@@ -22,6 +22,7 @@ inventory::collect!(SinkPlugin);
 
 /// Why a plugin cannot be had.
 #[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
 pub enum RegistryError {
     /// No linked plugin answers to the name.
     #[error("there is no {what} {name:?}; there are: {}", known.join(", "))]

@@ -127,8 +127,8 @@ impl Pipeline {
     ) -> Fetched {
         let sizes = names.iter().filter_map(|name| Some(stored.manifest.blobs.get(name)?.size));
         let total = sizes.fold(0, u64::saturating_add);
-        let transfer = self.options.progress.transfer("Downloading", total, patient(), scratch);
-        let transfer = Transfer { defer_until: Some(cancel.0.clone()), ..transfer };
+        let mut transfer = self.options.progress.transfer("Downloading", total, patient(), scratch);
+        transfer.defer_until = Some(cancel.0.clone());
         fetch(self.sink.as_ref(), stored, names, &transfer).await
     }
 }

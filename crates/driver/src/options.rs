@@ -86,6 +86,8 @@ impl Progress {
         scratch: &Scratch,
     ) -> Transfer {
         self.enter(stage, total);
-        Transfer { done: self.done.clone(), ..Transfer::new(deadline, scratch.clone()) }
+        let mut transfer = Transfer::new(deadline, scratch.clone());
+        transfer.done = self.done.clone();
+        transfer
     }
 }

@@ -88,7 +88,8 @@ pub(crate) async fn read_each<T>(
 pub(crate) async fn picked(objects: &Objects, pick: Pick<'_>) -> Result<Catalog, SinkError> {
     let (picked, passed_over): (Vec<_>, _) = all_ids(objects).await?.into_iter().partition(pick);
     let reads = stream::iter(picked).map(|id| async move { (read(objects, &id).await, id) });
-    let mut catalog = Catalog { passed_over, ..Catalog::default() };
+    let mut catalog = Catalog::default();
+    catalog.passed_over = passed_over;
     for (stored, id) in reads.buffer_unordered(objects.reads_at_once()).collect::<Vec<_>>().await {
         match stored {
             Ok(stored) => catalog.read.extend(stored),

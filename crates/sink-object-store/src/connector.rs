@@ -34,6 +34,6 @@ impl HttpService for Heeding {
         }
         let body = response.into_body().bytes().await.unwrap_or_default();
         let refusal = SinkError::from_storage(status, &String::from_utf8_lossy(&body));
-        Err(HttpError::new(HttpErrorKind::Unknown, SinkError { retry_after, ..refusal }))
+        Err(HttpError::new(HttpErrorKind::Unknown, refusal.with_wait(retry_after)))
     }
 }

@@ -63,14 +63,15 @@ pub(crate) async fn sweep(
     objects: &Objects,
     assume_removed: Option<&[SnapshotId]>,
 ) -> Result<Swept, SinkError> {
-    const DEFERRED: Swept = Swept { objects: 0, bytes: 0, deferred: true };
     let last_removal = async || {
         let marker = objects.get(LAST_REMOVAL, 1 << 10).await?;
         Ok::<_, SinkError>(marker.map(|(_, lease)| lease))
     };
     let (removal_before, mut spare) = tokio::try_join!(last_removal(), objects.list(CHUNKS))?;
     let clock = if assume_removed.is_some() { Clock::Local } else { Clock::Store };
-    let Some(mut litter) = lease::all_expired(objects, clock).await? else { return Ok(DEFERRED) };
+    let Some(mut litter) = lease::all_expired(objects, clock).await? else {
+        return Ok(Swept::DEFERRED);
+    };
 
     let mut ids = catalog::all_ids(objects).await?;
     ids.retain(|id| !assume_removed.unwrap_or_default().contains(id));
@@ -82,7 +83,7 @@ pub(crate) async fn sweep(
         needed.extend(names?);
     }
     if last_removal().await? != removal_before {
-        return Ok(DEFERRED);
+        return Ok(Swept::DEFERRED);
     }
 
     spare.retain(|entry| {
@@ -93,8 +94,7 @@ pub(crate) async fn sweep(
         objects.delete_all(spare.iter().map(|entry| chunk_key(&entry.name)).collect()).await?;
         objects.delete_all(litter).await?;
     }
-    let bytes = spare.iter().map(|entry| entry.size).sum();
-    Ok(Swept { objects: spare.len() as u64, bytes, deferred: false })
+    Ok(Swept::freed(spare.len() as u64, spare.iter().map(|entry| entry.size).sum()))
 }
 
 fn chunk_names(stored: Stored) -> Result<Vec<String>, SinkError> {

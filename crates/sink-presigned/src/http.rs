@@ -143,7 +143,7 @@ pub(crate) async fn accept(
     }
     let retry_after = SinkError::wait_asked(|name| response.headers().get(name)?.to_str().ok());
     let body = read(response, 64 << 10).await.unwrap_or_default();
-    Err(SinkError { retry_after, ..refusal(status.as_u16(), &String::from_utf8_lossy(&body)) })
+    Err(refusal(status.as_u16(), &String::from_utf8_lossy(&body)).with_wait(retry_after))
 }
 
 pub(crate) async fn read(mut response: Response, limit: usize) -> Result<Bytes, SinkError> {

@@ -8,6 +8,7 @@ use crate::ManifestError;
 /// no key and no signed URL.
 #[derive(Clone, Debug, thiserror::Error)]
 #[error("{message}")]
+#[non_exhaustive]
 pub struct SinkError {
     /// What a caller can do about it.
     pub kind: ErrorKind,
@@ -19,6 +20,7 @@ pub struct SinkError {
 
 /// The kinds of [`SinkError`] that callers tell apart.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum ErrorKind {
     /// Worth another attempt: 408, 429, 5xx, a timeout or a reset.
     Transient,
@@ -88,6 +90,12 @@ impl SinkError {
             })
         });
         standard.or_else(|| header("x-amz-retry-after")?.parse().ok().map(Duration::from_millis))
+    }
+
+    /// The same error, with the wait that the server asked for.
+    #[must_use]
+    pub fn with_wait(self, retry_after: Option<Duration>) -> Self {
+        Self { retry_after, ..self }
     }
 
     /// An error that would come again.

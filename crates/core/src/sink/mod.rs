@@ -18,7 +18,7 @@ pub use error::{ErrorKind, SinkError};
 pub use retry::{Deadline, retry};
 pub use stored::{Catalog, Stored};
 
-use crate::{Blob, Cancel, Manifest, NamedBlob, Scratch, SnapshotId, Task};
+use crate::{Blob, Cancel, Manifest, NamedBlob, Outcome, Scratch, SnapshotId, Status, Task};
 
 /// Stores snapshots and reads them back.
 ///
@@ -295,6 +295,7 @@ pub type Damage = Vec<(String, SinkError)>;
 
 /// What became of one blob.
 #[derive(Clone, Debug)]
+#[non_exhaustive]
 pub enum PutOutcome {
     /// The store holds it.
     Stored,
@@ -304,6 +305,18 @@ pub enum PutOutcome {
     Failed(SinkError),
     /// Reading the blob failed, as when its file changed. The store is not at fault.
     Unreadable(String),
+}
+
+impl PutOutcome {
+    /// What the manifest says of a blob that was not stored.
+    pub fn failure(self) -> Option<Outcome> {
+        Some(match self {
+            Self::Stored => return None,
+            Self::Skipped(limit) => Outcome::not_stored(Status::Skipped, limit),
+            Self::Failed(error) => Outcome::not_stored(Status::Failed, error),
+            Self::Unreadable(cause) => Outcome::not_stored(Status::ReadFailed, cause),
+        })
+    }
 }
 
 /// What a store can do, and where it is.
@@ -325,6 +338,7 @@ pub struct Capabilities {
 
 /// What a transfer of blobs may use.
 #[derive(Clone, Debug)]
+#[non_exhaustive]
 pub struct Transfer {
     /// What is not done by then has failed.
     pub deadline: Deadline,
@@ -341,6 +355,12 @@ impl Transfer {
     /// A transfer that nobody watches.
     pub fn new(deadline: Deadline, scratch: Scratch) -> Self {
         Self { deadline, scratch, done: Arc::default(), defer_until: None }
+    }
+
+    /// The same transfer with another deadline.
+    #[must_use]
+    pub fn until(&self, deadline: Deadline) -> Self {
+        Self { deadline, ..self.clone() }
     }
 
     /// Counts more bytes as dealt with.
@@ -361,6 +381,7 @@ pub async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'stat
 
 /// What a sweep freed.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize)]
+#[non_exhaustive]
 pub struct Swept {
     /// The objects removed.
     pub objects: u64,
@@ -368,4 +389,14 @@ pub struct Swept {
     pub bytes: u64,
     /// An upload was open, so content was left for a later sweep.
     pub deferred: bool,
+}
+
+impl Swept {
+    /// Nothing was freed, as an upload was open.
+    pub const DEFERRED: Self = Self { objects: 0, bytes: 0, deferred: true };
+
+    /// So many objects, of so many bytes in all.
+    pub fn freed(objects: u64, bytes: u64) -> Self {
+        Self { objects, bytes, deferred: false }
+    }
 }

@@ -72,6 +72,7 @@ impl Stored {
 
 /// A task's snapshots, in any order.
 #[derive(Debug, Default)]
+#[non_exhaustive]
 pub struct Catalog {
     /// Those that were picked and read.
     pub read: Vec<Stored>,

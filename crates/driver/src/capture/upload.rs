@@ -5,7 +5,7 @@ use std::io;
 
 use leftoff_core::{
     Blob, Cancel, FileKind, Lineage, Manifest, NamedBlob, Omission, Outcome, PutOutcome, Reason,
-    Scratch, Status, Transfer, Upload,
+    Scratch, Transfer, Upload,
 };
 use leftoff_worktree::read_steadily;
 use tracing::warn;
@@ -218,16 +218,10 @@ fn record_outcomes(
         std::iter::repeat(PutOutcome::Skipped("the store gave no answer for it".into()));
     let (mut stored, mut failures) = (Vec::new(), HashMap::new());
     for (named, outcome) in blobs.iter().zip(outcomes.into_iter().chain(unanswered)) {
-        let failure = match outcome {
-            PutOutcome::Stored => {
-                stored.push((named.name.clone(), named.blob.info()));
-                continue;
-            }
-            PutOutcome::Skipped(limit) => Outcome::not_stored(Status::Skipped, limit),
-            PutOutcome::Failed(error) => Outcome::not_stored(Status::Failed, error),
-            PutOutcome::Unreadable(cause) => Outcome::not_stored(Status::ReadFailed, cause),
-        };
-        failures.insert(&named.name, failure);
+        match outcome.failure() {
+            None => stored.push((named.name.clone(), named.blob.info())),
+            Some(failure) => _ = failures.insert(&named.name, failure),
+        }
     }
     manifest.blobs = stored.into_iter().collect();
     let is_whole = failures.is_empty();

@@ -181,8 +181,7 @@ impl Upload for OpenUpload {
         let waiting = packed.iter().map(|&place| (place, blobs[place].blob.clone())).collect();
         // Packs go first and alone for the sake of memory, but leave time for the plain files.
         let share = if plain.is_empty() { 1.0 } else { 0.9 };
-        let deadline = Deadline::after(transfer.deadline.remaining().mul_f32(share));
-        let early = Transfer { deadline, ..transfer.clone() };
+        let early = transfer.until(Deadline::after(transfer.deadline.remaining().mul_f32(share)));
         let mut slices = self.send_packs(Packer::new(waiting), packs, &early).await;
         for place in packed {
             let is_whole = |slices: &[Slice]| {

@@ -3,7 +3,7 @@ use std::time::Duration;
 use leftoff_core::conformance::{
     self, assert_head, blob, manifest, noise, save, soon, task, transfer,
 };
-use leftoff_core::{Deadline, MANIFEST_NAME, PutOutcome, Registry, SnapshotSink, Transfer};
+use leftoff_core::{Deadline, MANIFEST_NAME, PutOutcome, Registry, SnapshotSink};
 use leftoff_sink_presigned::OzSink;
 
 use crate::server::{BUSY, KEY, Oz, STALL, TOKEN};
@@ -90,7 +90,7 @@ async fn faults_get_the_right_number_of_requests_and_displace_nothing() {
     oz.world().faults = script.iter().map(|case| (case.0.into(), case.1.clone())).collect();
     let blobs = script.each_ref().map(|case| blob(case.0, case.0));
     let mut upload = sink.open(&task(), soon()).await.unwrap();
-    let brief = Transfer { deadline: Deadline::after(Duration::from_secs(5)), ..transfer() };
+    let brief = transfer().until(Deadline::after(Duration::from_secs(5)));
     let outcomes = upload.put(&blobs, &brief).await;
     for ((name, _, requests, stored), outcome) in script.iter().zip(&outcomes) {
         let seen = (oz.world().requests[*name], matches!(outcome, PutOutcome::Stored));

@@ -18,7 +18,7 @@ pub use fixtures::{
 
 use crate::{
     Blob, Deadline, ErrorKind, Manifest, NamedBlob, Outcome, PutOutcome, SnapshotId, SnapshotSink,
-    Status, Stored, Task, Transfer,
+    Status, Stored, Task,
 };
 
 /// Runs every check that applies, each on a new empty store from `empty`.
@@ -194,7 +194,7 @@ async fn an_unchanged_snapshot_buries_nothing(sink: &dyn SnapshotSink) {
 async fn a_passed_deadline_tells_no_lie(sink: &dyn SnapshotSink) {
     let blobs = [blob("a", "one"), blob("b", noise(1, 1 << 20))];
     let mut upload = sink.open(&task(), soon()).await.unwrap();
-    let late = Transfer { deadline: Deadline::after(Duration::ZERO), ..transfer() };
+    let late = transfer().until(Deadline::after(Duration::ZERO));
     let outcomes = upload.put(&blobs, &late).await;
     let stored = blobs.iter().zip(outcomes).filter_map(|(blob, outcome)| match outcome {
         PutOutcome::Stored => Some(blob.clone()),
