@@ -2,8 +2,9 @@
 
 use std::fs;
 
-use leftoff_driver::terminal::{Block, Masker};
-use serde_json::json;
+use base64::prelude::{BASE64_STANDARD, Engine};
+use leftoff_driver::terminal::{Masker, Snapshot};
+use serde_json::{Value, json};
 
 use crate::hooks::{event, prompt};
 use crate::world::{Machine, World, assert_same, eventually, hand_off};
@@ -20,10 +21,15 @@ fn random(length: usize) -> String {
 fn sent(world: &World) -> String {
     let oz = world.served.oz.world();
     let texts = oz.objects.values().map(|object| {
-        let block = Block::from_json(object, &Masker::default());
-        let block =
-            block.map(|block| format!("block: {}\n{}", block.command, block.output.to_text()));
-        block.unwrap_or_else(|_| String::from_utf8_lossy(object).into_owned())
+        let block: Value = serde_json::from_slice(object).unwrap_or_default();
+        let text = |key: &str| {
+            let ansi = BASE64_STANDARD.decode(block[key].as_str()?).unwrap();
+            Some(Snapshot::from_ansi(&ansi, &Masker::default()).to_text())
+        };
+        match text("stylized_command").zip(text("stylized_output")) {
+            Some((command, output)) => format!("block: {command}{output}"),
+            None => String::from_utf8_lossy(object).into_owned(),
+        }
     });
     texts.collect()
 }

@@ -52,8 +52,8 @@ pub use scratch::{Scratch, Spool};
 #[cfg(feature = "conformance")]
 pub use sink::conformance;
 pub use sink::{
-    Capabilities, Catalog, Damage, Deadline, ErrorKind, LocalPath, Pick, PutOutcome, SinkConfig,
-    SinkError, SnapshotSink, Stored, Swept, Transfer, Upload, blocking, retry,
+    Capabilities, Catalog, Damage, Deadline, ErrorKind, LocalPath, Pick, PutOutcome, ShownRun,
+    SinkConfig, SinkError, SnapshotSink, Stored, Swept, Transfer, Upload, Viewer, blocking, retry,
 };
 pub use snapshot::{Place, Places, Snapshot};
 pub use source::{

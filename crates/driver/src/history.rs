@@ -1,12 +1,11 @@
 //! Local and stored runs, together.
 
 use std::collections::{HashMap, HashSet};
-use std::fmt::Display;
 use std::time::Duration;
 
 use leftoff_core::{Deadline, Manifest, Transfer};
 use leftoff_runs::{Error as RunsError, FORMAT, Record, Summary};
-use leftoff_terminal::{Block, Snapshot as Terminal};
+use leftoff_terminal::Snapshot as Terminal;
 use tokio::sync::OnceCell;
 use tracing::warn;
 
@@ -165,31 +164,26 @@ impl History {
             let json = self.driver.runs.side_blob(&listed.summary.id);
             return parse(json.map_err(|error| error.to_string())?);
         }
-        // A block is sent at every save point, so until a run has ended it may be the newer one.
+        // A viewer gets every save point, so until a run has ended its copy may be the newer one.
         let is_open =
             self.carried(listed).await.is_some_and(|(it, _)| it.run.summary.exit_code.is_none());
-        if is_open && let Some(terminal) = self.block(listed).await {
+        if is_open && let Some(terminal) = self.viewers_copy(listed).await {
             return Ok(Some(terminal));
         }
         match self.fetch(listed, |run| run.terminal_file.as_ref()).await.and_then(parse) {
-            Err(cause) if !is_open => self.block(listed).await.map(Some).ok_or(cause),
+            Err(cause) if !is_open => self.viewers_copy(listed).await.map(Some).ok_or(cause),
             exact => exact,
         }
     }
 
     /// The terminal as the store's own viewer has it.
-    async fn block(&self, listed: &Listed) -> Option<Terminal> {
+    async fn viewers_copy(&self, listed: &Listed) -> Option<Terminal> {
         let (carried, Pipeline { sink, task, .. }) = self.carried(listed).await?;
         let reference = carried.run.terminal_block.as_ref()?;
-        let json = sink.fetch_terminal(task, reference, Deadline::after(PATIENCE)).await;
-        let ignore = |error: &dyn Display| warn!("the terminal's block could not be read: {error}");
-        let json = json.map_err(|error| ignore(&error)).ok()??;
-        Some(
-            Block::from_json(&json, &self.driver.workspace.masker())
-                .map_err(|error| ignore(&error))
-                .ok()?
-                .output,
-        )
+        let output = sink.viewer()?.output(task, reference, Deadline::after(PATIENCE)).await;
+        let output =
+            output.inspect_err(|error| warn!("the store's own viewer could not be read: {error}"));
+        Some(Terminal::from_ansi(&output.ok()??, &self.driver.workspace.masker()))
     }
 
     /// The record, the terminal and the snapshot.

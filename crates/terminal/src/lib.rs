@@ -19,7 +19,6 @@
 //! ```
 
 mod agent;
-mod block;
 mod mask;
 mod screen;
 mod snapshot;
@@ -27,7 +26,6 @@ mod snapshot;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 pub use agent::{Agent, Event, Exit, Options, Signal, Signals, SpawnError, serve_as_init};
-pub use block::{Block, BlockError};
 pub use mask::{Masker, Print};
 pub use screen::{Screen, Still};
 pub use snapshot::{Color, Line, Snapshot, Span, Style};

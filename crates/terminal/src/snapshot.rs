@@ -5,6 +5,9 @@ use std::fmt::Write;
 use leftoff_core::text::printable;
 use serde::{Deserialize, Deserializer, Serialize, de};
 
+use crate::screen::Size;
+use crate::{Masker, Screen};
+
 /// The scrollback and the screen, oldest line first.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Snapshot {
@@ -84,6 +87,14 @@ impl Snapshot {
     /// A snapshot of these lines, as they are.
     pub fn new(columns: u16, lines: Vec<Line>) -> Self {
         Self { version: Self::VERSION, columns, lines }
+    }
+
+    /// What a terminal would show of any output, masked.
+    pub fn from_ansi(output: &[u8], masker: &Masker) -> Self {
+        // Wide, as the true width is not known and wrapped rows use up the scrollback.
+        let screen = Screen::of_size(Size { columns: 200, rows: 50 }, true, masker.clone());
+        screen.write(output);
+        screen.snapshot()
     }
 
     /// The text alone, each line ended by a newline.

@@ -1,6 +1,6 @@
 //! What a snapshot shows, and its stored forms.
 
-use leftoff_terminal::{Block, Color, Line, Masker, Screen, Snapshot, Span, Style};
+use leftoff_terminal::{Color, Line, Masker, Screen, Snapshot, Span, Style};
 use serde_json::json;
 
 fn snapshot(output: impl AsRef<[u8]>) -> Snapshot {
@@ -126,36 +126,16 @@ fn a_later_format_is_refused() {
 }
 
 #[test]
-fn a_block_comes_back_with_its_command_masked() {
-    let block = Block {
-        id: "manual-1".into(),
-        command: "git clone https://me:hunter2@example.com/x".into(),
-        output: snapshot(format!("\x1b[32mok\x1b[m\n\n{}\n", "long ".repeat(90) + "end")),
-        pwd: Some("/work".into()),
-        exit_code: 3,
-        started: "2026-01-02T03:04:05Z".parse().ok(),
-        completed: None,
-    };
-    let json = block.to_json(&Masker::default()).unwrap();
-    let read = Block::from_json(&json, &Masker::default()).unwrap();
-    assert_eq!(read.output.lines, block.output.lines);
-    let command = "git clone https://me:[masked]@example.com/x".into();
-    assert_eq!(read, Block { command, output: read.output.clone(), ..block });
+fn a_snapshot_comes_back_from_its_ansi() {
+    let shown = snapshot(format!("\x1b[32mok\x1b[m\n\n{}\n", "long ".repeat(90) + "end"));
+    let read = Snapshot::from_ansi(shown.to_ansi().as_bytes(), &Masker::default());
+    assert_eq!(read.lines, shown.lines);
 }
 
 #[test]
-fn warps_block_is_read_in_both_encodings() {
-    let mut json = json!({
-        "id": "x", "stylized_command": b"\x1b[1mls\x1b]0;t\x07", "stylized_output": "G1szMW1yZWQNCg==",
-        "exit_code": 0, "did_execute": true, "honor_ps1": false, "is_background": false,
-        "start_ts": "2026-01-02T03:04:05.5-05:00", "ps1": "24", "shell_host": null,
-    });
-    let block = Block::from_json(json.to_string().as_bytes(), &Masker::default()).unwrap();
-    assert_eq!((block.command.as_str(), block.output.to_text().as_str()), ("ls", "red\n"));
-    assert_eq!(block.output.lines[0].spans[0].style.foreground, Some(Color::Indexed(1)));
-    assert_eq!(block.started.unwrap().to_string(), "2026-01-02T08:04:05.5Z");
-
-    json["stylized_output"] = json!("not base64!");
-    let error = Block::from_json(json.to_string().as_bytes(), &Masker::default()).unwrap_err();
-    assert!(error.to_string().contains("not base64"));
+fn foreign_ansi_is_emulated_and_masked() {
+    let output = b"\x1b[31mhttps://me:hunter2@example.com/x\x1b]0;t\x07\r\n";
+    let read = Snapshot::from_ansi(output, &Masker::default());
+    assert_eq!(read.to_text(), "https://me:[masked]@example.com/x\n");
+    assert_eq!(read.lines[0].spans[0].style.foreground, Some(Color::Indexed(1)));
 }

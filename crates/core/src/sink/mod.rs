@@ -4,6 +4,7 @@ pub mod conformance;
 mod error;
 mod retry;
 mod stored;
+mod viewer;
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -11,12 +12,12 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use async_trait::async_trait;
-use bytes::Bytes;
 
 pub use config::{LocalPath, SinkConfig};
 pub use error::{ErrorKind, SinkError};
 pub use retry::{Deadline, retry};
 pub use stored::{Catalog, Stored};
+pub use viewer::{ShownRun, Viewer};
 
 use crate::{Blob, Cancel, Manifest, NamedBlob, Outcome, Scratch, SnapshotId, Status, Task};
 
@@ -236,32 +237,9 @@ pub trait SnapshotSink: Send + Sync {
         Err(SinkError::unsupported("free space"))
     }
 
-    /// The harnesses whose terminals the store's own viewer shows.
-    fn terminal_harnesses(&self) -> &'static [&'static str] {
-        &[]
-    }
-
-    /// Stores a terminal snapshot's JSON where the store's own viewer shows it, and gives the
-    /// reference to fetch it by. An `earlier` reference is overwritten. `harness` is a hook's name.
-    async fn put_terminal(
-        &self,
-        _task: &Task,
-        _harness: &str,
-        _earlier: Option<&str>,
-        _json: Bytes,
-        _deadline: Deadline,
-    ) -> Result<String, SinkError> {
-        Err(SinkError::unsupported("show a terminal"))
-    }
-
-    /// The JSON under a reference from [`put_terminal`](Self::put_terminal), if there is any.
-    async fn fetch_terminal(
-        &self,
-        _task: &Task,
-        _reference: &str,
-        _deadline: Deadline,
-    ) -> Result<Option<Bytes>, SinkError> {
-        Err(SinkError::unsupported("show a terminal"))
+    /// The store's own way of showing runs, if it has one.
+    fn viewer(&self) -> Option<&dyn Viewer> {
+        None
     }
 }
 

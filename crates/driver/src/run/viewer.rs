@@ -4,16 +4,16 @@ use std::error::Error;
 use std::time::Duration;
 
 use futures::FutureExt;
-use leftoff_core::{Deadline, blocking};
-use leftoff_runs::{RunId, Runs};
-use leftoff_terminal::{Block, Masker};
+use leftoff_core::{Deadline, ShownRun, blocking};
+use leftoff_runs::{Record, RunId, Runs};
+use leftoff_terminal::Masker;
 use tracing::warn;
 
 use crate::Pipeline;
 use crate::records::Outbox;
 
 const PATIENCE: Duration = Duration::from_secs(10);
-/// How long a snapshot waits for the block's reference, so that its manifest can name it.
+/// How long a snapshot waits for the viewer's reference, so that its manifest can name it.
 const HEAD_START: Duration = Duration::from_secs(2);
 
 type Failure = Box<dyn Error + Send + Sync>;
@@ -29,7 +29,7 @@ impl Pipeline {
         let (recorded, time) = (recorded.shared(), self.options.upload_timeout);
         let by = Deadline::after(time);
         let sending = recorded.clone().then(move |()| async move {
-            if let Err(error) = self.send_block(id, by.min(Deadline::after(PATIENCE))).await {
+            if let Err(error) = self.show(id, by.min(Deadline::after(PATIENCE))).await {
                 warn!("the store's own viewer will not show this terminal: {error}");
             }
         });
@@ -42,45 +42,33 @@ impl Pipeline {
         (ready, sending)
     }
 
-    async fn send_block(&self, id: &RunId, by: Deadline) -> Result<(), Failure> {
-        if self.sink.terminal_harnesses().is_empty() {
-            return Ok(());
-        }
-        let (runs, run, shown) = (self.runs(), id.clone(), self.sink.terminal_harnesses());
-        let workspace = self.workspace.clone();
-        let block = blocking(move || block(&runs, &run, shown, &workspace.masker()));
-        let Some((harness, json)) = block.await? else {
+    async fn show(&self, id: &RunId, by: Deadline) -> Result<(), Failure> {
+        let Some(viewer) = self.sink.viewer() else { return Ok(()) };
+        let (runs, run, workspace) = (self.runs(), id.clone(), self.workspace.clone());
+        let Some(run) = blocking(move || shown(&runs, &run, &workspace.masker())).await? else {
             return Ok(());
         };
         let outbox = Outbox::new(&self.workspace, &self.task);
         let earlier = outbox.block(id);
-        let sent =
-            self.sink.put_terminal(&self.task, &harness, earlier.as_deref(), json.into(), by);
-        Ok(outbox.set_block(id, &sent.await?)?)
+        if let Some(reference) = viewer.show(&self.task, &run, earlier.as_deref(), by).await? {
+            outbox.set_block(id, &reference)?;
+        }
+        Ok(())
     }
 }
 
-/// The run's harness and its block, if it has a terminal and the harness is among those `shown`.
-fn block(
-    runs: &Runs,
-    id: &RunId,
-    shown: &[&str],
-    masker: &Masker,
-) -> Result<Option<(String, Vec<u8>)>, Failure> {
+/// The run, masked, if it has a terminal.
+fn shown(runs: &Runs, id: &RunId, masker: &Masker) -> Result<Option<ShownRun>, Failure> {
     let Some(terminal) = runs.side_blob(id)? else { return Ok(None) };
-    let record = runs.get(id.as_str())?;
-    let summary = record.summary;
-    let Some(harness) = summary.harness.filter(|name| shown.contains(&name.as_str())) else {
-        return Ok(None);
-    };
-    let block = Block {
-        id: id.to_string(),
-        command: record.command.join(" "),
-        output: masker.mask_snapshot(&serde_json::from_slice(&terminal)?),
-        pwd: Some(summary.cwd.display().to_string()),
-        exit_code: summary.exit_code.unwrap_or(0),
-        started: Some(summary.started_at),
-        completed: summary.ended_at,
-    };
-    Ok(Some((harness, block.to_json(masker)?)))
+    let Record { summary, command, .. } = runs.get(id.as_str())?;
+    let mut run = ShownRun::default();
+    run.id = id.to_string();
+    run.harness = summary.harness;
+    run.command = masker.mask(&command.join(" "));
+    run.output = masker.mask_snapshot(&serde_json::from_slice(&terminal)?).to_ansi();
+    run.cwd = summary.cwd;
+    run.exit_code = summary.exit_code;
+    run.started_at = summary.started_at;
+    run.ended_at = summary.ended_at;
+    Ok(Some(run))
 }

@@ -120,19 +120,13 @@ impl Client {
     pub(super) async fn new_conversation(
         &self,
         run: &Task,
-        harness: &str,
+        format: &str,
         by: Deadline,
     ) -> Result<String, SinkError> {
         #[derive(Deserialize)]
         struct Answer {
             conversation_id: String,
         }
-        let format = match harness {
-            "claude" => "claude_code_cli",
-            "codex" => "codex_cli",
-            "gemini" => "gemini_cli",
-            _ => return Err(SinkError::unsupported(&format!("show the terminal of {harness:?}"))),
-        };
         let (route, body) =
             (["harness-support", "external-conversation"], json!({ "format": format }));
         Ok(self.call::<Answer>(run, &route, Some(body), by).await?.conversation_id)

@@ -1,3 +1,4 @@
+mod block;
 mod client;
 mod download;
 mod packing;
@@ -7,10 +8,9 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use bytes::Bytes;
 use leftoff_core::{
     Blob, Capabilities, Deadline, MANIFEST_NAME, Manifest, SinkError, SnapshotId, SnapshotSink,
-    Stored, Task, Transfer, Upload, async_trait, blocking,
+    Stored, Task, Transfer, Upload, Viewer, async_trait, blocking,
 };
 
 use self::client::Client;
@@ -120,32 +120,7 @@ impl SnapshotSink for OzSink {
         }
     }
 
-    fn terminal_harnesses(&self) -> &'static [&'static str] {
-        &["claude", "codex", "gemini"]
-    }
-
-    async fn put_terminal(
-        &self,
-        task: &Task,
-        harness: &str,
-        earlier: Option<&str>,
-        json: Bytes,
-        deadline: Deadline,
-    ) -> Result<String, SinkError> {
-        let conversation = match earlier {
-            Some(conversation) => conversation.to_owned(),
-            None => self.0.client.new_conversation(task, harness, deadline).await?,
-        };
-        self.0.client.put_block(task, &conversation, json, deadline).await?;
-        Ok(conversation)
-    }
-
-    async fn fetch_terminal(
-        &self,
-        task: &Task,
-        reference: &str,
-        deadline: Deadline,
-    ) -> Result<Option<Bytes>, SinkError> {
-        self.0.client.block(task, reference, deadline).await
+    fn viewer(&self) -> Option<&dyn Viewer> {
+        Some(&self.0.client)
     }
 }

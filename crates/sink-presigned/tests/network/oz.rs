@@ -3,7 +3,7 @@ use std::time::Duration;
 use leftoff_core::conformance::{
     self, assert_head, blob, manifest, noise, save, soon, task, transfer,
 };
-use leftoff_core::{Deadline, MANIFEST_NAME, PutOutcome, Registry, SnapshotSink};
+use leftoff_core::{Deadline, MANIFEST_NAME, PutOutcome, Registry, ShownRun, SnapshotSink};
 use leftoff_sink_presigned::OzSink;
 
 use crate::server::{BUSY, KEY, Oz, STALL, TOKEN};
@@ -112,9 +112,13 @@ async fn faults_get_the_right_number_of_requests_and_displace_nothing() {
 #[tokio::test]
 async fn a_terminal_comes_back_through_a_redirect_without_the_key() {
     let (_, sink) = Oz::start().await;
-    let reference = sink.put_terminal(&task(), "claude", None, "{}".into(), soon()).await.unwrap();
-    assert_eq!(sink.fetch_terminal(&task(), &reference, soon()).await.unwrap().unwrap(), "{}");
-    assert_eq!(sink.fetch_terminal(&task(), "other", soon()).await.unwrap(), None);
+    let (viewer, mut run) = (sink.viewer().unwrap(), ShownRun::default());
+    (run.harness, run.output) = (Some("claude".into()), "bye\n".into());
+    let reference = viewer.show(&task(), &run, None, soon()).await.unwrap().unwrap();
+    assert_eq!(viewer.output(&task(), &reference, soon()).await.unwrap().unwrap(), b"bye");
+    assert_eq!(viewer.output(&task(), "other", soon()).await.unwrap(), None);
+    run.harness = Some("oz".into());
+    assert_eq!(viewer.show(&task(), &run, None, soon()).await.unwrap(), None);
 }
 
 #[test]
