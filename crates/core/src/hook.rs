@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 /// # Contract
 ///
 /// - It does no I/O. Making paths absolute, dropping repeats and appending happen outside it.
-/// - It reports a path only if the harness may have written it, and never a deletion.
+/// - It reports a path as edited only if the harness may have written it, and never a deletion.
 /// - A payload that it does not care about is an empty report, not an error.
 /// - It must not panic on any input. An error is logged and costs the agent nothing.
 ///
@@ -94,6 +94,7 @@ pub struct HookReport {
 
 /// Something that happened in a harness.
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum HookEvent {
     /// A session began or was resumed.
     SessionStarted,
@@ -102,6 +103,15 @@ pub enum HookEvent {
         /// Its text, where the harness says.
         prompt: Option<String>,
     },
+    /// The agent is about to use a tool that can change any file, such as a shell. A harness
+    /// that calls the hook waits for it.
+    CommandStarting {
+        /// What it will run, or type into a shell that is running.
+        command: String,
+    },
+    /// An edit tool is about to write or delete these paths, and the harness waits for the hook.
+    /// The edit may still be refused, or fail.
+    EditStarting(Vec<PathBuf>),
     /// Files were created or changed. Paths are as the harness gave them.
     FilesEdited(Vec<PathBuf>),
     /// The agent finished its answer.
@@ -113,10 +123,30 @@ pub enum HookEvent {
 impl HookEvent {
     /// [`FilesEdited`](Self::FilesEdited) with the paths that are not empty, if there are any.
     pub fn edited(paths: impl IntoIterator<Item = impl Into<PathBuf>>) -> Option<Self> {
-        let mut paths: Vec<PathBuf> = paths.into_iter().map(Into::into).collect();
-        paths.retain(|path| !path.as_os_str().is_empty());
-        (!paths.is_empty()).then_some(Self::FilesEdited(paths))
+        some_paths(paths).map(Self::FilesEdited)
     }
+
+    /// [`EditStarting`](Self::EditStarting) with the paths that are not empty, if there are any.
+    pub fn edit_starting(paths: impl IntoIterator<Item = impl Into<PathBuf>>) -> Option<Self> {
+        some_paths(paths).map(Self::EditStarting)
+    }
+
+    /// [`CommandStarting`](Self::CommandStarting), unless the command is empty.
+    pub fn command_starting(command: impl Into<String>) -> Option<Self> {
+        let command = command.into();
+        (!command.is_empty()).then_some(Self::CommandStarting { command })
+    }
+
+    /// Whether it is about one call of a tool, and so starts or ends no turn or session.
+    pub fn is_about_tool(&self) -> bool {
+        matches!(self, Self::CommandStarting { .. } | Self::EditStarting(_) | Self::FilesEdited(_))
+    }
+}
+
+fn some_paths(paths: impl IntoIterator<Item = impl Into<PathBuf>>) -> Option<Vec<PathBuf>> {
+    let mut paths: Vec<PathBuf> = paths.into_iter().map(Into::into).collect();
+    paths.retain(|path| !path.as_os_str().is_empty());
+    (!paths.is_empty()).then_some(paths)
 }
 
 /// A payload could not be understood.

@@ -81,7 +81,15 @@ impl Declarer {
 
     /// Declares what a hook saw edited. A failure is a warning, since it must cost the agent nothing.
     pub fn observe(&self, report: &HookReport) {
-        self.declare_edited(&edited_paths(report, self.workspace.root()));
+        for event in &report.events {
+            if let HookEvent::FilesEdited(paths) = event {
+                self.declare_edited(&absolute_paths(
+                    paths,
+                    report.cwd.as_deref(),
+                    self.workspace.root(),
+                ));
+            }
+        }
     }
 
     pub(crate) fn declare_edited(&self, paths: &[PathBuf]) {
@@ -92,13 +100,9 @@ impl Declarer {
     }
 }
 
-/// The edited paths, made absolute against the report's folder or else `root`.
-pub(crate) fn edited_paths(report: &HookReport, root: &Path) -> Vec<PathBuf> {
-    let folder = root.join(report.cwd.as_deref().unwrap_or(root));
-    let paths = report
-        .events
-        .iter()
-        .flat_map(|event| if let HookEvent::FilesEdited(paths) = event { &paths[..] } else { &[] });
+/// A report's paths, made absolute against its folder or else `root`.
+pub(crate) fn absolute_paths(paths: &[PathBuf], cwd: Option<&Path>, root: &Path) -> Vec<PathBuf> {
+    let folder = root.join(cwd.unwrap_or(root));
     let is_path = |path: &&PathBuf| {
         let is_path =
             !path.as_os_str().is_empty() && !path.as_os_str().as_encoded_bytes().contains(&0);
@@ -107,7 +111,7 @@ pub(crate) fn edited_paths(report: &HookReport, root: &Path) -> Vec<PathBuf> {
         }
         is_path
     };
-    paths.filter(is_path).map(|path| absolute(path, &folder)).collect()
+    paths.iter().filter(is_path).map(|path| absolute(path, &folder)).collect()
 }
 
 /// One spelling for each file: its folder's real path, and its own name, which may be a link's.

@@ -1,13 +1,10 @@
-use std::path::PathBuf;
-
 use leftoff_core::{Cancel, HookReport};
 use leftoff_runs::{About, Record, RunId, Runs, Status};
 use leftoff_terminal::Masker;
-use tracing::warn;
 
-use crate::declare::edited_paths;
+use crate::hooks::observe;
 use crate::records::Outbox;
-use crate::{Declarer, Pipeline, Result, Workspace};
+use crate::{Pipeline, Result, Workspace};
 
 /// The longest title that is kept, in characters.
 const LONGEST_TITLE: usize = 200;
@@ -104,21 +101,5 @@ fn masked(about: &About, masker: &Masker) -> About {
         title: first_line.map(|line| format!("{line:.LONGEST_TITLE$}")),
         command: masker.mask_parts(&about.command, " "),
         ..about.clone()
-    }
-}
-
-/// [`Driver::observe`] for a caller that must not pay for building a sink.
-pub fn observe(
-    workspace: &Workspace,
-    declarer: Option<&Declarer>,
-    run: Option<&RunId>,
-    report: &HookReport,
-) {
-    let paths: Vec<PathBuf> = edited_paths(report, workspace.root());
-    declarer.iter().for_each(|declarer| declarer.declare_edited(&paths));
-    if let Some(run) = run.filter(|_| !paths.is_empty())
-        && let Err(error) = workspace.runs(Vec::new()).claim(run, &paths)
-    {
-        warn!("edits were not marked as those of {run}: {error}");
     }
 }

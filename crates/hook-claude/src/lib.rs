@@ -8,12 +8,15 @@ use leftoff_core::{
     Installation, Payload, Wiring,
 };
 use leftoff_hook_support::{
-    CommandPayload, Raw, TIMEOUT_SECONDS, command_hooks, patched_files, user_folder,
+    CommandPayload, Raw, TIMEOUT_SECONDS, Text, command_hooks, patched_files, touched_files,
+    user_folder,
 };
 use serde::Deserialize;
 use serde_json::{Value, json};
 
 const PLUGIN_FOLDERS: &str = "CLAUDE_CODE_PLUGIN_DIRS";
+const EDIT_TOOLS: [&str; 4] = ["Write", "Edit", "MultiEdit", "NotebookEdit"];
+const SHELL_TOOLS: [&str; 3] = ["Bash", "PowerShell", "Monitor"];
 
 /// The hook named `claude`.
 #[derive(Clone, Copy, Debug)]
@@ -29,6 +32,7 @@ impl EditHook for Claude {
     fn parse(&self, payload: Payload<'_>) -> Result<HookReport, HookError> {
         const UNPROMPTED: HookEvent = HookEvent::TurnStarted { prompt: None };
         CommandPayload::read(payload, |event, payload| match event {
+            "PreToolUse" => Vec::from_iter(tool_start(payload)),
             // Cursor runs Claude Code's hooks too, under its own event names.
             "PostToolUse" | "postToolUse" => Vec::from_iter(edits(payload)),
             // So does Copilot, whose own hook reports its turns. Only it sends a timestamp.
@@ -67,12 +71,14 @@ impl EditHook for Claude {
 }
 
 fn hooks(setup: &dyn HookSetup) -> Value {
+    let (editors, shells) = (EDIT_TOOLS.join("|"), SHELL_TOOLS.join("|"));
     command_hooks(
         setup,
         &[
             ("SessionStart", None, TIMEOUT_SECONDS),
             ("UserPromptSubmit", None, TIMEOUT_SECONDS),
-            ("PostToolUse", Some("Write|Edit|MultiEdit|NotebookEdit|Bash"), TIMEOUT_SECONDS),
+            ("PreToolUse", Some(&format!("{editors}|{shells}")), TIMEOUT_SECONDS),
+            ("PostToolUse", Some(&format!("{editors}|Bash")), TIMEOUT_SECONDS),
             ("Stop", None, TIMEOUT_SECONDS),
             ("StopFailure", None, TIMEOUT_SECONDS),
             ("SessionEnd", None, TIMEOUT_SECONDS),
@@ -122,10 +128,26 @@ struct ShellChanges<'a> {
     deleted_files: Raw<'a>,
 }
 
+fn input_path<'a>(payload: &CommandPayload<'a>) -> Option<Text<'a>> {
+    let input: Input = payload.tool_input.fields();
+    [input.file_path, input.notebook_path, input.path].into_iter().find_map(Raw::text)
+}
+
+fn tool_start(payload: &CommandPayload<'_>) -> Option<HookEvent> {
+    match &*payload.tool() {
+        tool if SHELL_TOOLS.contains(&tool) => HookEvent::command_starting(payload.command()?),
+        tool if EDIT_TOOLS.contains(&tool) => match payload.tool_input.text() {
+            Some(patch) => HookEvent::edit_starting(touched_files(&patch)),
+            None => HookEvent::edit_starting(input_path(payload)),
+        },
+        _ => None,
+    }
+}
+
 fn edits(payload: &CommandPayload<'_>) -> Option<HookEvent> {
     let response = || payload.tool_response.fields::<Response>();
     match &*payload.tool() {
-        "Write" | "Edit" | "MultiEdit" | "NotebookEdit" => {
+        tool if EDIT_TOOLS.contains(&tool) => {
             let response = response();
             if response.error.is_truthy() || response.success.json() == Some("false") {
                 return None;
@@ -135,9 +157,7 @@ fn edits(payload: &CommandPayload<'_>) -> Option<HookEvent> {
                 return HookEvent::edited(patched_files(&patch));
             }
             // The input's path has been made absolute. The response's can stay relative.
-            let input: Input = payload.tool_input.fields();
-            let paths = [input.file_path, input.notebook_path, input.path, response.file_path];
-            HookEvent::edited(paths.into_iter().find_map(Raw::text))
+            HookEvent::edited(input_path(payload).or_else(|| response.file_path.text()))
         }
         "Bash" => {
             let changes: ShellChanges = response().bash_edit_diff.object()?;

@@ -2,7 +2,7 @@
 
 use leftoff_core::Registry;
 use leftoff_hook_claude::Claude;
-use leftoff_hook_support::testing::{check_robustness, events};
+use leftoff_hook_support::testing::{check_robustness, events, tool_starts};
 
 #[test]
 fn it_is_registered() {
@@ -91,4 +91,37 @@ fn a_resumed_session_goes_on_until_its_subagent_is_done() {
     );
     let server = r#"{"hook_event_name":"Stop","background_tasks":[{"type":"shell"}]}"#;
     assert_eq!(events(&Claude, None, server), ["turn end"]);
+}
+
+#[test]
+fn commands_and_edits_are_announced_and_reads_are_not() {
+    assert_eq!(
+        tool_starts(&Claude, None, SESSION),
+        [
+            "/workspace/new.txt",
+            "/workspace/existing.txt",
+            "$ echo from-shell > shell.txt",
+            "/workspace/new.txt",
+            "/home/dev/notes/outside.txt",
+            "/workspace/nb.ipynb",
+            "$ echo partial > partial.txt; exit 3",
+            "$ rm doomed.txt",
+            "$ cd sub",
+            "/workspace/sub/relative.txt",
+        ]
+    );
+}
+
+#[test]
+fn so_are_those_of_other_shells_of_subagents_and_of_copilot() {
+    let payloads = r#"{"tool_name":"Monitor","tool_input":{"command":"make watch"}}
+        {"tool_name":"Monitor","tool_input":{"ws":{"url":"ws://localhost"}}}
+        {"tool_name":"PowerShell","tool_input":{"command":"del a"}}
+        {"agent_id":"a1","tool_name":"Bash","tool_input":{"command":"rm b"}}
+        {"agent_id":"a1","tool_name":"Edit","tool_input":{"file_path":"/c"}}
+        {"timestamp":"now","tool_name":"Edit","tool_input":"*** Delete File: /d"}"#;
+    assert_eq!(
+        tool_starts(&Claude, Some("PreToolUse"), payloads),
+        ["$ make watch", "$ del a", "$ rm b", "/c", "/d"]
+    );
 }

@@ -8,11 +8,12 @@ use leftoff_core::{
     Installation, Payload,
 };
 use leftoff_hook_support::{
-    CommandPayload, Raw, TIMEOUT_SECONDS, command_hooks, patched_files, user_folder,
+    CommandPayload, TIMEOUT_SECONDS, command_hooks, patched_files, touched_files, user_folder,
 };
-use serde::Deserialize;
 
 const PATCH_TOOL: &str = "apply_patch";
+/// What hooks call each of Codex's shell tools.
+const SHELL_TOOL: &str = "Bash";
 /// Codex warns about a longer timeout at the end of a session.
 const SESSION_END_SECONDS: u32 = 3;
 
@@ -29,10 +30,11 @@ impl EditHook for Codex {
 
     fn parse(&self, payload: Payload<'_>) -> Result<HookReport, HookError> {
         CommandPayload::read(payload, |event, payload| match event {
+            _ if payload.tool_target_is_remote.is_truthy() => Vec::new(),
             // A patch that fails has no event afterwards, but may have written its first files.
-            "PreToolUse" => edits(payload),
-            "PostToolUse" if !failed(payload) => edits(payload),
-            _ => payload.life_cycle(event),
+            "PreToolUse" => tool_start(payload).into_iter().chain(edits(payload)).collect(),
+            "PostToolUse" if !failed(payload) => Vec::from_iter(edits(payload)),
+            _ => Vec::from_iter(payload.life_cycle(event)),
         })
     }
 
@@ -47,7 +49,7 @@ impl EditHook for Codex {
             &[
                 ("SessionStart", None, TIMEOUT_SECONDS),
                 ("UserPromptSubmit", None, TIMEOUT_SECONDS),
-                ("PreToolUse", Some(PATCH_TOOL), TIMEOUT_SECONDS),
+                ("PreToolUse", Some(&format!("{PATCH_TOOL}|{SHELL_TOOL}")), TIMEOUT_SECONDS),
                 ("PostToolUse", Some(PATCH_TOOL), TIMEOUT_SECONDS),
                 ("Stop", None, TIMEOUT_SECONDS),
                 ("SessionEnd", None, SESSION_END_SECONDS),
@@ -58,18 +60,20 @@ impl EditHook for Codex {
     }
 }
 
-#[derive(Deserialize)]
-struct Input<'a> {
-    #[serde(borrow)]
-    command: Raw<'a>,
+fn tool_start(payload: &CommandPayload<'_>) -> Option<HookEvent> {
+    match &*payload.tool() {
+        SHELL_TOOL => HookEvent::command_starting(payload.command()?),
+        PATCH_TOOL => HookEvent::edit_starting(touched_files(&payload.command()?)),
+        _ => None,
+    }
 }
 
 fn edits(payload: &CommandPayload<'_>) -> Option<HookEvent> {
     // A patch given to the shell comes again under this name, with the folder that it applies in.
-    if &*payload.tool() != PATCH_TOOL || payload.tool_target_is_remote.is_truthy() {
+    if &*payload.tool() != PATCH_TOOL {
         return None;
     }
-    HookEvent::edited(patched_files(&payload.tool_input.object::<Input>()?.command.text()?))
+    HookEvent::edited(patched_files(&payload.command()?))
 }
 
 fn failed(payload: &CommandPayload<'_>) -> bool {

@@ -2,7 +2,7 @@
 
 use leftoff_core::Registry;
 use leftoff_hook_codex::Codex;
-use leftoff_hook_support::testing::{check_robustness, events};
+use leftoff_hook_support::testing::{check_robustness, events, tool_starts};
 
 #[test]
 fn it_is_registered() {
@@ -56,4 +56,36 @@ fn a_subagents_prompt_is_no_turn() {
     let found = events(&Codex, None, include_str!("payloads/subagent.jsonl"));
     let edits = "/workspace/delegated.txt + /home/dev/notes/delegated.txt";
     assert_eq!(found[1..found.len() - 1], ["turn resume-work", edits, edits, "turn end"]);
+}
+
+#[test]
+fn commands_are_announced_and_so_is_all_that_a_patch_writes_moves_or_deletes() {
+    for payloads in [SESSION, CODE_MODE] {
+        let found = tool_starts(&Codex, None, payloads);
+        assert_eq!(
+            Vec::from_iter(found.iter().flat_map(|start| start.lines().next())),
+            [
+                "/workspace/new.txt",
+                "/workspace/existing.txt",
+                "$ echo from-shell > shell.txt",
+                "/workspace/doomed.txt + /workspace/old name.txt + /workspace/sub/new name.txt + /home/dev/notes/outside.txt",
+                "/workspace/existing.txt",
+                "/workspace/half.txt + /workspace/existing.txt/child.txt",
+                "$ echo partial > partial.txt; exit 3",
+                "$ apply_patch <<'PATCH'",
+                "/workspace/heredoc.txt",
+                "$ cd sub && apply_patch <<'PATCH'",
+                "/workspace/sub/heredoc-cd.txt",
+                "$ apply_patch <<'PATCH'",
+                "/workspace/sub/heredoc-workdir.txt",
+                "$ echo x > workdir.txt",
+            ]
+        );
+    }
+    assert_eq!(
+        tool_starts(&Codex, None, include_str!("payloads/subagent.jsonl")),
+        ["/workspace/delegated.txt + /home/dev/notes/delegated.txt"]
+    );
+    let remote = SESSION.lines().nth(2).unwrap().replace("remote\":false", "remote\":true");
+    assert_eq!(tool_starts(&Codex, None, &remote), [""; 0]);
 }

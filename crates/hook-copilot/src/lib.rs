@@ -1,16 +1,20 @@
 //! The edit hook for GitHub Copilot CLI.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use leftoff_core::{
     EditHook, HookError, HookEvent, HookPlugin, HookReport, HookScope, HookSettings, HookSetup,
     Installation, Payload, Wiring,
 };
 use leftoff_hook_support::{
-    CommandPayload, Raw, TIMEOUT_SECONDS, from_object, patched_files, user_folder,
+    CommandPayload, Raw, TIMEOUT_SECONDS, from_object, patched_files, touched_files, user_folder,
 };
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
+
+const EDIT_TOOLS: [&str; 4] = ["create", "edit", "str_replace_editor", "apply_patch"];
+/// With those by which older releases type into a shell that is running.
+const SHELL_TOOLS: [&str; 4] = ["bash", "powershell", "write_bash", "write_powershell"];
 
 /// The hook named `copilot`.
 #[derive(Clone, Copy, Debug)]
@@ -28,6 +32,7 @@ impl EditHook for Copilot {
             match if event.is_empty() { infer_event(payload)? } else { event } {
                 "sessionStart" => Some(HookEvent::SessionStarted),
                 "userPromptSubmitted" => Some(payload.turn_started()),
+                "preToolUse" | "PreToolUse" => tool_start(payload),
                 "postToolUse" | "PostToolUse" => edits(payload),
                 "agentStop" => Some(HookEvent::TurnEnded),
                 "sessionEnd" => Some(HookEvent::SessionEnded),
@@ -67,10 +72,22 @@ impl EditHook for Copilot {
 }
 
 fn hooks(setup: &dyn HookSetup) -> Value {
-    let events = ["sessionStart", "userPromptSubmitted", "postToolUse", "agentStop", "sessionEnd"];
-    let hooks = events.map(|event| {
+    let (editors, shells) = (EDIT_TOOLS.join("|"), SHELL_TOOLS.join("|"));
+    let events = [
+        ("sessionStart", None),
+        ("userPromptSubmitted", None),
+        // If this one failed, Copilot would deny the tool. The command cannot fail.
+        ("preToolUse", Some(format!("{editors}|{shells}"))),
+        ("postToolUse", Some(editors)),
+        ("agentStop", None),
+        ("sessionEnd", None),
+    ];
+    let hooks = events.map(|(event, tools)| {
         let command = setup.command(Some(event));
-        let hook = json!({"type": "command", "bash": command, "timeoutSec": TIMEOUT_SECONDS});
+        let mut hook = json!({"type": "command", "bash": command, "timeoutSec": TIMEOUT_SECONDS});
+        if let Some(tools) = tools {
+            hook["matcher"] = tools.into();
+        }
         (event.to_owned(), json!([hook]))
     });
     json!({"version": 1, "hooks": Map::from_iter(hooks)})
@@ -105,21 +122,43 @@ struct Arguments<'a> {
     input: Raw<'a>,
 }
 
+fn tool_start(payload: &CommandPayload<'_>) -> Option<HookEvent> {
+    let tool = payload.tool();
+    if !SHELL_TOOLS.contains(&&*tool) && &*tool != "Bash" {
+        return HookEvent::edit_starting(files(payload, touched_files)?);
+    }
+    let text = payload.tool_input.text();
+    let Arguments { command, input, .. } = arguments(payload, text.as_deref())?;
+    HookEvent::command_starting(command.text().or(input.text())?)
+}
+
 fn edits(payload: &CommandPayload<'_>) -> Option<HookEvent> {
-    let editors = ["create", "edit", "str_replace_editor", "apply_patch", "Write", "Edit"];
     let outcome = payload.tool_response.object::<Outcome>().and_then(|o| o.result_type.text());
-    if !editors.contains(&&*payload.tool()) || outcome.is_some_and(|kind| &*kind != "success") {
+    if outcome.is_some_and(|kind| &*kind != "success") {
         return None;
     }
-    // A string is a patch or, from older releases, the arguments as JSON.
+    HookEvent::edited(files(payload, patched_files)?)
+}
+
+/// The files that a call of an edit tool names.
+fn files(payload: &CommandPayload<'_>, in_patch: fn(&str) -> Vec<&str>) -> Option<Vec<PathBuf>> {
+    let tool = payload.tool();
+    if !EDIT_TOOLS.contains(&&*tool) && !matches!(&*tool, "Write" | "Edit") {
+        return None;
+    }
+    let of_patch = |patch: &str| in_patch(patch).into_iter().map(Into::into).collect();
     let text = payload.tool_input.text();
-    let json = text.as_deref().or(payload.tool_input.json())?;
-    let Ok(arguments) = from_object::<Arguments>(json) else {
-        return HookEvent::edited(patched_files(&text?));
+    let Some(arguments) = arguments(payload, text.as_deref()) else {
+        return text.as_deref().map(of_patch);
     };
     match arguments.input.text() {
-        Some(patch) => HookEvent::edited(patched_files(&patch)),
+        Some(patch) => Some(of_patch(&patch)),
         None if arguments.command.text().as_deref() == Some("view") => None,
-        None => HookEvent::edited(arguments.path.text()),
+        None => Some(vec![arguments.path.text()?.into()]),
     }
+}
+
+/// If they came as `text`, that is a patch or, from older releases, the arguments as JSON.
+fn arguments<'a>(payload: &CommandPayload<'a>, text: Option<&'a str>) -> Option<Arguments<'a>> {
+    from_object(text.or(payload.tool_input.json())?).ok()
 }

@@ -2,7 +2,7 @@
 
 use leftoff_core::{EditHook, Payload, Registry};
 use leftoff_hook_copilot::Copilot;
-use leftoff_hook_support::testing::{check_robustness, events};
+use leftoff_hook_support::testing::{check_robustness, events, tool_starts};
 
 #[test]
 fn it_is_registered() {
@@ -98,4 +98,33 @@ fn a_subagents_edits_belong_to_the_users_session_and_turn() {
             .lines()
             .all(|line| session(line).unwrap() == "b515c89b-3609-47f3-b3eb-371371ef1310")
     );
+}
+
+#[test]
+fn commands_and_edits_are_announced() {
+    for event in [Some("preToolUse"), None] {
+        assert_eq!(
+            tool_starts(&Copilot, event, include_str!("payloads/session.preToolUse.jsonl")),
+            [
+                "/workspace/new.txt",
+                "/workspace/existing.txt",
+                "$ echo from-shell > shell.txt",
+                "/home/dev/notes/outside.txt",
+                "/workspace/relative.txt",
+                "/workspace/existing.txt",
+                "$ echo partial > partial.txt; false",
+            ]
+        );
+        assert_eq!(
+            tool_starts(&Copilot, event, include_str!("payloads/apply-patch.preToolUse.jsonl"))[3],
+            "/workspace/doomed.txt + /workspace/old name.txt + /workspace/sub/new name.txt + /home/dev/notes/outside.txt"
+        );
+    }
+    let others = r#"{"toolName":"bash","toolArgs":"{\"command\":\"rm a\"}"}
+        {"toolName":"write_bash","toolArgs":{"shellId":"0","input":"y"}}
+        {"toolName":"read_bash","toolArgs":{"shellId":"0"}}
+        {"toolName":"str_replace_editor","toolArgs":{"command":"view","path":"/no"}}
+        {"agentId":"a1","toolName":"create","toolArgs":{"path":"/b"}}
+        {"hook_event_name":"PreToolUse","tool_name":"Bash","tool_input":{"command":"rm c"}}"#;
+    assert_eq!(tool_starts(&Copilot, None, others), ["$ rm a", "$ y", "/b", "$ rm c"]);
 }

@@ -7,10 +7,14 @@ use leftoff_core::{
     EditHook, HookError, HookEvent, HookPlugin, HookReport, HookScope, HookSettings, HookSetup,
     Installation, Payload,
 };
-use leftoff_hook_support::{CommandPayload, Raw, TIMEOUT_SECONDS, command_hooks, user_folder};
+use leftoff_hook_support::{
+    CommandPayload, Raw, TIMEOUT_SECONDS, Text, command_hooks, user_folder,
+};
 use serde::Deserialize;
 
 const TIMEOUT_MILLISECONDS: u32 = TIMEOUT_SECONDS * 1000;
+const EDIT_TOOLS: [&str; 2] = ["write_file", "replace"];
+const SHELL_TOOL: &str = "run_shell_command";
 
 /// The hook named `gemini`.
 #[derive(Clone, Copy, Debug)]
@@ -26,6 +30,7 @@ impl EditHook for Gemini {
     fn parse(&self, payload: Payload<'_>) -> Result<HookReport, HookError> {
         CommandPayload::read(payload, |event, payload| match event {
             "BeforeAgent" => Some(payload.turn_started()),
+            "BeforeTool" => tool_start(payload),
             "AfterTool" => edits(payload),
             "AfterAgent" => Some(HookEvent::TurnEnded),
             _ => payload.life_cycle(event),
@@ -38,12 +43,14 @@ impl EditHook for Gemini {
             // The variable stands for the home folder, not for `.gemini`.
             HookScope::User => user_folder(setup, "GEMINI_CLI_HOME", "").join(".gemini"),
         };
+        let editors = EDIT_TOOLS.join("|");
         let hooks = command_hooks(
             setup,
             &[
                 ("SessionStart", None, TIMEOUT_MILLISECONDS),
                 ("BeforeAgent", None, TIMEOUT_MILLISECONDS),
-                ("AfterTool", Some("^(write_file|replace)$"), TIMEOUT_MILLISECONDS),
+                ("BeforeTool", Some(&format!("^({editors}|{SHELL_TOOL})$")), TIMEOUT_MILLISECONDS),
+                ("AfterTool", Some(&format!("^({editors})$")), TIMEOUT_MILLISECONDS),
                 ("AfterAgent", None, TIMEOUT_MILLISECONDS),
                 ("SessionEnd", None, TIMEOUT_MILLISECONDS),
             ],
@@ -69,8 +76,20 @@ struct File<'a> {
     file_path: Raw<'a>,
 }
 
+fn path_in(file: Raw<'_>) -> Option<Text<'_>> {
+    file.object::<File>()?.file_path.text()
+}
+
+fn tool_start(payload: &CommandPayload<'_>) -> Option<HookEvent> {
+    match &*payload.tool() {
+        SHELL_TOOL => HookEvent::command_starting(payload.command()?),
+        tool if EDIT_TOOLS.contains(&tool) => HookEvent::edit_starting(path_in(payload.tool_input)),
+        _ => None,
+    }
+}
+
 fn edits(payload: &CommandPayload<'_>) -> Option<HookEvent> {
-    if !matches!(&*payload.tool(), "write_file" | "replace") {
+    if !EDIT_TOOLS.contains(&&*payload.tool()) {
         return None;
     }
     let response: Response = payload.tool_response.fields();
@@ -78,6 +97,5 @@ fn edits(payload: &CommandPayload<'_>) -> Option<HookEvent> {
         return None;
     }
     // Gemini corrects a path that it cannot find, so the input may not name the written file.
-    let files = [response.return_display, payload.tool_input];
-    HookEvent::edited(files.into_iter().find_map(|file| file.object::<File>()?.file_path.text()))
+    HookEvent::edited([response.return_display, payload.tool_input].into_iter().find_map(path_in))
 }

@@ -2,7 +2,7 @@
 
 use leftoff_core::Registry;
 use leftoff_hook_gemini::Gemini;
-use leftoff_hook_support::testing::{check_robustness, events};
+use leftoff_hook_support::testing::{check_robustness, events, tool_starts};
 
 #[test]
 fn it_is_registered() {
@@ -39,4 +39,24 @@ fn the_input_has_the_path_when_the_display_does_not() {
 #[test]
 fn damaged_payloads() {
     check_robustness(&Gemini, SESSION);
+}
+
+#[test]
+fn commands_and_edits_are_announced() {
+    assert_eq!(
+        tool_starts(&Gemini, None, SESSION),
+        [
+            "/workspace/new.txt",
+            "/workspace/existing.txt",
+            "$ echo from-shell > shell.txt",
+            "/workspace/new.txt",
+            "/home/dev/notes/outside.txt",
+            "/workspace/missing.txt",
+            // Gemini has yet to find this one in `sub`.
+            "/workspace/keep.txt",
+            "/workspace/existing.txt/child.txt",
+            "$ echo partial > partial.txt; exit 3",
+            "$ echo x > workdir.txt",
+        ]
+    );
 }

@@ -1,5 +1,5 @@
 use leftoff_core::{HookEvent, HookReport};
-use leftoff_hook_support::{Raw, Text, patched_files, report};
+use leftoff_hook_support::{Raw, Text, patched_files, report, touched_files};
 use serde::Deserialize;
 
 /// One callback of OpenCode's, as the plugin sends it.
@@ -28,6 +28,7 @@ struct Input<'a> {
 #[serde(default, bound(deserialize = "'de: 'a"))]
 struct Output<'a> {
     parts: Raw<'a>,
+    args: Raw<'a>,
     metadata: Raw<'a>,
 }
 
@@ -81,6 +82,7 @@ struct File<'a> {
     file_path: Raw<'a>,
     move_path: Raw<'a>,
     patch_text: Raw<'a>,
+    command: Raw<'a>,
 }
 
 impl Envelope<'_> {
@@ -93,6 +95,7 @@ impl Envelope<'_> {
             Some("chat.message") => {
                 Some(HookEvent::TurnStarted { prompt: prompt(self.output.fields()) })
             }
+            Some("tool.execute.before") => tool_start(&input, self.output.fields()),
             Some("tool.execute.after") => edits(&input, self.output),
             Some("dispose") => Some(HookEvent::SessionEnded),
             Some("event") => match bus.r#type.text().as_deref() {
@@ -116,6 +119,18 @@ fn prompt(output: Output<'_>) -> Option<String> {
         parts.filter(|part| !part.synthetic.is_truthy()).filter_map(|part| part.text.text());
     let typed: Vec<String> = typed.map(Into::into).collect();
     (!typed.is_empty()).then(|| typed.join("\n"))
+}
+
+fn tool_start(input: &Input<'_>, output: Output<'_>) -> Option<HookEvent> {
+    let args: File = output.args.fields();
+    match &*input.tool.text()? {
+        "bash" => HookEvent::command_starting(args.command.text()?),
+        "write" | "edit" | "multiedit" => HookEvent::edit_starting(args.file_path.text()),
+        "apply_patch" | "patch" => {
+            HookEvent::edit_starting(touched_files(&args.patch_text.text()?))
+        }
+        _ => None,
+    }
 }
 
 /// The metadata has resolved paths, so the arguments are only a fallback.

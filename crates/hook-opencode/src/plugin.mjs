@@ -1,5 +1,5 @@
 // Written by `leftoff install opencode`, which replaces any change made here.
-// It tells leftoff about sessions, turns and edits. No failure here reaches OpenCode.
+// It tells leftoff about sessions, turns, commands and edits. No failure here reaches OpenCode.
 import { spawnSync } from "node:child_process";
 
 const HOOK = { command: "", timeout: 0 };
@@ -11,12 +11,14 @@ export const Leftoff = async ({ directory }) => {
   const owners = new Map();
   /** The user's sessions that have been announced. @type {Set<string>} */
   const open = new Set();
+  /** @param {string} sessionID */
+  const ownerOf = (sessionID) => owners.get(sessionID) ?? sessionID;
 
   /** @param {string} hook @param {string} sessionID @param {object} [fields] */
   const send = (hook, sessionID, fields) => {
     try {
       const input = JSON.stringify({ hook, directory, sessionID, ...fields });
-      // OpenCode exits without waiting for an asynchronous event handler.
+      // A tool must wait for this, and OpenCode exits without waiting for an asynchronous event handler.
       spawnSync("/bin/sh", ["-c", HOOK.command], {
         cwd: directory,
         input,
@@ -24,7 +26,7 @@ export const Leftoff = async ({ directory }) => {
         timeout: HOOK.timeout,
       });
     } catch {
-      // A throw would turn a finished edit into an error for the model.
+      // A throw would stop a tool, or turn a finished edit into an error for the model.
     }
   };
 
@@ -38,17 +40,21 @@ export const Leftoff = async ({ directory }) => {
       const parts = output?.parts?.filter((part) => part.type === "text");
       send("chat.message", sessionID, { output: { parts } });
     },
+    /** @param {{tool: string, sessionID: string}} input @param {{args?: object}} [output] */
+    "tool.execute.before": async (input, output) => {
+      if (input.tool !== "bash" && !EDIT_TOOLS.has(input.tool)) return;
+      send("tool.execute.before", ownerOf(input.sessionID), { input, output: { args: output?.args } });
+    },
     /** @param {{tool: string, sessionID: string}} input @param {{metadata?: object}} [output] */
     "tool.execute.after": async (input, output) => {
       if (!EDIT_TOOLS.has(input.tool)) return;
-      const session = owners.get(input.sessionID) ?? input.sessionID;
-      send("tool.execute.after", session, { input, output: { metadata: output?.metadata } });
+      send("tool.execute.after", ownerOf(input.sessionID), { input, output: { metadata: output?.metadata } });
     },
     /** @param {{event: {type: string, properties?: {sessionID?: string, info?: {id: string, parentID?: string}}}}} input */
     event: async ({ event }) => {
       const { sessionID, info } = event.properties ?? {};
       if (event.type.startsWith("session.") && info?.parentID) {
-        owners.set(info.id, owners.get(info.parentID) ?? info.parentID);
+        owners.set(info.id, ownerOf(info.parentID));
       } else if (event.type === "session.idle" && sessionID && open.has(sessionID)) {
         send("event", sessionID, { event });
       }

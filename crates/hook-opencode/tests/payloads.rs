@@ -2,7 +2,7 @@
 
 use leftoff_core::Registry;
 use leftoff_hook_opencode::OpenCode;
-use leftoff_hook_support::testing::{check_robustness, events};
+use leftoff_hook_support::testing::{check_robustness, events, tool_starts};
 
 #[test]
 fn it_is_registered() {
@@ -53,4 +53,24 @@ fn prompts_subagents_and_tools_without_metadata() {
 #[test]
 fn damaged_payloads() {
     check_robustness(&OpenCode, &[SESSION, PATCHES].concat());
+}
+
+#[test]
+fn commands_and_edits_are_announced() {
+    assert_eq!(
+        tool_starts(&OpenCode, None, SESSION),
+        [
+            "/workspace/new.txt",
+            "/workspace/existing.txt",
+            "$ echo from-shell > shell.txt",
+            "/workspace/new.txt",
+            "/home/dev/notes/outside.txt",
+            "/workspace/existing.txt",
+            "$ echo partial > partial.txt; exit 3",
+        ]
+    );
+    assert_eq!(
+        tool_starts(&OpenCode, None, PATCHES)[3],
+        "/workspace/doomed.txt + /workspace/old name.txt + /workspace/sub/new name.txt + /home/dev/notes/outside.txt"
+    );
 }

@@ -26,6 +26,7 @@ struct Line<'a> {
     r#type: Raw<'a>,
     tool: Raw<'a>,
     file_paths: Raw<'a>,
+    command: Raw<'a>,
     diff: Raw<'a>,
     conversation_id: Raw<'a>,
     #[serde(alias = "working_dir")]
@@ -68,6 +69,15 @@ impl Run {
         let tool = line.tool.text().unwrap_or_default();
         match &*line.r#type.text().unwrap_or_default() {
             "tool_call" => {
+                // Oz waits for no reader. A late look at an edit's files would find them written,
+                // so only commands are announced.
+                let command = match &*tool {
+                    "run_command" => line.command.text(),
+                    // What is typed into a running command is not shown.
+                    "write_to_command" => Some(tool.clone()),
+                    _ => None,
+                };
+                self.report.events.extend(command.and_then(HookEvent::command_starting));
                 let paths = line.file_paths.texts();
                 self.begin(Call { tool: tool.into(), paths: paths.map(Into::into).collect() });
             }

@@ -11,6 +11,7 @@ fn parse(text: &str) -> HookReport {
 fn paths(events: Vec<HookEvent>) -> Vec<String> {
     let paths = events.into_iter().flat_map(|event| match event {
         HookEvent::FilesEdited(paths) => paths,
+        HookEvent::CommandStarting { command } => vec![format!("$ {command}").into()],
         other => panic!("{other:?}"),
     });
     paths.map(|path| path.display().to_string()).collect()
@@ -91,11 +92,20 @@ fn a_call_counts_only_with_its_result() {
     assert_eq!(edited(&[&result(&[&change("/w/a b"), &change("/w/c")])]), ["/w/a b", "/w/c"]);
     assert_eq!(edited(&[&call(&["a"])]), NONE);
     assert_eq!(edited(&[&call(&["a"]), ERROR, &call(&["b"]), CANCELED, &result(&[])]), NONE);
-    assert_eq!(edited(&[SHELL, &call(&["a"]), ERROR, &result(&[])]), ["a"]);
+    assert_eq!(edited(&[SHELL, &call(&["a"]), ERROR, &result(&[])]), ["$ ls", "a"]);
     assert_eq!(edited(&[&call(&["a"]), &call(&["b"]), ERROR, &result(&[])]), ["b"]);
     let both = call(&["./x/../a", "empty"]);
     assert_eq!(edited(&[&call(&["lost"]), &both, &result(&[&change("/w/a")])]), ["/w/a", "empty"]);
     assert_eq!(edited(&[&call(&["source"]), &result(&[&change("/w/target")])]), ["/w/target"]);
+}
+
+#[test]
+fn a_command_is_announced_as_soon_as_its_line_is_read() {
+    let mut reader = Registry::hook("oz").unwrap().output_reader().unwrap();
+    let mut read = |line: &str| paths(reader.feed(format!("{line}\n").as_bytes()).events);
+    assert_eq!(read(SHELL), ["$ ls"]);
+    assert_eq!(read(r#"{"type":"tool_call","tool":"write_to_command"}"#), ["$ write_to_command"]);
+    assert_eq!(read(r#"{"type":"tool_call","tool":"grep","command":"no"}"#), NONE);
 }
 
 #[test]

@@ -9,6 +9,6 @@ mod settings;
 pub mod testing;
 
 pub use json::{Raw, Text, decode, from_object};
-pub use patch::patched_files;
+pub use patch::{patched_files, touched_files};
 pub use payload::{CommandPayload, report};
 pub use settings::{TIMEOUT_SECONDS, command_hooks, user_folder};

@@ -1,12 +1,39 @@
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 /// The files that a patch in the `apply_patch` format leaves written, each once and in order.
 /// A move counts as its target, and what the patch deletes is left out.
 pub fn patched_files(patch: &str) -> Vec<&str> {
-    // Each written file, with the line that first wrote it.
+    // Each written file, with the step that first wrote it.
     let mut written = HashMap::new();
-    let mut updating = None;
-    for (number, line) in patch.lines().enumerate() {
+    for (number, Step { gone, new }) in steps(patch).into_iter().enumerate() {
+        if let Some(gone) = gone {
+            written.remove(gone);
+        }
+        if let Some(new) = new {
+            written.entry(new).or_insert(number);
+        }
+    }
+    let mut files: Vec<&str> = written.keys().copied().collect();
+    files.sort_by_key(|file| written[file]);
+    files
+}
+
+/// Every file that such a patch writes, moves or deletes, each once and in order.
+pub fn touched_files(patch: &str) -> Vec<&str> {
+    let mut seen = HashSet::new();
+    let files = steps(patch).into_iter().flat_map(|step| [step.gone, step.new]).flatten();
+    files.filter(|file| seen.insert(*file)).collect()
+}
+
+/// What one marker of a patch removes and writes.
+struct Step<'a> {
+    gone: Option<&'a str>,
+    new: Option<&'a str>,
+}
+
+fn steps(patch: &str) -> Vec<Step<'_>> {
+    let (mut steps, mut updating) = (Vec::new(), None);
+    for line in patch.lines() {
         // In an update, a line that starts with a space is context, whatever it looks like.
         let line = if updating.is_some() { line } else { line.trim_start() };
         let Some(marker) = line.strip_prefix("*** ") else { continue };
@@ -20,20 +47,15 @@ pub fn patched_files(patch: &str) -> Vec<&str> {
             _ => continue,
         };
         updating = new.filter(|_| action.trim_end() != "Add File");
-        if let Some(gone) = gone {
-            written.remove(gone);
-        }
-        if let Some(new) = new {
-            written.entry(new).or_insert(number);
-        }
+        steps.push(Step { gone, new });
     }
-    let mut files: Vec<&str> = written.keys().copied().collect();
-    files.sort_by_key(|file| written[file]);
-    files
+    steps
 }
 
 #[cfg(test)]
 mod tests {
+    use std::collections::BTreeSet;
+
     use super::*;
 
     #[test]
@@ -44,11 +66,11 @@ mod tests {
     }
 
     #[test]
-    fn random_patches_yield_the_files_that_they_leave() {
+    fn random_patches_yield_the_files_that_they_leave_and_touch() {
         let mut random = fastrand::Rng::with_seed(1);
         for _ in 0..2000 {
             let mut patch = String::from("*** Begin Patch\n");
-            let mut left = std::collections::BTreeSet::new();
+            let (mut left, mut touched) = (BTreeSet::new(), BTreeSet::new());
             for _ in 0..random.usize(..6) {
                 let [from, to] = [(); 2].map(|()| random.choice(["a", "b c", "/é"]).unwrap());
                 let body =
@@ -62,10 +84,14 @@ mod tests {
                 patch += &format!("*** {section}\n");
                 left.remove(from);
                 left.extend(written);
+                touched.extend(written.into_iter().chain([from]));
             }
-            let mut files = patched_files(&patch);
-            files.sort_unstable();
-            assert_eq!(files, Vec::from_iter(left), "{patch}");
+            for (mut files, wanted) in
+                [(patched_files(&patch), left), (touched_files(&patch), touched)]
+            {
+                files.sort_unstable();
+                assert_eq!(files, Vec::from_iter(wanted), "{patch}");
+            }
         }
     }
 }

@@ -47,7 +47,7 @@ impl<'a> CommandPayload<'a> {
     /// Reads a payload, and reports what `meaning` makes of it and of its event's name, which is
     /// empty if neither the payload nor the command line has one.
     ///
-    /// A subagent's edits belong to the user's turn, so its own turns are not reported.
+    /// A subagent's tool calls belong to the user's turn, so its own turns are not reported.
     pub fn read<Events: IntoIterator<Item = HookEvent>>(
         payload: Payload<'_>,
         meaning: impl FnOnce(&str, &CommandPayload<'_>) -> Events,
@@ -56,9 +56,7 @@ impl<'a> CommandPayload<'a> {
         let fields: CommandPayload = from_object(&text)?;
         let name = fields.hook_event_name.text();
         let events = meaning(name.as_deref().or(payload.event).unwrap_or_default(), &fields);
-        let counts = |event: &HookEvent| {
-            !fields.agent_id.is_truthy() || matches!(event, HookEvent::FilesEdited(_))
-        };
+        let counts = |event: &HookEvent| !fields.agent_id.is_truthy() || event.is_about_tool();
         let session = fields.parent_agent_id.text().or(fields.session_id.text());
         Ok(report(session, fields.cwd.text(), events.into_iter().filter(counts)))
     }
@@ -66,6 +64,16 @@ impl<'a> CommandPayload<'a> {
     /// The tool's name, or nothing.
     pub fn tool(&self) -> Text<'a> {
         self.tool_name.text().unwrap_or_default()
+    }
+
+    /// The tool's argument `command`.
+    pub fn command(&self) -> Option<Text<'a>> {
+        #[derive(Deserialize)]
+        struct Input<'a> {
+            #[serde(borrow)]
+            command: Raw<'a>,
+        }
+        self.tool_input.object::<Input>()?.command.text()
     }
 
     /// What an event means if it is not about a tool, by Claude Code's names.

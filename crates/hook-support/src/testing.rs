@@ -1,29 +1,53 @@
 //! Checks for the tests of a hook. They panic when the hook fails them.
 
-use leftoff_core::{EditHook, HookEvent, Payload};
+use std::path::{Path, PathBuf};
 
-/// Each event of a series of payloads, one to a line, as short text. A path is joined to the
-/// payload's folder.
+use leftoff_core::{EditHook, HookEvent, HookReport, Payload};
+
+/// Each event of a series of payloads, one to a line, as short text, but for the
+/// [starts of tools](tool_starts). A path is joined to the payload's folder.
 pub fn events(hook: &dyn EditHook, event: Option<&str>, payloads: &str) -> Vec<String> {
-    let mut lines = Vec::new();
-    for payload in payloads.lines() {
-        let report = hook.parse(Payload { bytes: payload.as_bytes(), event }).expect(payload);
-        let cwd = report.cwd.unwrap_or_default();
-        let session = report.session.as_deref().unwrap_or("?");
-        lines.extend(report.events.into_iter().map(|event| match event {
+    described(hook, event, payloads, |event, session, cwd| {
+        Some(match event {
             HookEvent::SessionStarted => format!("start {session} in {}", cwd.display()),
             HookEvent::TurnStarted { prompt } => {
                 format!("turn {}", prompt.as_deref().unwrap_or("?"))
             }
-            HookEvent::FilesEdited(paths) => {
-                let paths = paths.iter().map(|path| cwd.join(path).display().to_string());
-                paths.collect::<Vec<_>>().join(" + ")
-            }
+            HookEvent::FilesEdited(paths) => listed(&paths, cwd),
             HookEvent::TurnEnded => "turn end".to_owned(),
             HookEvent::SessionEnded => format!("end {session}"),
-        }));
+            _ => return None,
+        })
+    })
+}
+
+/// The same for the events that come before a tool runs: `$` and a command, or an edit's paths.
+pub fn tool_starts(hook: &dyn EditHook, event: Option<&str>, payloads: &str) -> Vec<String> {
+    described(hook, event, payloads, |event, _, cwd| match event {
+        HookEvent::CommandStarting { command } => Some(format!("$ {command}")),
+        HookEvent::EditStarting(paths) => Some(listed(&paths, cwd)),
+        _ => None,
+    })
+}
+
+fn described(
+    hook: &dyn EditHook,
+    event: Option<&str>,
+    payloads: &str,
+    describe: impl Fn(HookEvent, &str, &Path) -> Option<String>,
+) -> Vec<String> {
+    let mut lines = Vec::new();
+    for payload in payloads.lines() {
+        let HookReport { session, cwd, events } =
+            hook.parse(Payload { bytes: payload.as_bytes(), event }).expect(payload);
+        let (session, cwd) = (session.as_deref().unwrap_or("?"), cwd.unwrap_or_default());
+        lines.extend(events.into_iter().filter_map(|event| describe(event, session, &cwd)));
     }
     lines
+}
+
+fn listed(paths: &[PathBuf], cwd: &Path) -> String {
+    paths.iter().map(|path| cwd.join(path).display().to_string()).collect::<Vec<_>>().join(" + ")
 }
 
 /// Checks, for payloads that are JSON objects, one to a line, that a byte order mark, CRLF and
@@ -50,7 +74,7 @@ pub fn check_robustness(hook: &dyn EditHook, payloads: &str) {
                 bytes.splice(start..end, new);
             }
             for event in parse(&bytes).unwrap_or_default().events {
-                if let HookEvent::FilesEdited(paths) = event {
+                if let HookEvent::EditStarting(paths) | HookEvent::FilesEdited(paths) = event {
                     assert!(paths.iter().all(|path| !path.as_os_str().is_empty()), "{bytes:?}");
                 }
             }

@@ -56,8 +56,8 @@ fn handle(words: &[OsString]) -> Result<()> {
         return Ok(());
     }
     let (state, run) = (State::from_env()?, enclosing_run()?);
-    let only_edits = report.events.iter().all(|event| matches!(event, HookEvent::FilesEdited(_)));
-    let (mut session, lock) = session_of(&report, &args.harness, only_edits, &global, &state)?;
+    let only_tools = report.events.iter().all(HookEvent::is_about_tool);
+    let (mut session, lock) = session_of(&report, &args.harness, only_tools, &global, &state)?;
     let workspace = Workspace::at(&session.root, state)?;
     // A store or a declarations file with a relative path must not follow the agent around.
     let _ = std::env::set_current_dir(&session.folder);
@@ -73,7 +73,7 @@ fn handle(words: &[OsString]) -> Result<()> {
     let declarer =
         hands_off.then(|| Declarer::new(&workspace, task.as_ref(), &Options::from_env()));
     observe(&workspace, declarer.as_ref(), run.as_ref().or(session.turn()), &report);
-    if only_edits {
+    if only_tools {
         return Ok(());
     }
     let turns = Turns {
@@ -108,16 +108,18 @@ fn read_payload() -> Result<Vec<u8>> {
 fn session_of(
     report: &HookReport,
     harness: &str,
-    only_edits: bool,
+    only_tools: bool,
     global: &Global,
     state: &State,
 ) -> Result<(Session, Option<std::fs::File>)> {
     let find = || Some(Session::find(state, harness, report.session.as_ref()?)?.following(state));
-    if let Some(session) = find().filter(|_| only_edits) {
+    if let Some(session) = find().filter(|_| only_tools) {
         return Ok((session, None));
     }
-    let lock =
-        (!only_edits || report.session.is_some()).then(|| Session::lock(state)).transpose()?;
+    let has_edited = report.events.iter().any(|event| matches!(event, HookEvent::FilesEdited(_)));
+    let lock = (!only_tools || has_edited && report.session.is_some())
+        .then(|| Session::lock(state))
+        .transpose()?;
     // A resumed session starts again, but some harnesses report the first prompt before the start.
     let starts = report.events.contains(&HookEvent::SessionStarted);
     if let Some(session) = find().filter(|session| !starts || session.early_turn().is_some()) {

@@ -157,7 +157,7 @@ impl Session {
                 HookEvent::SessionStarted => {
                     work.extend(self.early_turn().cloned().map(Work::Adopt))
                 }
-                HookEvent::FilesEdited(_) => {}
+                _ => {}
             }
         }
         work

@@ -1,0 +1,67 @@
+//! What is done before and after an agent's tool runs. The agent waits meanwhile, at every call.
+//! So this takes no lock on the sessions, looks at no process and builds no sink.
+
+use std::path::{Path, PathBuf};
+
+use leftoff_core::{Cancel, HookEvent, HookReport};
+use leftoff_runs::RunId;
+use tracing::{debug, warn};
+
+use crate::declare::absolute_paths;
+use crate::{Declarer, Workspace};
+
+/// Acts on the tool calls in one report. Failures are warnings.
+pub(crate) struct Tools<'a> {
+    pub(crate) workspace: &'a Workspace,
+    /// None if nothing is handed off.
+    pub(crate) declarer: Option<&'a Declarer>,
+    /// The report's folder.
+    pub(crate) cwd: Option<&'a Path>,
+    /// Set before the harness gives up on its hook.
+    pub(crate) cancel: &'a Cancel,
+}
+
+impl Tools<'_> {
+    /// `run` is the open turn's, or the one that encloses the harness.
+    pub(crate) fn observe(&self, run: Option<&RunId>, event: &HookEvent) {
+        let absolute = |paths| absolute_paths(paths, self.cwd, self.workspace.root());
+        match event {
+            HookEvent::FilesEdited(paths) => self.after_edit(run, &absolute(paths)),
+            // The tool no longer waits.
+            _ if self.cancel.check().is_err() => {}
+            HookEvent::CommandStarting { command } => self.before_command(run, command),
+            HookEvent::EditStarting(paths) => self.before_edit(run, &absolute(paths)),
+            _ => {}
+        }
+    }
+
+    /// The command may hold secrets.
+    fn before_command(&self, run: Option<&RunId>, command: &str) {
+        debug!(?run, "a command of {} bytes is starting", command.len());
+    }
+
+    fn before_edit(&self, run: Option<&RunId>, paths: &[PathBuf]) {
+        debug!(?run, "an edit of {paths:?} is starting");
+    }
+
+    fn after_edit(&self, run: Option<&RunId>, paths: &[PathBuf]) {
+        self.declarer.iter().for_each(|declarer| declarer.declare_edited(paths));
+        if let Some(run) = run.filter(|_| !paths.is_empty())
+            && let Err(error) = self.workspace.runs(Vec::new()).claim(run, paths)
+        {
+            warn!("edits were not marked as those of {run}: {error}");
+        }
+    }
+}
+
+/// [`Driver::observe`](crate::Driver::observe) for a caller that must not pay for building a sink.
+pub fn observe(
+    workspace: &Workspace,
+    declarer: Option<&Declarer>,
+    run: Option<&RunId>,
+    report: &HookReport,
+) {
+    let cancel = &Cancel::after(super::PATIENCE);
+    let tools = Tools { workspace, declarer, cwd: report.cwd.as_deref(), cancel };
+    report.events.iter().for_each(|event| tools.observe(run, event));
+}
