@@ -24,6 +24,7 @@ mod report;
 mod roundtrip;
 mod run;
 mod secrets;
+mod signed;
 mod stores;
 mod strain;
 mod untrusted;

@@ -11,7 +11,8 @@ use leftoff_core::{
 use leftoff_sink_object_store::ObjectStoreSink;
 use leftoff_sink_object_store::object_store::ObjectStoreExt;
 use leftoff_sink_object_store::object_store::memory::InMemory;
-use leftoff_sink_presigned::{HttpIssuer, OzSink, PresignedSink};
+use leftoff_sink_oz::OzSink;
+use leftoff_sink_presigned::{HttpIssuer, PresignedSink};
 use serde_json::{Value, json};
 
 use crate::input::{damage_bytes, damage_json};

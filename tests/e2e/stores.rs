@@ -2,8 +2,8 @@
 
 #[path = "../../crates/sink-presigned/examples/issuer.rs"]
 #[allow(dead_code, unreachable_pub, reason = "the example has a main of its own")]
-mod issuer;
-#[path = "../../crates/sink-presigned/tests/network/server.rs"]
+pub(crate) mod issuer;
+#[path = "../../crates/sink-oz/tests/oz/server.rs"]
 pub(crate) mod server;
 
 use std::path::Path;
@@ -48,7 +48,7 @@ fn from_script(name: &str) -> String {
     std::env::var(name).expect("run this through scripts/peers.sh")
 }
 
-fn peer(name: &str) -> String {
+pub(crate) fn peer(name: &str) -> String {
     from_script(&format!("LEFTOFF_PEER_{name}"))
 }
 

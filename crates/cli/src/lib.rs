@@ -25,8 +25,8 @@ use clap::{CommandFactory, Parser};
 use {
     leftoff_hook_claude as _, leftoff_hook_codex as _, leftoff_hook_copilot as _,
     leftoff_hook_gemini as _, leftoff_hook_opencode as _, leftoff_hook_oz as _,
-    leftoff_sink_localfs as _, leftoff_sink_object_store as _, leftoff_sink_presigned as _,
-    leftoff_source_file as _, leftoff_source_git as _,
+    leftoff_sink_localfs as _, leftoff_sink_object_store as _, leftoff_sink_oz as _,
+    leftoff_sink_presigned as _, leftoff_source_file as _, leftoff_source_git as _,
 };
 
 use args::{Cli, Command};

@@ -34,9 +34,10 @@ pub(crate) fn secure(url: Result<Url, url::ParseError>) -> Result<Url, SinkError
     is_secure.then_some(url).ok_or_else(refusal)
 }
 
-/// Each client is made on first use, as reading the system's certificates takes time.
+/// Sends and reads objects at signed URLs, under the retry policy.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Http {
+pub struct Http {
+    /// Each client is made on first use, as reading the system's certificates takes time.
     tls: Arc<OnceLock<Result<Client, SinkError>>>,
     plain: Arc<OnceLock<Result<Client, SinkError>>>,
 }
@@ -61,7 +62,8 @@ impl Http {
         if is_plain { &self.plain } else { &self.tls }.get_or_init(build).clone()
     }
 
-    pub(crate) async fn upload(
+    /// Sends an object as the target says.
+    pub async fn upload(
         &self,
         target: &Target,
         mime_type: &str,
@@ -77,7 +79,8 @@ impl Http {
         self.follow(url, 0, |client, url| Ok(client.get(url))).await
     }
 
-    pub(crate) async fn download(
+    /// Reads an object of up to `limit` bytes into memory.
+    pub async fn download(
         &self,
         url: &SignedUrl,
         limit: usize,
@@ -86,8 +89,8 @@ impl Http {
         retry(deadline, || async { read(self.get(url).await?, limit).await }).await
     }
 
-    /// Downloads into scratch space.
-    pub(crate) async fn spool(
+    /// Reads an object of up to `limit` bytes into scratch space.
+    pub async fn spool(
         &self,
         url: &SignedUrl,
         limit: usize,

@@ -5,8 +5,7 @@ use serde::Deserialize;
 use serde::de::{DeserializeOwned, IgnoredAny};
 use serde_json::{Value, json};
 
-use crate::api::{self, Api};
-use crate::{Commit, Issuer, Listing, SignedUrl, Target, Wanted, http};
+use crate::{Api, Commit, Issuer, Listing, SignedUrl, Target, Wanted};
 
 /// An issuer that speaks the protocol of `docs/stores.md`.
 #[derive(Debug)]
@@ -45,9 +44,7 @@ impl HttpIssuer {
         let attempt = || async {
             let token = self.token().await?;
             let request = self.api.request(&[route], Some(&body))?;
-            let request = token.iter().fold(request, |request, token| request.bearer_auth(token));
-            let response = http::send(request, 0).await?;
-            api::parse(api::accept(response, token.as_deref().as_slice()).await?).await
+            token.iter().fold(request, |request, token| request.bearer(token)).json().await
         };
         retry(deadline, attempt).await
     }

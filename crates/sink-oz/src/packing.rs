@@ -9,27 +9,27 @@ use bytes::Bytes;
 use leftoff_core::{Blob, BlobReader, MANIFEST_NAME, NamedBlob};
 use serde::{Deserialize, Serialize};
 
-pub(super) const LARGEST_FILE: usize = 25 << 20;
+pub(crate) const LARGEST_FILE: usize = 25 << 20;
 /// Besides the manifest.
-pub(super) const MOST_FILES: usize = 99;
-pub(super) const PACK_PREFIX: &str = "_leftoff-pack-";
+pub(crate) const MOST_FILES: usize = 99;
+pub(crate) const PACK_PREFIX: &str = "_leftoff-pack-";
 
 /// Once a snapshot is packed anyway, few blobs stay plain: it saves requests, and leaves room.
 const MOST_PLAIN_BESIDE_PACKS: usize = 20;
 
 /// A run of a blob's bytes in a pack.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub(super) struct Slice {
-    pub(super) pack: String,
-    pub(super) offset: u64,
-    pub(super) length: u64,
+pub(crate) struct Slice {
+    pub(crate) pack: String,
+    pub(crate) offset: u64,
+    pub(crate) length: u64,
 }
 
 /// Places among the blobs. One that is in neither list does not fit.
 #[derive(Default)]
-pub(super) struct Plan {
-    pub(super) plain: Vec<usize>,
-    pub(super) packed: Vec<usize>,
+pub(crate) struct Allotment {
+    pub(crate) plain: Vec<usize>,
+    pub(crate) packed: Vec<usize>,
 }
 
 /// One bad name would fail its whole batch.
@@ -43,12 +43,12 @@ fn can_be_plain(NamedBlob { name, blob, .. }: &NamedBlob) -> bool {
 }
 
 /// Even empty blobs need a pack to be in.
-pub(super) fn packs_for(bytes: u64) -> usize {
+pub(crate) fn packs_for(bytes: u64) -> usize {
     bytes.div_ceil(LARGEST_FILE as u64).max(1) as usize
 }
 
-impl Plan {
-    pub(super) fn new(blobs: &[NamedBlob], room: usize) -> Self {
+impl Allotment {
+    pub(crate) fn new(blobs: &[NamedBlob], room: usize) -> Self {
         let (mut plain, mut packed): (Vec<_>, Vec<_>) =
             (0..blobs.len()).partition(|&place| can_be_plain(&blobs[place]));
         if packed.is_empty() && plain.len() <= room {
@@ -70,14 +70,14 @@ impl Plan {
 
 /// One pack's content, and each part's blob, offset and length.
 #[derive(Default)]
-pub(super) struct Pack {
-    pub(super) bytes: Bytes,
-    pub(super) parts: Vec<(usize, u64, u64)>,
-    pub(super) unreadable: Vec<(usize, io::Error)>,
+pub(crate) struct Pack {
+    pub(crate) bytes: Bytes,
+    pub(crate) parts: Vec<(usize, u64, u64)>,
+    pub(crate) unreadable: Vec<(usize, io::Error)>,
 }
 
 /// Reads blobs into packs. Each step blocks.
-pub(super) struct Packer {
+pub(crate) struct Packer {
     waiting: VecDeque<(usize, Blob)>,
     /// A blob that the last pack had no room for, and how much of it is left.
     reading: Option<(usize, BlobReader, u64)>,
@@ -86,7 +86,7 @@ pub(super) struct Packer {
 }
 
 impl Packer {
-    pub(super) fn new(waiting: VecDeque<(usize, Blob)>) -> Self {
+    pub(crate) fn new(waiting: VecDeque<(usize, Blob)>) -> Self {
         Self { waiting, reading: None, buffers: Vec::new() }
     }
 
@@ -98,7 +98,7 @@ impl Packer {
         buffer
     }
 
-    pub(super) fn next_pack(&mut self) -> Pack {
+    pub(crate) fn next_pack(&mut self) -> Pack {
         let (mut pack, mut bytes) = (Pack::default(), self.buffer());
         while bytes.len() < LARGEST_FILE {
             let Some((place, mut reader, left)) = self.reading.take() else {

@@ -1,6 +1,3 @@
-mod remote;
-mod upload;
-
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
@@ -13,15 +10,15 @@ use leftoff_core::{
     Stored, Task, Transfer, Upload, async_trait,
 };
 
-use self::remote::Remote;
-use self::upload::OpenUpload;
 use crate::http::Http;
+use crate::objects::Objects;
+use crate::upload::PresignedUpload;
 use crate::{Issuer, Listed};
 
 /// How many of a history's documents are read at once, as each costs a round trip.
 const READS_AT_ONCE: usize = 128;
 
-fn document_name(id: &SnapshotId) -> String {
+pub(crate) fn document_name(id: &SnapshotId) -> String {
     format!("{id}.json")
 }
 
@@ -51,9 +48,9 @@ impl PresignedSink {
         self.committed.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    fn remote(&self, task: &Task) -> Remote {
+    fn objects(&self, task: &Task) -> Objects {
         let upload = SnapshotId::first().to_string();
-        Remote { issuer: self.issuer.clone(), http: self.http.clone(), task: task.clone(), upload }
+        Objects { issuer: self.issuer.clone(), http: self.http.clone(), task: task.clone(), upload }
     }
 }
 
@@ -71,7 +68,7 @@ impl SnapshotSink for PresignedSink {
     }
 
     async fn open(&self, task: &Task, deadline: Deadline) -> Result<Box<dyn Upload>, SinkError> {
-        Ok(Box::new(OpenUpload::open(self.remote(task), deadline).await?))
+        Ok(Box::new(PresignedUpload::open(self.objects(task), deadline).await?))
     }
 
     async fn list(&self, task: &Task, deadline: Deadline) -> Result<Vec<Stored>, SinkError> {
@@ -84,14 +81,15 @@ impl SnapshotSink for PresignedSink {
         pick: Pick<'_>,
         by: Deadline,
     ) -> Result<Catalog, SinkError> {
-        let (remote, mut catalog, mut reads) = (&self.remote(task), Catalog::default(), Vec::new());
+        let (objects, mut catalog, mut reads) =
+            (&self.objects(task), Catalog::default(), Vec::new());
         for listed in self.issuer.list(task, true, by).await?.documents {
             let Ok(id) = listed.name.trim_end_matches(".json").parse::<SnapshotId>() else {
                 continue;
             };
             self.committed().insert((task.clone(), id.clone()), listed.stored_at);
             if pick(&id) {
-                reads.push(async move { (remote.read(listed, by).await, id) });
+                reads.push(async move { (objects.read(listed, by).await, id) });
             } else {
                 catalog.passed_over.push(id);
             }
@@ -107,7 +105,7 @@ impl SnapshotSink for PresignedSink {
     }
 
     async fn latest(&self, task: &Task, deadline: Deadline) -> Result<Vec<Stored>, SinkError> {
-        let heads = self.remote(task).heads(deadline).await?.0;
+        let heads = self.objects(task).heads(deadline).await?.0;
         let entry =
             |head: &Stored| Some(((task.clone(), head.manifest.id.clone()?), head.stored_at));
         self.committed().extend(heads.iter().filter_map(entry));
@@ -122,9 +120,9 @@ impl SnapshotSink for PresignedSink {
     ) -> Result<Option<Stored>, SinkError> {
         let known = self.committed().get(&(task.clone(), id.clone())).copied();
         let stored = if let Some(stored_at) = known {
-            let (remote, name) = (self.remote(task), document_name(id));
-            let url = remote.url(name.clone(), by).await?;
-            let stored = remote.read(Listed { name, url, stored_at }, by).await;
+            let (objects, name) = (self.objects(task), document_name(id));
+            let url = objects.url(name.clone(), by).await?;
+            let stored = objects.read(Listed { name, url, stored_at }, by).await;
             stored.map(Some).or_else(SinkError::none_if_not_found)?
         } else {
             self.catalog(task, &|other| other == id, by).await?.all()?.pop()

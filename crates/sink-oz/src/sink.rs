@@ -1,9 +1,3 @@
-mod block;
-mod client;
-mod download;
-mod packing;
-mod upload;
-
 use std::collections::{BTreeMap, HashMap};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
@@ -12,32 +6,33 @@ use leftoff_core::{
     Blob, Capabilities, Deadline, MANIFEST_NAME, Manifest, SinkError, SnapshotId, SnapshotSink,
     Stored, Task, Transfer, Upload, Viewer, async_trait, blocking,
 };
+use leftoff_sink_presigned::Api;
 
-use self::client::Client;
-use self::download::Locator;
-use self::upload::OpenUpload;
-use crate::api::Api;
+use crate::client::Client;
+use crate::download::Locator;
+use crate::packing::LARGEST_FILE;
+use crate::upload::OzUpload;
 
 /// Keeps one checkpoint for each run through the Oz API. The task is the run's id.
 pub struct OzSink(Arc<Shared>);
 
-struct Shared {
-    client: Client,
+pub(crate) struct Shared {
+    pub(crate) client: Client,
     memory: Mutex<Memory>,
 }
 
 #[derive(Default)]
-struct Memory {
-    spare_generation: Option<String>,
+pub(crate) struct Memory {
+    pub(crate) spare_generation: Option<String>,
     /// The listing does not show what the running execution has committed.
-    committed: HashMap<Task, Committed>,
+    pub(crate) committed: HashMap<Task, Committed>,
 }
 
 /// A checkpoint that the server has taken.
 #[derive(Clone)]
-struct Committed {
-    id: Option<SnapshotId>,
-    is_degraded: bool,
+pub(crate) struct Committed {
+    pub(crate) id: Option<SnapshotId>,
+    pub(crate) is_degraded: bool,
 }
 
 impl From<&Manifest> for Committed {
@@ -47,7 +42,7 @@ impl From<&Manifest> for Committed {
 }
 
 impl Shared {
-    fn memory(&self) -> MutexGuard<'_, Memory> {
+    pub(crate) fn memory(&self) -> MutexGuard<'_, Memory> {
         self.memory.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
@@ -64,7 +59,7 @@ impl OzSink {
 impl SnapshotSink for OzSink {
     fn capabilities(&self) -> Capabilities {
         Capabilities {
-            location: format!("oz+{}", self.0.client.api.base),
+            location: format!("oz+{}", self.0.client.api.base()),
             folder: None,
             leaves_machine: true,
             keeps_history: false,
@@ -78,7 +73,7 @@ impl SnapshotSink for OzSink {
         let latest = self.list(task, Deadline::after(deadline.remaining() / 8)).await;
         let spare = self.0.memory().spare_generation.take();
         let now = jiff::Timestamp::now().as_millisecond();
-        Ok(Box::new(OpenUpload {
+        Ok(Box::new(OzUpload {
             shared: self.0.clone(),
             run: task.clone(),
             deadline,
@@ -87,7 +82,7 @@ impl SnapshotSink for OzSink {
             generation: spare.unwrap_or_else(|| format!("{now}-{}", SnapshotId::first().line())),
             may_be_committed: false,
             packs: 0,
-            stored: BTreeMap::new(),
+            sent: BTreeMap::new(),
         }))
     }
 
@@ -99,7 +94,7 @@ impl SnapshotSink for OzSink {
         }
         let no_manifest = || SinkError::damaged(format!("the run has no {MANIFEST_NAME}"));
         let url = urls.get(MANIFEST_NAME).ok_or_else(no_manifest)?;
-        let json = client.api.http.download(url, packing::LARGEST_FILE, deadline).await?;
+        let json = client.api.http.download(url, LARGEST_FILE, deadline).await?;
         let parse = move || {
             Ok(vec![Stored::new(Manifest::parse(&json)?, None, Locator::parse(&json, urls)?)])
         };

@@ -1,9 +1,16 @@
+//! The presigned sink, against issuers on loopback.
+
 use leftoff_core::conformance::{blob, soon, task, transfer};
-use leftoff_core::{PutOutcome, SnapshotSink};
+use leftoff_core::{PutOutcome, Registry, SnapshotSink};
 use leftoff_sink_presigned::{HttpIssuer, PresignedSink};
 use serde_json::{Value, json};
 
-use crate::server::serve;
+async fn serve(router: axum::Router) -> String {
+    let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let url = format!("http://{}", listener.local_addr().unwrap());
+    tokio::spawn(async { axum::serve(listener, router).await });
+    url
+}
 
 /// An issuer that already has every object, and so names no storage host.
 async fn sink(limits: Value) -> PresignedSink {
@@ -26,4 +33,15 @@ async fn a_blob_past_the_limit_is_skipped_and_a_held_one_is_not_sent() {
 async fn an_issuer_with_no_room_for_a_chunk_is_refused_at_once() {
     let opened = sink(json!({ "object_bytes": 1000 })).await.open(&task(), soon()).await;
     assert!(opened.err().unwrap().message.contains("at least 2 MiB"));
+}
+
+#[test]
+fn plain_http_is_for_loopback_and_an_address_holds_no_secret() {
+    let builds =
+        |url: &str| Registry::sink_config(&format!("presigned+{url}")).unwrap().build().is_ok();
+    assert!(
+        ["https://host.invalid/a", "http://127.0.0.1:1", "http://[::1]:1"].into_iter().all(builds)
+    );
+    let refused = ["http://host.invalid", "http://127.0.0.1.invalid", "https://a:b@host.invalid"];
+    assert!(!refused.into_iter().any(builds));
 }

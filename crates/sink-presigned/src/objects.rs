@@ -13,11 +13,11 @@ const AT_ONCE: usize = 16;
 
 /// One task's objects.
 #[derive(Clone)]
-pub(super) struct Remote {
-    pub(super) issuer: Arc<dyn Issuer>,
-    pub(super) http: Http,
-    pub(super) task: Task,
-    pub(super) upload: String,
+pub(crate) struct Objects {
+    pub(crate) issuer: Arc<dyn Issuer>,
+    pub(crate) http: Http,
+    pub(crate) task: Task,
+    pub(crate) upload: String,
 }
 
 fn only<T>(answers: Vec<T>) -> Result<T, SinkError> {
@@ -31,24 +31,24 @@ fn wanted(chunk: &Chunk) -> Wanted {
     Wanted { name: chunk.name(), size: chunk.encoded_size, mime_type }
 }
 
-impl Remote {
-    pub(super) async fn read(&self, listed: Listed, by: Deadline) -> Result<Stored, SinkError> {
+impl Objects {
+    pub(crate) async fn read(&self, listed: Listed, by: Deadline) -> Result<Stored, SinkError> {
         let json = self.http.download(&listed.url, Envelope::LARGEST, by).await?;
         let envelope = blocking(move || Envelope::parse(&json)).await?;
         Ok(envelope.into_stored(Arc::new(self.clone()), listed.stored_at))
     }
 
-    pub(super) async fn url(&self, name: String, by: Deadline) -> Result<SignedUrl, SinkError> {
+    pub(crate) async fn url(&self, name: String, by: Deadline) -> Result<SignedUrl, SinkError> {
         only(self.issuer.downloads(&self.task, &[name], by).await?)
     }
 
-    pub(super) async fn heads(&self, by: Deadline) -> Result<(Vec<Stored>, Limits), SinkError> {
+    pub(crate) async fn heads(&self, by: Deadline) -> Result<(Vec<Stored>, Limits), SinkError> {
         let listing = self.issuer.list(&self.task, false, by).await?;
         let reads = stream::iter(listing.documents).map(|listed| self.read(listed, by));
         Ok((reads.buffered(AT_ONCE).try_collect().await?, listing.limits))
     }
 
-    pub(super) async fn send(
+    pub(crate) async fn send(
         &self,
         object: Wanted,
         body: Bytes,
@@ -62,7 +62,7 @@ impl Remote {
     }
 
     /// Whether the issuer has each chunk, by name, as far as it answered.
-    pub(super) async fn held(
+    pub(crate) async fn held(
         &self,
         chunks: &[Chunk],
         batch: usize,
@@ -80,7 +80,7 @@ impl Remote {
 }
 
 #[async_trait]
-impl ChunkStore for Remote {
+impl ChunkStore for Objects {
     async fn put(&self, chunk: &Chunk, encoded: Bytes, by: Deadline) -> Result<(), SinkError> {
         self.send(wanted(chunk), encoded, by).await
     }

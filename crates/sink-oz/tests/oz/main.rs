@@ -1,15 +1,19 @@
+//! The Oz sink, against a scripted server.
+
+mod server;
+
 use std::time::Duration;
 
 use leftoff_core::conformance::{
     self, assert_head, blob, manifest, noise, save, soon, task, transfer,
 };
-use leftoff_core::{Deadline, MANIFEST_NAME, PutOutcome, Registry, ShownRun, SnapshotSink};
-use leftoff_sink_presigned::OzSink;
+use leftoff_core::{Deadline, MANIFEST_NAME, PutOutcome, ShownRun, SnapshotSink};
+use leftoff_sink_oz::OzSink;
 
 use crate::server::{BUSY, KEY, Oz, STALL, TOKEN};
 
 impl Oz {
-    pub(crate) async fn start() -> (Self, OzSink) {
+    async fn start() -> (Self, OzSink) {
         let oz = Self::default();
         let sink = OzSink::new(&oz.serve().await, KEY.into(), Some(TOKEN.into())).unwrap();
         (oz, sink)
@@ -119,15 +123,4 @@ async fn a_terminal_comes_back_through_a_redirect_without_the_key() {
     assert_eq!(viewer.output(&task(), "other", soon()).await.unwrap(), None);
     run.harness = Some("oz".into());
     assert_eq!(viewer.show(&task(), &run, None, soon()).await.unwrap(), None);
-}
-
-#[test]
-fn plain_http_is_for_loopback_and_an_address_holds_no_secret() {
-    let builds =
-        |url: &str| Registry::sink_config(&format!("presigned+{url}")).unwrap().build().is_ok();
-    assert!(
-        ["https://host.invalid/a", "http://127.0.0.1:1", "http://[::1]:1"].into_iter().all(builds)
-    );
-    let refused = ["http://host.invalid", "http://127.0.0.1.invalid", "https://a:b@host.invalid"];
-    assert!(!refused.into_iter().any(builds));
 }

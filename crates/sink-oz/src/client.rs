@@ -4,42 +4,32 @@ use std::collections::HashMap;
 
 use bytes::Bytes;
 use leftoff_core::{Deadline, SinkError, Task, retry};
-use reqwest::Response;
+use leftoff_sink_presigned::{Api, Request, SignedUrl, Target};
 use serde::Deserialize;
 use serde::de::{DeserializeOwned, IgnoredAny};
 use serde_json::{Value, json};
 
-use crate::api::{self, Api};
-use crate::{SignedUrl, Target, http};
-
 const LARGEST_TERMINAL: usize = 64 << 20;
 
-pub(super) struct Client {
-    pub(super) api: Api,
-    pub(super) key: String,
-    pub(super) workload_token: Option<String>,
+pub(crate) struct Client {
+    pub(crate) api: Api,
+    pub(crate) key: String,
+    pub(crate) workload_token: Option<String>,
 }
 
 impl Client {
-    /// One attempt. A GET that is redirected goes on to storage, without our headers.
-    async fn send(
+    fn request(
         &self,
         run: &Task,
         route: &[&str],
         body: Option<&Value>,
-    ) -> Result<Response, SinkError> {
+    ) -> Result<Request<'_>, SinkError> {
         let request = self.api.request(&[&["api", "v1"], route].concat(), body)?;
-        let mut request = request.bearer_auth(&self.key).header("X-Warp-Cloud-Agent-ID", run.key());
-        let mut secrets = vec![self.key.as_str()];
-        if let Some(token) = &self.workload_token {
-            request = request.header("X-Warp-Ambient-Workload-Token", token);
-            secrets.push(token);
-        }
-        let response = http::send(request, 0).await?;
-        match http::redirect(&response).filter(|_| body.is_none()) {
-            Some(url) => self.api.http.get(&SignedUrl(url?.into())).await,
-            None => api::accept(response, &secrets).await,
-        }
+        let request = request.bearer(&self.key).header("X-Warp-Cloud-Agent-ID", &run.key());
+        Ok(match &self.workload_token {
+            Some(token) => request.secret_header("X-Warp-Ambient-Workload-Token", token),
+            None => request,
+        })
     }
 
     async fn call<T: DeserializeOwned>(
@@ -49,11 +39,11 @@ impl Client {
         body: Option<Value>,
         by: Deadline,
     ) -> Result<T, SinkError> {
-        retry(by, || async { api::parse(self.send(run, route, body.as_ref()).await?).await }).await
+        retry(by, || async { self.request(run, route, body.as_ref())?.json().await }).await
     }
 
     /// The run's files, under every name that a manifest may know them by.
-    pub(super) async fn attachments(
+    pub(crate) async fn attachments(
         &self,
         run: &Task,
         by: Deadline,
@@ -85,7 +75,7 @@ impl Client {
     }
 
     /// Targets by position, for names with their MIME types. There may be fewer than asked for.
-    pub(super) async fn targets(
+    pub(crate) async fn targets(
         &self,
         run: &Task,
         generation: &str,
@@ -105,7 +95,7 @@ impl Client {
         Ok(self.call::<Answer>(run, &route, Some(body), by).await?.uploads)
     }
 
-    pub(super) async fn commit(
+    pub(crate) async fn commit(
         &self,
         run: &Task,
         generation: &str,
@@ -117,7 +107,7 @@ impl Client {
         self.call::<IgnoredAny>(run, &route, Some(body), by).await.map(drop)
     }
 
-    pub(super) async fn new_conversation(
+    pub(crate) async fn new_conversation(
         &self,
         run: &Task,
         format: &str,
@@ -132,7 +122,7 @@ impl Client {
         Ok(self.call::<Answer>(run, &route, Some(body), by).await?.conversation_id)
     }
 
-    pub(super) async fn put_block(
+    pub(crate) async fn put_block(
         &self,
         run: &Task,
         conversation: &str,
@@ -144,15 +134,14 @@ impl Client {
         self.api.http.upload(&target, "application/json", &json, by).await
     }
 
-    pub(super) async fn block(
+    pub(crate) async fn block(
         &self,
         run: &Task,
         conversation: &str,
         by: Deadline,
     ) -> Result<Option<Bytes>, SinkError> {
         let route = ["agent", "conversations", conversation, "block-snapshot"];
-        let get =
-            || async { http::read(self.send(run, &route, None).await?, LARGEST_TERMINAL).await };
+        let get = || async { self.request(run, &route, None)?.bytes(LARGEST_TERMINAL).await };
         retry(by, get).await.map(Some).or_else(SinkError::none_if_not_found)
     }
 }

@@ -6,16 +6,16 @@ use leftoff_core::{
     async_trait,
 };
 
-use super::document_name;
-use super::remote::Remote;
+use crate::objects::Objects;
+use crate::sink::document_name;
 use crate::{Commit, Limits, Wanted};
 
 /// All writers name a chunk alike, which is what lets an issuer say that it has one.
 const TAG: &str = "z";
 const USUAL_BATCH: usize = 500;
 
-pub(super) struct OpenUpload {
-    remote: Remote,
+pub(crate) struct PresignedUpload {
+    objects: Objects,
     latest: Vec<Stored>,
     limits: Limits,
     deadline: Deadline,
@@ -26,13 +26,13 @@ pub(super) struct OpenUpload {
     size: u64,
 }
 
-impl OpenUpload {
-    pub(super) async fn open(remote: Remote, deadline: Deadline) -> Result<Self, SinkError> {
-        let (latest, limits) = remote.heads(deadline).await?;
+impl PresignedUpload {
+    pub(crate) async fn open(objects: Objects, deadline: Deadline) -> Result<Self, SinkError> {
+        let (latest, limits) = objects.heads(deadline).await?;
         if limits.object_bytes.is_some_and(|limit| limit < LARGEST_CHUNK) {
             return Err(SinkError::permanent("the issuer must take objects of at least 2 MiB"));
         }
-        Ok(Self { remote, latest, limits, deadline, writer: None, holed: Vec::new(), size: 0 })
+        Ok(Self { objects, latest, limits, deadline, writer: None, holed: Vec::new(), size: 0 })
     }
 
     async fn take_writer(&mut self, time: Duration) -> Writer {
@@ -42,7 +42,7 @@ impl OpenUpload {
         let (mut writer, by) = (Writer::new(TAG.into()), Deadline::after(time / 4));
         let batch = self.limits.batch.unwrap_or(USUAL_BATCH).max(1);
         for head in &self.latest {
-            let held = self.remote.held(chunks_of(head).unwrap_or_default(), batch, by).await;
+            let held = self.objects.held(chunks_of(head).unwrap_or_default(), batch, by).await;
             let is_there = |chunk: &Chunk| held.get(&chunk.name()) == Some(&true);
             let is_whole = writer.borrow(head, is_there, by).await && held.values().all(|&it| it);
             self.holed.extend(head.manifest.id.clone().filter(|_| !is_whole));
@@ -52,7 +52,7 @@ impl OpenUpload {
 }
 
 #[async_trait]
-impl Upload for OpenUpload {
+impl Upload for PresignedUpload {
     fn latest(&self) -> &[Stored] {
         &self.latest
     }
@@ -75,7 +75,7 @@ impl Upload for OpenUpload {
         let skipped = PutOutcome::Skipped(format!("the issuer takes {limit} bytes in a snapshot"));
         let mut outcomes = vec![skipped; blobs.len()];
         let mut writer = self.take_writer(transfer.deadline.remaining()).await;
-        let sent = writer.put(&self.remote, &admitted, transfer).await;
+        let sent = writer.put(&self.objects, &admitted, transfer).await;
         self.writer = Some(writer);
         places.into_iter().zip(sent).for_each(|(place, outcome)| outcomes[place] = outcome);
         outcomes
@@ -86,10 +86,10 @@ impl Upload for OpenUpload {
             manifest.id.as_ref().ok_or_else(|| SinkError::permanent("the manifest has no id"))?;
         let mut writer = self.take_writer(self.deadline.remaining()).await;
         let Sealed { document: json, chunks } =
-            writer.seal(&self.remote, manifest, self.deadline).await?;
+            writer.seal(&self.objects, manifest, self.deadline).await?;
         let heads = self.latest.iter().filter_map(|head| head.manifest.id.as_ref());
         let commit = Commit {
-            upload: self.remote.upload.clone(),
+            upload: self.objects.upload.clone(),
             document: document_name(id),
             objects: chunks.iter().map(Chunk::name).collect(),
             head: !manifest.unchanged,
@@ -101,7 +101,7 @@ impl Upload for OpenUpload {
         }
         let mime_type = "application/json".into();
         let document = Wanted { name: commit.document.clone(), size: json.len(), mime_type };
-        self.remote.send(document, json, self.deadline).await?;
-        self.remote.issuer.commit(&self.remote.task, &commit, self.deadline).await
+        self.objects.send(document, json, self.deadline).await?;
+        self.objects.issuer.commit(&self.objects.task, &commit, self.deadline).await
     }
 }

@@ -8,33 +8,35 @@ use leftoff_core::{
     BlobInfo, Deadline, MANIFEST_NAME, Manifest, NamedBlob, PutOutcome, SinkError, Stored, Task,
     Transfer, Upload, async_trait, blocking,
 };
+use leftoff_sink_presigned::Target;
 use serde::Serialize;
 use tokio::sync::Semaphore;
 
-use super::packing::{LARGEST_FILE, MOST_FILES, PACK_PREFIX, Pack, Packer, Plan, Slice, packs_for};
-use super::{Committed, Shared};
-use crate::Target;
+use crate::packing::{
+    Allotment, LARGEST_FILE, MOST_FILES, PACK_PREFIX, Pack, Packer, Slice, packs_for,
+};
+use crate::sink::{Committed, Shared};
 
 const BATCH: usize = 25;
 const PACK_TYPE: &str = "application/octet-stream";
 const OVER_LIMIT: &str = "Oz takes 100 files of 25 MiB in a snapshot";
 
-pub(super) struct OpenUpload {
-    pub(super) shared: Arc<Shared>,
-    pub(super) run: Task,
-    pub(super) deadline: Deadline,
-    pub(super) latest: Vec<Stored>,
+pub(crate) struct OzUpload {
+    pub(crate) shared: Arc<Shared>,
+    pub(crate) run: Task,
+    pub(crate) deadline: Deadline,
+    pub(crate) latest: Vec<Stored>,
     /// Whether `latest` is the server's word.
-    pub(super) was_listed: bool,
-    pub(super) generation: String,
+    pub(crate) was_listed: bool,
+    pub(crate) generation: String,
     /// Whether the server may have committed the generation, which must then never be reused.
-    pub(super) may_be_committed: bool,
-    pub(super) packs: usize,
+    pub(crate) may_be_committed: bool,
+    pub(crate) packs: usize,
     /// A blob without slices is a file of its own.
-    pub(super) stored: BTreeMap<String, (BlobInfo, Option<Vec<Slice>>)>,
+    pub(crate) sent: BTreeMap<String, (BlobInfo, Option<Vec<Slice>>)>,
 }
 
-impl Drop for OpenUpload {
+impl Drop for OzUpload {
     fn drop(&mut self) {
         // The server caps staged files, and clears them only at a commit.
         if !self.may_be_committed {
@@ -43,7 +45,7 @@ impl Drop for OpenUpload {
     }
 }
 
-impl OpenUpload {
+impl OzUpload {
     /// A target for each name and MIME type, or the outcome of having none.
     async fn targets(
         &self,
@@ -155,15 +157,15 @@ fn document(
 }
 
 #[async_trait]
-impl Upload for OpenUpload {
+impl Upload for OzUpload {
     fn latest(&self) -> &[Stored] {
         &self.latest
     }
 
     async fn put(&mut self, blobs: &[NamedBlob], transfer: &Transfer) -> Vec<PutOutcome> {
-        blobs.iter().for_each(|named| drop(self.stored.remove(&named.name)));
-        let used = self.packs + self.stored.values().filter(|(_, slices)| slices.is_none()).count();
-        let Plan { plain, packed } = Plan::new(blobs, MOST_FILES.saturating_sub(used));
+        blobs.iter().for_each(|named| drop(self.sent.remove(&named.name)));
+        let used = self.packs + self.sent.values().filter(|(_, slices)| slices.is_none()).count();
+        let Allotment { plain, packed } = Allotment::new(blobs, MOST_FILES.saturating_sub(used));
         let size = packed.iter().map(|&place| blobs[place].blob.size()).sum();
         let count = if packed.is_empty() { 0 } else { packs_for(size) };
         let packs: Vec<_> =
@@ -201,7 +203,7 @@ impl Upload for OpenUpload {
 
         let record = |(named, result): (&NamedBlob, Result<_, _>)| match result {
             Ok(slices) => {
-                self.stored.insert(named.name.clone(), (named.blob.info(), slices));
+                self.sent.insert(named.name.clone(), (named.blob.info(), slices));
                 PutOutcome::Stored
             }
             Err(outcome) => outcome,
@@ -212,7 +214,7 @@ impl Upload for OpenUpload {
     async fn commit(mut self: Box<Self>, manifest: &Manifest) -> Result<(), SinkError> {
         let (mut files, mut packed) = (BTreeSet::new(), BTreeMap::new());
         for (name, info) in &manifest.blobs {
-            match self.stored.get(name).filter(|(stored, _)| stored == info) {
+            match self.sent.get(name).filter(|(sent, _)| sent == info) {
                 None => return Err(SinkError::never_stored(name)),
                 Some((_, None)) => drop(files.insert(name.clone())),
                 Some((_, Some(slices))) => {

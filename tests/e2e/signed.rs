@@ -1,4 +1,4 @@
-//! These need `scripts/peers.sh`.
+//! Both sinks that are given signed URLs, against MinIO. These need `scripts/peers.sh`.
 
 use std::time::Duration;
 
@@ -6,33 +6,18 @@ use axum::http::Method;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use leftoff_core::conformance::{self, save, soon, task};
 use leftoff_core::{ErrorKind, SnapshotId, SnapshotSink};
-use leftoff_sink_object_store::object_store::aws::{AmazonS3, AmazonS3Builder};
+use leftoff_sink_object_store::object_store::aws::AmazonS3;
 use leftoff_sink_object_store::object_store::signer::Signer;
+use leftoff_sink_oz::OzSink;
 use leftoff_sink_presigned::{HttpIssuer, PresignedSink};
 use ring::hmac;
 use serde_json::{Value, json};
 
-use crate::server::{Bucket, Oz, serve};
-
-fn peer(name: &str) -> String {
-    std::env::var(format!("LEFTOFF_PEER_{name}")).expect("run this through scripts/peers.sh")
-}
-
-fn bucket() -> AmazonS3 {
-    #[allow(deprecated, reason = "ring is the provider that leftoff builds with")]
-    let _ = rustls::crypto::ring::default_provider().install_default();
-    AmazonS3Builder::new()
-        .with_endpoint(peer("S3"))
-        .with_allow_http(true)
-        .with_bucket_name(peer("BUCKET"))
-        .with_access_key_id(peer("S3_KEY"))
-        .with_secret_access_key(peer("S3_SECRET"))
-        .build()
-        .unwrap()
-}
+use crate::stores::server::{Bucket, KEY, Oz, TOKEN, serve};
+use crate::stores::{issuer, minio, peer};
 
 async fn download_url(key: String) -> String {
-    static BUCKET: std::sync::LazyLock<AmazonS3> = std::sync::LazyLock::new(bucket);
+    static BUCKET: std::sync::LazyLock<AmazonS3> = std::sync::LazyLock::new(minio);
     BUCKET.signed_url(Method::GET, &key.into(), Duration::from_secs(600)).await.unwrap().into()
 }
 
@@ -72,17 +57,17 @@ fn form_target(key: &str) -> Value {
 #[ignore = "needs scripts/peers.sh"]
 async fn oz_forms_conform_on_the_minio_peer() {
     conformance::run(async || {
-        let (oz, sink) = Oz::start().await;
+        let oz = Oz::default();
         oz.world().bucket =
             Some(Bucket { target: form_target, url: |key| Box::pin(download_url(key)) });
-        sink
+        OzSink::new(&oz.serve().await, KEY.into(), Some(TOKEN.into())).unwrap()
     })
     .await;
 }
 
 async fn example_issuer(token_file: &std::path::Path) -> PresignedSink {
     let prefix = SnapshotId::first().to_string();
-    let url = serve(crate::example::router(bucket(), "right", &prefix)).await;
+    let url = serve(issuer::router(minio(), "right", &prefix)).await;
     PresignedSink::new(HttpIssuer::new(&url, Some(token_file.into())).unwrap(), url)
 }
 

@@ -6,7 +6,7 @@ use leftoff_core::text::printable;
 use leftoff_core::{Deadline, ShownRun, SinkError, Task, Viewer, async_trait};
 use serde::{Deserialize, Serialize};
 
-use super::client::Client;
+use crate::client::Client;
 
 #[derive(Serialize, Deserialize)]
 struct Block {

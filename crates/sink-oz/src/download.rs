@@ -7,12 +7,11 @@ use leftoff_core::{
     Blob, BlobInfo, ChangedWhileRead, Manifest, ManifestError, Scratch, SinkError, Transfer,
     blocking,
 };
+use leftoff_sink_presigned::{Http, SignedUrl};
 use serde::Deserialize;
 use tokio::sync::Semaphore;
 
-use super::packing::{LARGEST_FILE, Slice};
-use crate::SignedUrl;
-use crate::http::Http;
+use crate::packing::{LARGEST_FILE, Slice};
 
 /// A connection's buffers grow with its file, so each download takes a share of this by its size.
 const ROOM: usize = 100;
@@ -23,7 +22,7 @@ const UNKNOWN_SHARE: u64 = 8;
 const COPY_BYTES: usize = 1 << 20;
 
 /// Where a snapshot's blobs are: our own key in the manifest's JSON, and the listing.
-pub(super) struct Locator {
+pub(crate) struct Locator {
     packed: Arc<HashMap<String, Vec<Slice>>>,
     urls: HashMap<String, SignedUrl>,
 }
@@ -33,7 +32,7 @@ type Fetched = Result<Blob, SinkError>;
 impl Locator {
     /// Reads an untrusted manifest. No two slices may overlap, so the blobs are never larger than
     /// what is downloaded.
-    pub(super) fn parse(json: &[u8], urls: HashMap<String, SignedUrl>) -> Result<Self, SinkError> {
+    pub(crate) fn parse(json: &[u8], urls: HashMap<String, SignedUrl>) -> Result<Self, SinkError> {
         #[derive(Deserialize)]
         struct Document {
             #[serde(default)]
@@ -54,7 +53,7 @@ impl Locator {
         Ok(Self { packed: Arc::new(packed), urls })
     }
 
-    pub(super) async fn fetch(
+    pub(crate) async fn fetch(
         &self,
         http: &Http,
         manifest: &Manifest,
