@@ -10,11 +10,14 @@
 //! | [`Envelope`] | no | Holds a manifest, and says where the bytes of each blob are. |
 //! | [`Writer`], [`fetch`], [`verify`] | yes | Move blobs to and from a [`ChunkStore`], in bounded memory. |
 //! | [`unabridge`] | yes | Reads the pages that a long manifest shares with other snapshots. |
+//! | [`Draft`], [`catalog`] | yes | Add a snapshot to a task's history, and read that history, for a sink. |
 
 mod buffers;
+mod catalog;
 mod chunker;
 mod codec;
 mod deferred;
+mod draft;
 mod envelope;
 mod index;
 mod pages;
@@ -27,8 +30,10 @@ mod writer;
 use bytes::Bytes;
 use leftoff_core::{Deadline, SinkError, async_trait};
 
+pub use catalog::{READS_AT_ONCE, catalog, document_id, document_name, parse_document};
 pub use chunker::{Chunker, LARGEST_CHUNK};
 pub use codec::{DamagedChunk, compress, decompress};
+pub use draft::{Draft, LendingStore, Publication};
 pub use envelope::{Envelope, chunks_of};
 pub use index::Chunk;
 pub use pages::unabridge;

@@ -4,14 +4,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use futures::{StreamExt, TryStreamExt, stream};
-use leftoff_content::Envelope;
-use leftoff_core::{Catalog, ErrorKind, Pick, SinkError, SnapshotId, Stored, blocking};
+use leftoff_content::{Envelope, document_id, document_name, parse_document};
+use leftoff_core::{ErrorKind, SinkError, SnapshotId, Stored};
 
-use crate::objects::{AT_ONCE, HEADS, Objects, SNAPSHOTS};
-
-pub(crate) fn key(folder: &str, id: &SnapshotId) -> String {
-    format!("{folder}/{id}.json")
-}
+use crate::objects::{AT_ONCE, HEADS, Objects, SNAPSHOTS, key};
 
 /// The snapshots in [`HEADS`] or [`SNAPSHOTS`]. Other files there are not ours.
 pub(crate) async fn ids(
@@ -19,7 +15,7 @@ pub(crate) async fn ids(
     folder: &str,
 ) -> Result<BTreeSet<SnapshotId>, SinkError> {
     let entries = objects.list(folder).await?;
-    Ok(entries.iter().filter_map(|entry| entry.name.strip_suffix(".json")?.parse().ok()).collect())
+    Ok(entries.iter().filter_map(|entry| document_id(&entry.name)).collect())
 }
 
 /// Every snapshot's id. Heads are listed first, as a head goes only once its twin is in place.
@@ -34,18 +30,13 @@ async fn read_copy(
     folder: &str,
     id: &SnapshotId,
 ) -> Result<Option<Stored>, SinkError> {
-    let key = key(folder, id);
+    let name = document_name(id);
+    let key = key(folder, &name);
     let Some((entry, json)) = objects.get(&key, Envelope::LARGEST).await? else { return Ok(None) };
+    let stored = parse_document(&name, json, Arc::new(objects.clone()), Some(entry.modified)).await;
     let in_file =
-        |kind, message| SinkError::new(kind, format!("{}: {message}", objects.path(&key)));
-    let stored = blocking(move || Envelope::parse(&json))
-        .await
-        .map_err(|error| in_file(error.kind, error.message))?
-        .into_stored(Arc::new(objects.clone()), Some(entry.modified));
-    if stored.manifest.id.as_ref() != Some(id) {
-        return Err(in_file(ErrorKind::Damaged, "it holds another snapshot".into()));
-    }
-    Ok(Some(stored))
+        |error: SinkError| SinkError::new(error.kind, format!("{}: {error}", objects.path(&key)));
+    stored.map(Some).map_err(in_file)
 }
 
 /// The copy in the first folder, or the one in the second if that is damaged.
@@ -82,21 +73,6 @@ pub(crate) async fn read_each<T>(
     let reads = stream::iter(ids).map(|id| async move { read(objects, &id).await });
     let kept = reads.buffer_unordered(objects.reads_at_once()).map_ok(|stored| stored.map(&keep));
     Ok(kept.try_collect::<Vec<_>>().await?.into_iter().flatten().collect())
-}
-
-/// Reads the snapshots that `pick` asks for.
-pub(crate) async fn picked(objects: &Objects, pick: Pick<'_>) -> Result<Catalog, SinkError> {
-    let (picked, passed_over): (Vec<_>, _) = all_ids(objects).await?.into_iter().partition(pick);
-    let reads = stream::iter(picked).map(|id| async move { (read(objects, &id).await, id) });
-    let mut catalog = Catalog::default();
-    catalog.passed_over = passed_over;
-    for (stored, id) in reads.buffer_unordered(objects.reads_at_once()).collect::<Vec<_>>().await {
-        match stored {
-            Ok(stored) => catalog.read.extend(stored),
-            Err(error) => catalog.unreadable.push((id, error)),
-        }
-    }
-    Ok(catalog)
 }
 
 /// The heads, starting from a listing of them.

@@ -1,11 +1,13 @@
 //! Single requests on one task's objects, each under the retry policy.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use bytes::Bytes;
+use futures::future::try_join_all;
 use futures::{StreamExt, TryStreamExt, stream};
 use jiff::Timestamp;
-use leftoff_content::{Chunk, ChunkStore, LARGEST_CHUNK};
+use leftoff_content::{Chunk, ChunkStore, LARGEST_CHUNK, LendingStore, READS_AT_ONCE};
 use leftoff_core::{Deadline, ErrorKind, SinkError, Task, async_trait, retry};
 use object_store::path::Path;
 use object_store::{ListResult, ObjectMeta, ObjectStore, ObjectStoreExt};
@@ -20,9 +22,6 @@ pub(crate) const WRITERS: &str = "writers";
 
 /// How many small requests are made at once.
 pub(crate) const AT_ONCE: usize = 32;
-
-/// How many of a history's documents are read at once, where each costs a round trip.
-const READS_AT_ONCE: usize = 128;
 
 /// The folders that hold a task's objects, relative to the store, for stores that have folders.
 pub fn task_folders(task: &Task) -> [String; 4] {
@@ -148,24 +147,43 @@ impl Objects {
     }
 }
 
-pub(crate) fn chunk_key(name: &str) -> String {
-    format!("{CHUNKS}/{name}")
+pub(crate) fn key(folder: &str, name: &str) -> String {
+    format!("{folder}/{name}")
 }
 
 #[async_trait]
 impl ChunkStore for Objects {
     async fn put(&self, chunk: &Chunk, encoded: Bytes, by: Deadline) -> Result<(), SinkError> {
-        self.until(by).put(&chunk_key(&chunk.name()), encoded).await
+        self.until(by).put(&key(CHUNKS, &chunk.name()), encoded).await
     }
 
     async fn get(&self, chunk: &Chunk, by: Deadline) -> Result<Bytes, SinkError> {
-        let found = self.until(by).get(&chunk_key(&chunk.name()), LARGEST_CHUNK).await?;
+        let found = self.until(by).get(&key(CHUNKS, &chunk.name()), LARGEST_CHUNK).await?;
         Ok(found.ok_or_else(|| SinkError::new(ErrorKind::NotFound, "no such chunk"))?.1)
     }
 
     async fn set_aside(&self, chunk: &Chunk, found: Bytes, by: Deadline) -> Result<(), SinkError> {
         let objects = self.until(by);
-        objects.put(&chunk_key(&chunk.damaged_name()), found).await?;
-        objects.delete(&chunk_key(&chunk.name())).await
+        objects.put(&key(CHUNKS, &chunk.damaged_name()), found).await?;
+        objects.delete(&key(CHUNKS, &chunk.name())).await
+    }
+}
+
+#[async_trait]
+impl LendingStore for Objects {
+    async fn has(&self, chunks: Vec<Chunk>, by: Deadline) -> HashMap<Chunk, bool> {
+        let objects = &self.until(by);
+        let entries = if chunks.len() <= AT_ONCE {
+            let stat = |name: String| async move { objects.stat(&key(CHUNKS, &name)).await };
+            let found = try_join_all(chunks.iter().map(Chunk::name).map(stat)).await;
+            found.map(|found| found.into_iter().flatten().collect())
+        } else {
+            objects.list(CHUNKS).await
+        };
+        let Ok(entries) = entries else { return HashMap::new() };
+        let sizes: HashMap<_, _> = entries.into_iter().map(|it| (it.name, it.size)).collect();
+        let is_there =
+            |chunk: &Chunk| sizes.get(&chunk.name()) == Some(&(chunk.encoded_size as u64));
+        chunks.iter().map(|chunk| (chunk.clone(), is_there(chunk))).collect()
     }
 }

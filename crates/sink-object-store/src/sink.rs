@@ -11,7 +11,7 @@ use object_store::ObjectStore;
 use object_store::local::LocalFileSystem;
 
 use crate::objects::{self, AT_ONCE, Backend, HEADS, Objects, SNAPSHOTS, TASKS};
-use crate::upload::OpenUpload;
+use crate::upload::LeasedUpload;
 use crate::{catalog, upkeep};
 
 /// Keeps snapshots in an object store.
@@ -61,7 +61,7 @@ impl SnapshotSink for ObjectStoreSink {
     }
 
     async fn open(&self, task: &Task, deadline: Deadline) -> Result<Box<dyn Upload>, SinkError> {
-        Ok(Box::new(OpenUpload::open(self.objects(task, deadline)).await?))
+        Ok(Box::new(LeasedUpload::open(self.objects(task, deadline)).await?))
     }
 
     async fn list(&self, task: &Task, deadline: Deadline) -> Result<Vec<Stored>, SinkError> {
@@ -74,7 +74,10 @@ impl SnapshotSink for ObjectStoreSink {
         pick: Pick<'_>,
         by: Deadline,
     ) -> Result<Catalog, SinkError> {
-        catalog::picked(&self.objects(task, by), pick).await
+        let objects = &self.objects(task, by);
+        let read = |id| async move { catalog::read(objects, &id).await };
+        let ids = catalog::all_ids(objects).await?;
+        Ok(leftoff_content::catalog(ids, pick, objects.reads_at_once(), read).await)
     }
 
     async fn latest(&self, task: &Task, deadline: Deadline) -> Result<Vec<Stored>, SinkError> {

@@ -6,12 +6,12 @@
 
 use std::collections::{BTreeSet, HashSet};
 
-use leftoff_content::{Chunk, Envelope, chunks_of};
+use leftoff_content::{Chunk, Envelope, chunks_of, document_name};
 use leftoff_core::{Lineage, SinkError, SnapshotId, Stored, Swept};
 
 use crate::catalog;
 use crate::lease::{self, Clock, Lease};
-use crate::objects::{CHUNKS, HEADS, Objects, SNAPSHOTS, chunk_key};
+use crate::objects::{CHUNKS, HEADS, Objects, SNAPSHOTS, key};
 
 const LAST_REMOVAL: &str = "last-removal";
 
@@ -29,7 +29,9 @@ pub(crate) async fn remove(objects: &Objects, ids: &[SnapshotId]) -> Result<(), 
             uncover(objects, survivors, &heads).await?;
         }
         for folder in [HEADS, SNAPSHOTS] {
-            objects.delete_all(doomed.iter().map(|id| catalog::key(folder, id)).collect()).await?;
+            objects
+                .delete_all(doomed.iter().map(|id| key(folder, &document_name(id))).collect())
+                .await?;
         }
         Ok(())
     };
@@ -53,7 +55,7 @@ async fn uncover(
     for stored in &survivors {
         let uncovered = |id: &&SnapshotId| !replaced.contains(id) && !heads.contains(id);
         if let Some(id) = stored.manifest.id.as_ref().filter(uncovered) {
-            objects.put(&catalog::key(HEADS, id), Envelope::encode(stored)?).await?;
+            objects.put(&key(HEADS, &document_name(id)), Envelope::encode(stored)?).await?;
         }
     }
     Ok(())
@@ -91,7 +93,7 @@ pub(crate) async fn sweep(
         Chunk::is_name(name) && !needed.contains(name)
     });
     if assume_removed.is_none() {
-        objects.delete_all(spare.iter().map(|entry| chunk_key(&entry.name)).collect()).await?;
+        objects.delete_all(spare.iter().map(|entry| key(CHUNKS, &entry.name)).collect()).await?;
         objects.delete_all(litter).await?;
     }
     Ok(Swept::freed(spare.len() as u64, spare.iter().map(|entry| entry.size).sum()))

@@ -186,6 +186,15 @@ async fn a_lost_chunk_is_stored_again() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_head_without_a_twin_is_not_deleted() {
+    let store = Faulty::default();
+    let first = save(&store.sink(), None, &[]).await;
+    store.0.delete(&store.paths("snapshots").await[0]).await.unwrap();
+    save(&store.sink(), Some(&first), &[]).await;
+    assert_eq!(store.paths("heads").await.len(), 2);
+}
+
+#[tokio::test(start_paused = true)]
 async fn an_unreadable_manifest_is_mended_or_stops_everything() {
     for (content, kind) in [("{", ErrorKind::Damaged), (r#"{"layout":9}"#, ErrorKind::Unsupported)]
     {

@@ -3,13 +3,14 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use futures::{StreamExt, TryStreamExt, stream};
-use leftoff_content::{Chunk, ChunkStore, Envelope, LARGEST_CHUNK};
-use leftoff_core::{Deadline, SinkError, Stored, Task, async_trait, blocking};
+use leftoff_content::{Chunk, ChunkStore, Envelope, LARGEST_CHUNK, LendingStore, parse_document};
+use leftoff_core::{Deadline, SinkError, Stored, Task, async_trait};
 
 use crate::http::Http;
 use crate::{Issuer, Limits, Listed, SignedUrl, Wanted};
 
 const AT_ONCE: usize = 16;
+const USUAL_BATCH: usize = 500;
 
 /// One task's objects.
 #[derive(Clone)]
@@ -18,6 +19,7 @@ pub(crate) struct Objects {
     pub(crate) http: Http,
     pub(crate) task: Task,
     pub(crate) upload: String,
+    pub(crate) limits: Limits,
 }
 
 fn only<T>(answers: Vec<T>) -> Result<T, SinkError> {
@@ -34,8 +36,7 @@ fn wanted(chunk: &Chunk) -> Wanted {
 impl Objects {
     pub(crate) async fn read(&self, listed: Listed, by: Deadline) -> Result<Stored, SinkError> {
         let json = self.http.download(&listed.url, Envelope::LARGEST, by).await?;
-        let envelope = blocking(move || Envelope::parse(&json)).await?;
-        Ok(envelope.into_stored(Arc::new(self.clone()), listed.stored_at))
+        parse_document(&listed.name, json, Arc::new(self.clone()), listed.stored_at).await
     }
 
     pub(crate) async fn url(&self, name: String, by: Deadline) -> Result<SignedUrl, SinkError> {
@@ -60,23 +61,6 @@ impl Objects {
             None => Ok(()),
         }
     }
-
-    /// Whether the issuer has each chunk, by name, as far as it answered.
-    pub(crate) async fn held(
-        &self,
-        chunks: &[Chunk],
-        batch: usize,
-        by: Deadline,
-    ) -> HashMap<String, bool> {
-        let batches: Vec<Vec<_>> =
-            chunks.chunks(batch).map(|chunks| chunks.iter().map(wanted).collect()).collect();
-        let ask = |objects: Vec<Wanted>| async move {
-            let targets = self.issuer.uploads(&self.task, &self.upload, &objects, by).await;
-            let answers = objects.into_iter().zip(targets.unwrap_or_default());
-            answers.map(|(object, target)| (object.name, target.is_none())).collect()
-        };
-        stream::iter(batches).map(ask).buffer_unordered(AT_ONCE).concat().await
-    }
 }
 
 #[async_trait]
@@ -93,9 +77,24 @@ impl ChunkStore for Objects {
     async fn set_aside(&self, chunk: &Chunk, found: Bytes, by: Deadline) -> Result<(), SinkError> {
         self.send(Wanted { name: chunk.damaged_name(), ..wanted(chunk) }, found, by).await?;
         self.send(Wanted { size: 0, ..wanted(chunk) }, Bytes::new(), by).await?;
-        if self.held(std::slice::from_ref(chunk), 1, by).await.into_values().any(|held| held) {
+        if self.has(vec![chunk.clone()], by).await.get(chunk) == Some(&true) {
             return Err(SinkError::permanent("the issuer does not compare sizes"));
         }
         Ok(())
+    }
+}
+
+#[async_trait]
+impl LendingStore for Objects {
+    async fn has(&self, chunks: Vec<Chunk>, by: Deadline) -> HashMap<Chunk, bool> {
+        let batch = self.limits.batch.unwrap_or(USUAL_BATCH).max(1);
+        let batches: Vec<_> = chunks.chunks(batch).map(<[_]>::to_vec).collect();
+        let ask = |chunks: Vec<Chunk>| async move {
+            let objects: Vec<_> = chunks.iter().map(wanted).collect();
+            let targets = self.issuer.uploads(&self.task, &self.upload, &objects, by).await;
+            let answers = targets.unwrap_or_default().into_iter().map(|target| target.is_none());
+            chunks.into_iter().zip(answers).collect()
+        };
+        stream::iter(batches).map(ask).buffer_unordered(AT_ONCE).concat().await
     }
 }

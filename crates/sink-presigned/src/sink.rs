@@ -1,10 +1,9 @@
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use futures::{StreamExt, stream};
 use jiff::Timestamp;
-use leftoff_content::unabridge;
+use leftoff_content::{READS_AT_ONCE, document_id, document_name, unabridge};
 use leftoff_core::{
     Blob, Capabilities, Catalog, Damage, Deadline, Pick, SinkError, SnapshotId, SnapshotSink,
     Stored, Task, Transfer, Upload, async_trait,
@@ -13,14 +12,7 @@ use leftoff_core::{
 use crate::http::Http;
 use crate::objects::Objects;
 use crate::upload::PresignedUpload;
-use crate::{Issuer, Listed};
-
-/// How many of a history's documents are read at once, as each costs a round trip.
-const READS_AT_ONCE: usize = 128;
-
-pub(crate) fn document_name(id: &SnapshotId) -> String {
-    format!("{id}.json")
-}
+use crate::{Issuer, Limits, Listed};
 
 /// Keeps snapshots as chunks, through the URLs of any [`Issuer`].
 pub struct PresignedSink {
@@ -28,29 +20,29 @@ pub struct PresignedSink {
     http: Http,
     location: String,
     /// When each snapshot that a listing showed was stored. It spares `get` another listing.
-    committed: Mutex<Committed>,
+    seen: Mutex<Seen>,
 }
 
-type Committed = HashMap<(Task, SnapshotId), Option<Timestamp>>;
+type Seen = HashMap<(Task, SnapshotId), Option<Timestamp>>;
 
 impl PresignedSink {
     /// A sink over `issuer`, which people know as `location`.
     pub fn new(issuer: impl Issuer + 'static, location: String) -> Self {
-        Self {
-            issuer: Arc::new(issuer),
-            http: Http::default(),
-            location,
-            committed: Mutex::default(),
-        }
+        Self { issuer: Arc::new(issuer), http: Http::default(), location, seen: Mutex::default() }
     }
 
-    fn committed(&self) -> MutexGuard<'_, Committed> {
-        self.committed.lock().unwrap_or_else(PoisonError::into_inner)
+    fn seen(&self) -> MutexGuard<'_, Seen> {
+        self.seen.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     fn objects(&self, task: &Task) -> Objects {
-        let upload = SnapshotId::first().to_string();
-        Objects { issuer: self.issuer.clone(), http: self.http.clone(), task: task.clone(), upload }
+        Objects {
+            issuer: self.issuer.clone(),
+            http: self.http.clone(),
+            task: task.clone(),
+            upload: SnapshotId::first().to_string(),
+            limits: Limits::default(),
+        }
     }
 }
 
@@ -81,34 +73,21 @@ impl SnapshotSink for PresignedSink {
         pick: Pick<'_>,
         by: Deadline,
     ) -> Result<Catalog, SinkError> {
-        let (objects, mut catalog, mut reads) =
-            (&self.objects(task), Catalog::default(), Vec::new());
-        for listed in self.issuer.list(task, true, by).await?.documents {
-            let Ok(id) = listed.name.trim_end_matches(".json").parse::<SnapshotId>() else {
-                continue;
-            };
-            self.committed().insert((task.clone(), id.clone()), listed.stored_at);
-            if pick(&id) {
-                reads.push(async move { (objects.read(listed, by).await, id) });
-            } else {
-                catalog.passed_over.push(id);
-            }
-        }
-        let reads = stream::iter(reads).buffer_unordered(READS_AT_ONCE);
-        for (stored, id) in reads.collect::<Vec<_>>().await {
-            match stored {
-                Ok(stored) => catalog.read.push(stored),
-                Err(error) => catalog.unreadable.push((id, error)),
-            }
-        }
-        Ok(catalog)
+        let documents = self.issuer.list(task, true, by).await?.documents.into_iter();
+        let listed: &BTreeMap<_, _> =
+            &documents.filter_map(|listed| Some((document_id(&listed.name)?, listed))).collect();
+        self.seen()
+            .extend(listed.iter().map(|(id, it)| ((task.clone(), id.clone()), it.stored_at)));
+        let objects = &self.objects(task);
+        let read = |id| async move { objects.read(listed[&id].clone(), by).await.map(Some) };
+        Ok(leftoff_content::catalog(listed.keys().cloned(), pick, READS_AT_ONCE, read).await)
     }
 
     async fn latest(&self, task: &Task, deadline: Deadline) -> Result<Vec<Stored>, SinkError> {
         let heads = self.objects(task).heads(deadline).await?.0;
         let entry =
             |head: &Stored| Some(((task.clone(), head.manifest.id.clone()?), head.stored_at));
-        self.committed().extend(heads.iter().filter_map(entry));
+        self.seen().extend(heads.iter().filter_map(entry));
         Ok(heads)
     }
 
@@ -118,7 +97,7 @@ impl SnapshotSink for PresignedSink {
         id: &SnapshotId,
         by: Deadline,
     ) -> Result<Option<Stored>, SinkError> {
-        let known = self.committed().get(&(task.clone(), id.clone())).copied();
+        let known = self.seen().get(&(task.clone(), id.clone())).copied();
         let stored = if let Some(stored_at) = known {
             let (objects, name) = (self.objects(task), document_name(id));
             let url = objects.url(name.clone(), by).await?;

@@ -161,7 +161,8 @@ pub trait SnapshotSink: Send + Sync {
     }
 
     /// The candidates for a restore: at least every snapshot that no other
-    /// [`replaces`](Manifest::replaces). More do no harm, as [`heads`](crate::heads) picks among them.
+    /// [`replaces`](Manifest::replaces), except a degraded one that another supersedes. More do no
+    /// harm, as [`heads`](crate::heads) picks among them.
     async fn latest(&self, task: &Task, deadline: Deadline) -> Result<Vec<Stored>, SinkError> {
         self.list(task, deadline).await
     }
