@@ -31,7 +31,7 @@ pub(crate) const LARGEST_PART: u64 = 64 << 20;
 pub(crate) struct Page {
     /// A list of [`FileEntry`].
     files: Part,
-    /// Their [`Places`].
+    /// Their [`Whereabouts`].
     places: Part,
     /// In their blobs.
     pub(crate) bytes: u64,
@@ -46,7 +46,7 @@ pub(crate) struct Part {
 
 /// It has its own list of chunks, so that it stays the same while other pages change.
 #[derive(Serialize, Deserialize)]
-struct Places {
+struct Whereabouts {
     chunks: Vec<Chunk>,
     /// The size, hash and spans of each file's blob, if it has one.
     blobs: Vec<Option<(u64, Hash, Vec<Span>)>>,
@@ -89,7 +89,7 @@ impl Page {
             blobs.push(place.transpose()?);
         }
         needed.merge(&own.index, |_| true);
-        let (places, places_blob) = Part::pack(&Places { chunks: own.index.chunks, blobs })?;
+        let (places, places_blob) = Part::pack(&Whereabouts { chunks: own.index.chunks, blobs })?;
         let (files, files_blob) = Part::pack(&files)?;
         Ok((Self { files, places, bytes }, [files_blob, places_blob]))
     }
@@ -118,16 +118,16 @@ impl Part {
 }
 
 /// A page whose parts match their hashes. Unpacking it blocks.
-pub(crate) struct Fetched {
+pub(crate) struct PackedPage {
     page: Page,
     files: Blob,
     places: Blob,
 }
 
-impl Fetched {
+impl PackedPage {
     /// Each file's blob, and where they are.
     pub(crate) fn places(&self) -> Result<(Vec<Option<BlobInfo>>, Index), SinkError> {
-        let Places { chunks, blobs } = self.page.places.unpack(&self.places)?;
+        let Whereabouts { chunks, blobs } = self.page.places.unpack(&self.places)?;
         if blobs.len() > MOST_FILES {
             return Err(damaged(format!("a page is over the limit of {MOST_FILES} files")));
         }
@@ -158,12 +158,12 @@ pub(crate) async fn fetch(
     Locator { store, content }: &Locator,
     pages: &[Page],
     by: Deadline,
-) -> Vec<Result<Fetched, SinkError>> {
+) -> Vec<Result<PackedPage, SinkError>> {
     let parts = pages.iter().flat_map(Page::parts).map(|part| Ok(part.packed)).collect();
     let transfer = Transfer::new(by, Scratch::in_memory());
     let blobs = reader::read(store.clone(), content, parts, &HashSet::new(), &transfer).await;
     let fetched = |(&page, [files, places]): (&Page, &[Result<Blob, SinkError>; 2])| {
-        Ok(Fetched { page, files: files.clone()?, places: places.clone()? })
+        Ok(PackedPage { page, files: files.clone()?, places: places.clone()? })
     };
     pages.iter().zip(blobs.as_chunks().0).map(fetched).collect()
 }

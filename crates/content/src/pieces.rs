@@ -20,13 +20,13 @@ pub(crate) fn is_small(blob: &Blob) -> bool {
 #[derive(Default)]
 pub(crate) struct Piece {
     pub(crate) bytes: Bytes,
-    pub(crate) parts: Vec<Part>,
+    pub(crate) portions: Vec<Portion>,
     /// The blobs that should have had a part in it.
     pub(crate) unreadable: Vec<(usize, io::Error)>,
 }
 
 /// A run of one blob's bytes in a [`Piece`].
-pub(crate) struct Part {
+pub(crate) struct Portion {
     /// The blob's place among those given to [`Pieces::new`].
     pub(crate) blob: usize,
     pub(crate) offset_in_blob: u64,
@@ -72,7 +72,7 @@ impl Pieces {
             bytes.reserve(blob.size() as usize);
             match blob.open().and_then(|mut reader| reader.read_to_end(&mut bytes)) {
                 Ok(length) => {
-                    piece.parts.push(Part {
+                    piece.portions.push(Portion {
                         blob: place,
                         offset_in_blob: 0,
                         offset_in_piece,
@@ -108,10 +108,10 @@ impl Iterator for Pieces {
                 match chunker.next() {
                     Some(Ok(bytes)) => {
                         let (blob, length) = (*blob, bytes.len());
-                        let part =
-                            Part { blob, offset_in_blob: *offset, offset_in_piece: 0, length };
+                        let portion =
+                            Portion { blob, offset_in_blob: *offset, offset_in_piece: 0, length };
                         *offset += length as u64;
-                        return Some(Piece { bytes, parts: vec![part], ..Piece::default() });
+                        return Some(Piece { bytes, portions: vec![portion], ..Piece::default() });
                     }
                     Some(Err(error)) => return Some(unreadable(*blob, error)),
                     None => {}

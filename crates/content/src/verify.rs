@@ -14,7 +14,7 @@ use tokio::sync::{Mutex, OnceCell};
 
 use crate::envelope::Locator;
 use crate::index::{Index, Span};
-use crate::pages::{self, Page};
+use crate::pages::{self, PackedPage, Page};
 use crate::reader::read;
 use crate::{Chunk, ChunkStore, Envelope, IN_FLIGHT_BYTES, LARGEST_CHUNK, decompress};
 
@@ -85,7 +85,7 @@ pub(crate) async fn checked_pages(
     snapshot: &Locator,
     pages: &[Page],
     by: Deadline,
-) -> Vec<Result<pages::Fetched, SinkError>> {
+) -> Vec<Result<PackedPage, SinkError>> {
     let mut fetched = pages::fetch(snapshot, pages, by).await;
     let failures = pages.iter().zip(&mut fetched).filter_map(|(page, result)| {
         let parts = placed(page, &snapshot.content).1;

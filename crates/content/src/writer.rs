@@ -209,41 +209,41 @@ impl Writer {
         let time_is_up = tokio::time::sleep(transfer.deadline.remaining());
         let mut sent = pin!(sent.buffer_unordered(IN_FLIGHT).take_until(time_is_up));
 
-        let mut progress = vec![Progress::default(); blobs.len()];
+        let mut arrivals = vec![Arrivals::default(); blobs.len()];
         while let Some((piece, chunk)) = sent.next().await {
             for (blob, error) in piece.unreadable {
-                progress[blob].failure = Some(PutOutcome::Unreadable(error.to_string()));
+                arrivals[blob].failure = Some(PutOutcome::Unreadable(error.to_string()));
             }
             let Some(chunk) = chunk else { continue };
             let chunk = chunk.map(|chunk| self.held.add_chunk(&chunk));
-            for part in piece.parts {
-                transfer.advance(part.length as u64);
-                let progress = &mut progress[part.blob];
+            for portion in piece.portions {
+                transfer.advance(portion.length as u64);
+                let arrivals = &mut arrivals[portion.blob];
                 match &chunk {
                     Ok(chunk) => {
-                        let span = Span(*chunk, part.offset_in_piece, part.length);
-                        progress.spans.push((part.offset_in_blob, span));
+                        let span = Span(*chunk, portion.offset_in_piece, portion.length);
+                        arrivals.spans.push((portion.offset_in_blob, span));
                     }
                     Err(error) => {
-                        failed[part.blob].store(true, Relaxed);
-                        progress.failure.get_or_insert_with(|| PutOutcome::Failed(error.clone()));
+                        failed[portion.blob].store(true, Relaxed);
+                        arrivals.failure.get_or_insert_with(|| PutOutcome::Failed(error.clone()));
                     }
                 }
             }
         }
-        let finished = blobs.iter().zip(progress);
-        finished.map(|(blob, progress)| progress.finish(blob, &mut self.held.index)).collect()
+        let finished = blobs.iter().zip(arrivals);
+        finished.map(|(blob, arrivals)| arrivals.finish(blob, &mut self.held.index)).collect()
     }
 }
 
-/// What has become of one blob's parts.
+/// What has become of one blob's portions.
 #[derive(Clone, Default)]
-struct Progress {
+struct Arrivals {
     spans: Vec<(u64, Span)>,
     failure: Option<PutOutcome>,
 }
 
-impl Progress {
+impl Arrivals {
     /// A blob that changed never yields its last byte, so one that adds up is the right one.
     fn finish(mut self, blob: &Blob, index: &mut Index) -> PutOutcome {
         let arrived: u64 = self.spans.iter().map(|(_, Span(_, _, length))| *length as u64).sum();
