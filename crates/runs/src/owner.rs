@@ -1,5 +1,4 @@
-use std::fs;
-
+use leftoff_process::{Process, boot, namespace};
 use rustix::io::Errno;
 use rustix::process::{Pid, test_kill_process};
 use serde::{Deserialize, Serialize};
@@ -32,16 +31,25 @@ impl Owner {
 }
 
 fn place() -> Option<String> {
-    let boot = fs::read_to_string("/proc/sys/kernel/random/boot_id").ok()?;
-    Some(format!("{} {}", boot.trim(), fs::read_link("/proc/self/ns/pid").ok()?.display()))
+    Some(format!("{} {}", boot()?, namespace()?))
 }
 
 /// The boot and the tick at which a living process started, where the system tells.
 fn start_of(pid: u32) -> Option<String> {
-    let stat = fs::read(format!("/proc/{pid}/stat")).ok()?;
-    let stat = String::from_utf8_lossy(&stat);
-    let mut fields = stat.rsplit_once(')')?.1.split_whitespace();
-    fields.next().filter(|state| *state != "Z")?;
-    let boot = fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default();
-    Some(format!("{} {}", boot.trim(), fields.nth(18)?))
+    Some(format!("{} {}", boot().unwrap_or_default(), Process(pid).start_tick()?))
+}
+
+#[cfg(all(test, target_os = "linux"))]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_stored_owner_keeps_its_spelling() {
+        let script = r#"boot=$(cat /proc/sys/kernel/random/boot_id)
+            printf '{"pid":%s,"started":"%s %s","place":"%s %s"}' $PPID \
+                $boot $(cut -d' ' -f22 /proc/$PPID/stat) $boot $(readlink /proc/$PPID/ns/pid)"#;
+        let stored = std::process::Command::new("sh").args(["-c", script]).output().unwrap().stdout;
+        assert_eq!(serde_json::to_vec(&Owner::new(std::process::id())).unwrap(), stored);
+        assert_eq!(serde_json::from_slice::<Owner>(&stored).unwrap().is_alive_here(), Some(true));
+    }
 }

@@ -3,9 +3,8 @@
 use std::collections::HashSet;
 use std::fs;
 use std::os::unix::fs::MetadataExt;
-use std::path::Path;
 
-use bstr::ByteSlice;
+use leftoff_process::{Process, ids_are_ours};
 use rustix::process::{self, Pid, Signal};
 
 /// A file's device and inode.
@@ -26,11 +25,13 @@ pub(super) fn kill_all(agent: Option<Pid>, outputs: &[FileId]) {
             let _ = process::kill_process(pid, Signal::STOP);
             family.insert(pid);
         }
+        let has_parent_here = |it: Process| {
+            it.status().and_then(|it| pid_of(it.parent?)).is_some_and(|pid| family.contains(&pid))
+        };
         newcomers = processes()
+            .filter(|&it| has_parent_here(it) || writes_to(it, outputs))
+            .filter_map(pid_of)
             .filter(|pid| !family.contains(pid))
-            .filter(|&pid| {
-                parent(pid).is_some_and(|it| family.contains(&it)) || writes_to(pid, outputs)
-            })
             .collect();
         if newcomers.is_empty() {
             break;
@@ -42,24 +43,15 @@ pub(super) fn kill_all(agent: Option<Pid>, outputs: &[FileId]) {
     family.into_iter().for_each(|pid| _ = process::kill_process(pid, Signal::KILL));
 }
 
-/// Nothing, if `/proc` is of another pid namespace, where the numbers mean other processes.
-fn processes() -> impl Iterator<Item = Pid> {
-    let number = |path: &Path| Pid::from_raw(path.file_name()?.to_str()?.parse().ok()?);
-    let is_ours =
-        fs::read_link("/proc/self").is_ok_and(|it| number(&it) == Some(process::getpid()));
-    let entries = fs::read_dir("/proc").ok().filter(|_| is_ours).into_iter().flatten().flatten();
-    entries.filter_map(move |entry| number(&entry.path()))
+fn processes() -> impl Iterator<Item = Process> {
+    ids_are_ours().then(Process::all).into_iter().flatten()
 }
 
-fn parent(pid: Pid) -> Option<Pid> {
-    let stat = fs::read(format!("/proc/{pid}/stat")).ok()?;
-    let (_name, fields) = stat.rsplit_once_str(")")?;
-    Pid::from_raw(fields.fields().nth(1)?.to_str().ok()?.parse().ok()?)
+fn pid_of(process: Process) -> Option<Pid> {
+    Pid::from_raw(process.0.try_into().ok()?)
 }
 
-fn writes_to(pid: Pid, outputs: &[FileId]) -> bool {
-    let is_output = |fd| {
-        fs::metadata(format!("/proc/{pid}/fd/{fd}")).is_ok_and(|it| outputs.contains(&file_id(&it)))
-    };
-    is_output(1) || is_output(2)
+fn writes_to(process: Process, outputs: &[FileId]) -> bool {
+    let mut files = [1, 2].into_iter().filter_map(|number| process.descriptor(number));
+    files.any(|file| outputs.contains(&file_id(&file)))
 }

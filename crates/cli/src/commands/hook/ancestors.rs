@@ -1,49 +1,35 @@
 //! Finding the harness among the processes above a hook, so that a turn shows as interrupted if
 //! that dies. A wrong guess too near loses the turn's record; one too far only closes it later.
 
-use sysinfo::{Pid, ProcessRefreshKind, ProcessesToUpdate, System};
+use std::iter::successors;
+use std::time::Duration;
+
+use leftoff_process::{Process, Status, ids_are_ours};
 
 /// No harness is a shell, but one shell may well run several hooks and then exit.
 const SHELLS: [&str; 7] = ["sh", "ash", "bash", "dash", "fish", "ksh", "zsh"];
 /// A process that is older was not started just to call this hook.
-const SETTLED_SECONDS: u64 = 5;
+const SETTLED: Duration = Duration::from_secs(5);
 const MOST_ANCESTORS: usize = 64;
 
 /// Nearest first, without the shells.
-pub(super) struct Ancestors(Vec<Ancestor>);
-
-struct Ancestor {
-    id: u32,
-    seconds: u64,
-}
+pub(super) struct Ancestors(Vec<(u32, Status)>);
 
 impl Ancestors {
     pub(super) fn of_this_process() -> Self {
-        let mut found = Vec::new();
-        let Ok(mut system) = System::new() else { return Self(found) };
-        let mut next = Some(Pid::from_u32(std::os::unix::process::parent_id()));
-        for _ in 0..MOST_ANCESTORS {
-            let Some(id) = next else { break };
-            let basics = ProcessRefreshKind::nothing().without_tasks();
-            system.refresh_processes_specifics(ProcessesToUpdate::Some(&[id]), false, basics);
-            let Some(process) = system.process(id) else { break };
-            if !SHELLS.iter().any(|shell| process.name() == *shell) {
-                found.push(Ancestor { id: id.as_u32(), seconds: process.run_time() });
-            }
-            next = process.parent();
-        }
-        Self(found)
+        let look = |process: Process| Some((process.0, process.status()?));
+        let parent = ids_are_ours().then(std::os::unix::process::parent_id).map(Process);
+        let all = successors(parent.and_then(look), |(_, status)| look(status.parent?));
+        Self(all.take(MOST_ANCESTORS).filter(|(_, it)| !SHELLS.contains(&&*it.name)).collect())
     }
 
     pub(super) fn ids(&self) -> Vec<u32> {
-        self.0.iter().map(|ancestor| ancestor.id).collect()
+        self.0.iter().map(|(id, _)| *id).collect()
     }
 
     /// The nearest one that outlasts a hook: it was above the session's last hook too, or is old.
     pub(super) fn harness(&self, above_last_hook: &[u32]) -> Option<u32> {
-        let lasts = |ancestor: &&Ancestor| {
-            above_last_hook.contains(&ancestor.id) || ancestor.seconds >= SETTLED_SECONDS
-        };
-        self.0.iter().find(lasts).map(|ancestor| ancestor.id)
+        let lasts = |(id, it): &&(u32, Status)| above_last_hook.contains(id) || it.age >= SETTLED;
+        self.0.iter().find(lasts).map(|(id, _)| *id)
     }
 }
