@@ -122,6 +122,7 @@ fn the_code_in_the_plugin_guide_is_that_of_the_examples() {
         "plugin/src/sink.rs",
         "plugin/tests/plugins.rs",
         "runner/src/main.rs",
+        "runner/tests/turns.rs",
     ];
     let examples =
         files.map(|file| code(&fs::read_to_string(root().join("examples").join(file)).unwrap()));

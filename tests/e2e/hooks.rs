@@ -1,7 +1,10 @@
 //! A harness's session, as its hooks report it.
 
+use std::fs::File;
 use std::io::Read;
 
+use leftoff_core::{Cancel, HookEvent, HookReport};
+use leftoff_driver::{Driver, State, Workspace};
 use serde_json::{Value, json};
 
 use crate::run::wait_for_stored;
@@ -245,4 +248,137 @@ fn doctor_tells_what_is_hooked_what_has_fired_and_what_failed() {
     source
         .exits(1, "mkdir .claude; echo '{' > .claude/settings.json; leftoff install claude")
         .says("left unchanged");
+}
+
+#[test]
+fn a_tool_that_is_about_to_run_waits_for_no_other_hook_and_changes_no_turn() {
+    let world = World::new();
+    let source = world.clone("source");
+    source.sh(&prompt("Turn"));
+    let sessions = File::open(source.home.join(".local/state/leftoff/sessions")).unwrap();
+    sessions.lock().unwrap();
+    for session in ["s", "unheard-of"] {
+        for (tool, input) in
+            [("Bash", json!({"command": "ls"})), ("Write", json!({"file_path": "x.log"}))]
+        {
+            let call = json!({"session_id": session, "tool_name": tool, "tool_input": input});
+            source.with("CALL", event("PreToolUse", call)).sh(r#"timeout 60 bash -c "$CALL""#);
+        }
+    }
+    drop(sessions);
+    assert_eq!(source.declarations(), "");
+    source.sh(&format!("test ! -e ~/.local/state/leftoff/hooks.log; {}", event("Stop", json!({}))));
+    assert_eq!(runs(&source), ["Turn completed 0"]);
+}
+
+#[test]
+fn an_embedder_gets_the_same_turns_in_its_own_process() {
+    let world = World::new();
+    let (first, second) = world.pair();
+    // They share a state folder, and their sessions have the same id.
+    let state = State::at(&first.home.join(".local/state/leftoff"));
+    let follow = |machine: &Machine, events: &[HookEvent]| {
+        let driver = Driver::local(Workspace::at(&machine.ws, state.clone()).unwrap());
+        let report = HookReport { session: Some("s".into()), cwd: None, events: events.into() };
+        driver.follow("mine", &report, &Cancel::default()).unwrap()
+    };
+    let ask = |text: &str| HookEvent::TurnStarted { prompt: Some(text.into()) };
+
+    let open = follow(&first, &[HookEvent::SessionStarted, ask("First")]);
+    assert_ne!(follow(&second, &[ask("Elsewhere")]), open);
+    assert_eq!(follow(&first, &[HookEvent::CommandStarting { command: "ls".into() }]), open);
+    assert_eq!(first.json("leftoff log --json")[0]["id"], open.unwrap().as_str());
+    first.sh("echo more >> a.txt");
+    follow(&first, &[ask("Second")]);
+    assert_eq!(follow(&first, &[HookEvent::TurnEnded]), None);
+    follow(&first, &[ask("Third"), HookEvent::SessionEnded]);
+    assert_eq!(runs(&first), ["Third cancelled 0", "Second completed 0", "First cancelled 1"]);
+    assert!(runs(&second.with("HOME", &first.home))[0].starts_with("Elsewhere running"));
+}
+
+/// A script that prints a file that the first release wrote, as if it had been for this machine.
+fn released(name: &str) -> String {
+    let file = format!("'{}'/fixtures/hooks-1/{name}", env!("CARGO_MANIFEST_DIR"));
+    format!(
+        r#"sed "s|/srv/leftoff|$(realpath "$(command -v leftoff)")|g; s|/srv/project|$PWD|g" {file}"#
+    )
+}
+
+fn install_released(machine: &Machine, harness: &str, file: &str) {
+    machine.sh(&format!("mkdir -p $(dirname {file}); {} > {file}", released(harness)));
+}
+
+#[test]
+fn settings_of_the_first_release_are_noticed_upgraded_and_removed() {
+    let world = World::new();
+    let source = world.clone("source");
+    for (harness, file) in [
+        ("claude", ".claude/settings.json"),
+        ("codex", ".codex/hooks.json"),
+        ("copilot", ".github/hooks/leftoff.json"),
+        ("gemini", ".gemini/settings.json"),
+        ("opencode", ".opencode/plugins/leftoff.js"),
+    ] {
+        let (install, uninstall) =
+            (format!("leftoff install {harness}"), format!("leftoff uninstall {harness}"));
+        let settings =
+            || serde_json::from_str(&source.read(file)).unwrap_or(json!(source.read(file)));
+        source.sh(&install);
+        let fresh = settings();
+        source.sh(&uninstall);
+
+        install_released(&source, harness, file);
+        let doctor = source.exits(1, "leftoff doctor");
+        doctor.says("out of date").says(&format!("`{install}` again"));
+        assert_eq!(doctor.stdout.contains("approve these hooks, again"), harness == "codex");
+        source.sh(&format!("{install}; leftoff doctor"));
+        assert_eq!(settings(), fresh);
+        assert_eq!(source.sh(&format!("{uninstall} >&2; git status -s")), "");
+
+        install_released(&source, harness, file);
+        assert_eq!(source.sh(&format!("{uninstall} >&2; git status -s")), "");
+    }
+}
+
+#[test]
+fn settings_of_the_first_release_still_work_and_a_run_adds_what_they_lack() {
+    let world = World::new();
+    let source = world.clone("source");
+    install_released(&source, "claude", ".claude/settings.json");
+    install_released(&source, "codex", ".codex/hooks.json");
+    // As Claude Code does, this gives an event to its hook in each file that has one.
+    let source = source.with("AGENT", r#"for event in UserPromptSubmit PreToolUse Stop; do
+        for file in .claude/settings.json ${CLAUDE_CODE_PLUGIN_DIRS:+$CLAUDE_CODE_PLUGIN_DIRS/hooks/hooks.json}; do
+            hook=$(perl -0ne "print /\"$event\".*?\"command\": ?\"(.*?)\"/s" $file)
+            test -n "$hook" || continue
+            echo $event
+            printf '{"hook_event_name":"%s","session_id":"s","prompt":"Inner"}' $event | sh -c "$hook"
+        done
+    done | xargs"#);
+    assert_eq!(source.sh(r#"bash -c "$AGENT""#), "UserPromptSubmit Stop");
+    assert_eq!(
+        source.sh(r#"leftoff run --harness claude --title Outer -- bash -c "$AGENT""#),
+        "UserPromptSubmit UserPromptSubmit PreToolUse Stop Stop"
+    );
+    assert_eq!(runs(&source), ["Outer completed 0", "Inner completed 0"]);
+
+    let run_codex = "leftoff run --harness codex -- true";
+    source.exits(0, run_codex).says("out of date; run `leftoff install codex` again");
+    assert_eq!(source.exits(0, &format!("leftoff install codex; {run_codex}")).stderr, "");
+}
+
+#[test]
+fn a_turn_that_the_first_release_began_is_ended() {
+    let world = World::new();
+    let source = world.clone("source").without("LEFTOFF_TASK");
+    let session = source.json(&released("sessions/*"));
+    source.sh(&format!(
+        r#"leftoff begin {} --title Old; sessions=~/.local/state/leftoff/sessions; mkdir $sessions
+        {} > $sessions/$(ls '{}/fixtures/hooks-1/sessions'); touch new; cd ~; {}"#,
+        session["turn"]["run"],
+        released("sessions/*"),
+        env!("CARGO_MANIFEST_DIR"),
+        event("Stop", json!({}))
+    ));
+    assert_eq!(runs(&source), ["Old completed 1"]);
 }

@@ -8,7 +8,9 @@ use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
 use clap::{Args, Parser, Subcommand};
 use humantime::parse_duration;
 use leftoff_core::{SnapshotId, Task};
+use leftoff_driver::Options;
 use leftoff_driver::runs::{RunId, Status};
+use leftoff_driver::settings::Choices;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -56,6 +58,16 @@ pub(crate) struct Global {
     /// Log more; twice for much more [env: LEFTOFF_LOG]
     #[arg(short, long, action = clap::ArgAction::Count, global = true)]
     pub(crate) verbose: u8,
+}
+
+impl Global {
+    pub(crate) fn choices(&self) -> Choices {
+        let mut choices = Choices::default();
+        let Self { workspace, store, task, send, .. } = self.clone();
+        (choices.workspace, choices.store, choices.task, choices.send) =
+            (workspace, store, task, send);
+        choices
+    }
 }
 
 #[derive(Subcommand)]
@@ -212,6 +224,15 @@ pub(crate) struct Timeouts {
     /// How long capturing and uploading may take [default: 2m]
     #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
     pub(crate) snapshot_upload_timeout: Option<Duration>,
+}
+
+impl Timeouts {
+    /// The options, with those timeouts that were given.
+    pub(crate) fn over(&self, mut options: Options) -> Options {
+        options.script_timeout = self.snapshot_script_timeout.unwrap_or(options.script_timeout);
+        options.upload_timeout = self.snapshot_upload_timeout.unwrap_or(options.upload_timeout);
+        options
+    }
 }
 
 #[derive(Args)]

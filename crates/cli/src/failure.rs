@@ -5,8 +5,8 @@ use std::io::{self, Write};
 use leftoff_core::text::printable;
 use leftoff_core::{Conflict, ErrorKind, RegistryError};
 use leftoff_driver::Error;
+use leftoff_driver::install::InstallError;
 use leftoff_driver::runs::Error as RunsError;
-use leftoff_install::InstallError;
 use serde_json::json;
 
 use crate::output::Output;
@@ -14,6 +14,8 @@ use crate::output::Output;
 pub(crate) const COMPLETE: u8 = 0;
 pub(crate) const FAILED: u8 = 1;
 pub(crate) const PARTIAL: u8 = 3;
+
+const PLUGINS: &str = "`leftoff plugins` lists what this program has";
 
 pub(crate) type Result<T> = std::result::Result<T, Failure>;
 
@@ -39,8 +41,8 @@ impl<E: std::error::Error + 'static> From<E> for Failure {
         let is_broken_pipe = any
             .downcast_ref::<io::Error>()
             .is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe);
-        let unknown_plugin = matches!(any.downcast_ref(), Some(RegistryError::Unknown { .. }))
-            .then_some("`leftoff plugins` lists what this program has");
+        let unknown_plugin =
+            matches!(any.downcast_ref(), Some(RegistryError::Unknown { .. })).then_some(PLUGINS);
         let no_settings = matches!(any.downcast_ref(), Some(InstallError::Unsupported(_)))
             .then_some("start it with `leftoff run --harness NAME -- CMD`");
         Self {
@@ -77,6 +79,14 @@ fn hint_for(error: &Error) -> Option<&'static str> {
             "once that is mended, `end`, `log`, `diff` or `undo` closes it"
         }
         Error::NoHandoff => "name one with `--task NAME`",
+        Error::NoTask => {
+            "name one with `--task NAME` or LEFTOFF_TASK, or pin one with `leftoff task NAME`"
+        }
+        Error::Address(_) => {
+            "a store is a folder or an address such as s3://bucket/prefix; \
+             write ./NAME for a folder of that name"
+        }
+        Error::Registry(RegistryError::Unknown { .. }) => PLUGINS,
         Error::NotEmpty(_) => "give `--worktree` a new folder",
         Error::Sink(error) if error.kind == ErrorKind::TimedOut => {
             "raise `--snapshot-upload-timeout`; `leftoff doctor` checks the store"

@@ -8,7 +8,6 @@
 //! }
 //! ```
 
-mod address;
 mod args;
 mod commands;
 mod failure;
@@ -16,11 +15,11 @@ mod logging;
 mod output;
 mod pager;
 mod progress;
-mod settings;
 
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser};
+use leftoff_driver::settings;
 // The linker drops a crate that nothing names, and its plugins with it.
 use {
     leftoff_hook_claude as _, leftoff_hook_codex as _, leftoff_hook_copilot as _,

@@ -92,6 +92,13 @@ pub struct HookReport {
     pub events: Vec<HookEvent>,
 }
 
+impl HookReport {
+    /// Whether every event [is about a tool](HookEvent::is_about_tool).
+    pub fn is_about_tools(&self) -> bool {
+        self.events.iter().all(HookEvent::is_about_tool)
+    }
+}
+
 /// Something that happened in a harness.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
@@ -203,6 +210,7 @@ pub struct Installation {
 /// What an [`Installation`] writes. It is found again by the [`HookSetup::command`] that it holds
 /// as a JSON string.
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum HookSettings {
     /// A JSON object to merge into a file that is shared with the user. Objects merge by key, a
     /// list's items join the user's list, and any other value is set only where there is none.

@@ -2,7 +2,7 @@ use leftoff_core::{Cancel, HookReport};
 use leftoff_runs::{About, Record, RunId, Runs, Status};
 use leftoff_terminal::Masker;
 
-use crate::hooks::observe;
+use crate::hooks::{PATIENCE, Tools};
 use crate::records::Outbox;
 use crate::{Pipeline, Result, Workspace};
 
@@ -12,7 +12,8 @@ const LONGEST_TITLE: usize = 200;
 /// Records runs in one workspace and, if it has a [`Pipeline`], hands them off. Cloning is cheap.
 ///
 /// Use [`run`](Self::run) to wrap an agent's process, or [`begin`](Self::begin) and
-/// [`end`](Self::end) around an agent that you start yourself.
+/// [`end`](Self::end) around an agent that you start yourself. To record each of its turns,
+/// [`follow`](Self::follow) its hook's reports.
 #[derive(Clone)]
 pub struct Driver {
     pub(crate) workspace: Workspace,
@@ -84,12 +85,13 @@ impl Driver {
 
     /// Declares the edits that a hook saw, and marks them as the run's own. Failures are warnings.
     pub fn observe(&self, run: Option<&RunId>, report: &HookReport) {
-        observe(
-            &self.workspace,
-            self.pipeline.as_ref().map(Pipeline::declarer).as_ref(),
-            run,
-            report,
-        );
+        let tools = Tools {
+            workspace: &self.workspace,
+            declarer: self.pipeline.as_ref().map(Pipeline::declarer),
+            cwd: report.cwd.as_deref(),
+            cancel: &Cancel::after(PATIENCE),
+        };
+        report.events.iter().for_each(|event| tools.observe(run, event));
     }
 }
 

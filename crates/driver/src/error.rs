@@ -2,8 +2,8 @@ use std::io;
 use std::path::PathBuf;
 
 use leftoff_core::{
-    Conflict, DeclarationsError, ManifestError, RegistryError, SinkError, SnapshotId, SourceError,
-    Task,
+    Conflict, DeclarationsError, InvalidTask, ManifestError, RegistryError, SinkError, SnapshotId,
+    SourceError, Task,
 };
 
 /// Why the driver could not do something. These state facts, and leave advice to the caller.
@@ -45,6 +45,21 @@ pub enum Error {
     /// A restore was asked for, but there is no task to restore or handoff is off.
     #[error("there is nothing to restore from: no task is set, or handoff is off")]
     NoHandoff,
+    /// Nothing names a task, and none is pinned.
+    #[error("no task is set")]
+    NoTask,
+    /// The environment names a task that cannot be one.
+    #[error(transparent)]
+    Task(#[from] InvalidTask),
+    /// The user's config file cannot be used, for this cause.
+    #[error("cannot read the config file {0}: {1}")]
+    Config(PathBuf, String),
+    /// A store's address would be taken for a folder, but was meant as something else.
+    #[error("the store's address is refused: {0}")]
+    Address(String),
+    /// A store's settings make no sink.
+    #[error(transparent)]
+    SinkSettings(SinkError),
     /// A signal came before the agent started.
     #[error("stopped by {0} before the agent started")]
     Stopped(leftoff_terminal::Signal),

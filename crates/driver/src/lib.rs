@@ -13,7 +13,7 @@ mod folder;
 mod gaps;
 mod held;
 mod history;
-mod hooks;
+pub mod hooks;
 mod identity;
 mod options;
 mod pipeline;
@@ -21,6 +21,7 @@ mod records;
 mod restore;
 mod run;
 mod secrets;
+pub mod settings;
 mod state;
 mod stored_runs;
 mod tidy;
@@ -33,18 +34,17 @@ pub use download::Downloaded;
 pub use driver::Driver;
 pub use error::{Error, Result};
 pub use history::{History, Listed, RunView};
-pub use hooks::observe;
 pub use options::{Options, Progress};
 pub use pipeline::Pipeline;
 pub use restore::{RestoreOptions, Restored, restore_from_folder};
-pub use run::{
-    DEFAULT_GRACE, HandoffReport, HandoffStatus, Run, RunReport, ask_for_save_point, variables,
-};
+pub use run::{DEFAULT_GRACE, HandoffReport, HandoffStatus, Run, RunReport, variables};
 pub use state::State;
 pub use tidy::{Removed, StateKind, Tidied};
 pub use upkeep::{Collected, Retention, Store, Verified};
 pub use workspace::Workspace;
 
+/// Hooking a harness up, for good or for one run.
+pub use leftoff_install as install;
 /// The types of run records.
 pub use leftoff_runs as runs;
 /// The types of terminal snapshots and signals.

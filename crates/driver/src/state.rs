@@ -62,7 +62,7 @@ impl State {
     }
 
     /// Where hooks keep what they know of each session. [`collect`](Self::collect) removes old ones.
-    pub fn sessions(&self) -> PathBuf {
+    pub(crate) fn sessions(&self) -> PathBuf {
         self.folder.join("sessions")
     }
 

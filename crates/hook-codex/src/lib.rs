@@ -39,7 +39,8 @@ impl EditHook for Codex {
     }
 
     fn installation(&self, scope: HookScope, setup: &dyn HookSetup) -> Option<Installation> {
-        let approve = "Open /hooks in Codex and approve these hooks. Until then it skips them.";
+        let approve = "Open /hooks in Codex and approve these hooks, again if they have changed. \
+                       Until then it skips them.";
         let (folder, next_steps) = match scope {
             HookScope::Project => (".codex".into(), vec!["Trust this project in Codex.", approve]),
             HookScope::User => (user_folder(setup, "CODEX_HOME", ".codex"), vec![approve]),

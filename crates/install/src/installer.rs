@@ -50,12 +50,18 @@ pub struct Status {
 
 /// Whether a hook is installed.
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum State {
     /// It is not.
     Absent,
     /// It is, just as installing would leave it.
     Current,
-    /// It is, but for another copy of leftoff or with other entries.
+    /// It is, with the same entries, but for another copy of leftoff.
+    Elsewhere {
+        /// The program that it calls, which may be gone.
+        program: PathBuf,
+    },
+    /// It is, with other entries, such as those of an earlier release. Events may be missing.
     Outdated {
         /// The program that it calls, which may be gone.
         program: PathBuf,
@@ -106,11 +112,18 @@ impl Installer {
     /// Whether the hook is installed. It writes nothing.
     pub fn status(&self, hook: &dyn EditHook, scope: HookScope) -> Result<Status, InstallError> {
         let target = self.target(hook, scope)?;
-        let wanted = Some(target.with_hook()?);
-        let state = match target.program() {
+        let is_current = target.is_current()?;
+        let state = match target.program().map(PathBuf::from) {
             None => State::Absent,
-            Some(_) if wanted == target.text => State::Current,
-            Some(program) => State::Outdated { program: program.into() },
+            Some(_) if is_current => State::Current,
+            Some(program) => {
+                let theirs = Self { program: program.clone(), ..self.clone() };
+                if theirs.target(hook, scope)?.is_current()? {
+                    State::Elsewhere { program }
+                } else {
+                    State::Outdated { program }
+                }
+            }
         };
         let Installation { file, next_steps, .. } = target.installation;
         Ok(Status { file, state, next_steps })
@@ -181,6 +194,10 @@ impl Target<'_> {
         })
     }
 
+    fn is_current(&self) -> Result<bool, InstallError> {
+        Ok(Some(self.with_hook()?) == self.text)
+    }
+
     fn with_hook(&self) -> Result<String, InstallError> {
         match &self.installation.settings {
             HookSettings::Merged(wanted) => {
@@ -192,6 +209,7 @@ impl Target<'_> {
                 Err(self.refused(SettingsError::Foreign))
             }
             HookSettings::WholeFile(text) => Ok(text.clone()),
+            _ => Err(InstallError::Unsupported(self.harness)),
         }
     }
 

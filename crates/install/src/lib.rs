@@ -15,4 +15,4 @@ mod wire;
 
 pub use error::{InstallError, SettingsError};
 pub use installer::{Change, Installer, State, Status};
-pub use wire::Wired;
+pub use wire::{Hookup, Wired};

@@ -13,7 +13,7 @@ use leftoff_hook_codex::Codex;
 use leftoff_hook_copilot::Copilot;
 use leftoff_hook_gemini::Gemini;
 use leftoff_hook_opencode::OpenCode;
-use leftoff_install::{InstallError, Installer, State};
+use leftoff_install::{Hookup, InstallError, Installer, State};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
@@ -70,12 +70,12 @@ fn every_hook_installs_once_moves_with_the_program_and_leaves_nothing() {
         assert!(change.changed && !change.next_steps.is_empty());
         assert!(!old.install(hook, scope).unwrap().changed);
         assert_eq!(state(&old), State::Current);
-        assert_eq!(state(&new), State::Outdated { program: old.program.clone() });
+        assert_eq!(state(&new), State::Elsewhere { program: old.program.clone() });
 
         let first = text(&change.file);
         assert!(new.install(hook, scope).unwrap().changed);
         assert!(!text(&change.file).contains("/opt/bin"));
-        assert_eq!(state(&old), State::Outdated { program: new.program.clone() });
+        assert_eq!(state(&old), State::Elsewhere { program: new.program.clone() });
         old.install(hook, scope).unwrap();
         assert_eq!(text(&change.file), first);
 
@@ -274,6 +274,28 @@ fn the_command_runs_any_path_and_is_silent_whatever_happens() {
     symlink("/bin/sh", &installer.program).unwrap();
     run();
     assert_eq!(text(&root.path().join("called")), "copilot agentStop\n");
+}
+
+#[test]
+fn a_run_is_wired_only_where_that_is_needed_and_possible() {
+    let (root, mut other) = machine();
+    other.program = "/bin/sh".into();
+    let this = Installer { program: "/opt/bin/leftoff".into(), ..other.clone() };
+    let hook_up = |installer: &Installer, hook| {
+        installer.hook_up(hook, &["agent".into()], &root.path().join("run")).unwrap()
+    };
+    assert_eq!(hook_up(&this, &leftoff_hook_oz::Oz), Hookup::Ready);
+    assert_eq!(hook_up(&this, &Codex), Hookup::Missing);
+    other.install(&Claude, User).unwrap();
+    assert_eq!(hook_up(&other, &Claude), Hookup::Ready);
+    assert!(matches!(hook_up(&this, &Claude), Hookup::Wired(_)));
+
+    let file = other.install(&Codex, User).unwrap().file;
+    assert_eq!(hook_up(&this, &Codex), Hookup::Ready);
+    put(&file, text(&file).replace("|Bash", ""));
+    assert_eq!(hook_up(&this, &Codex), Hookup::Outdated(User));
+    put(&file, text(&file).replace("/bin/sh", "/gone"));
+    assert_eq!(hook_up(&this, &Codex), Hookup::Missing);
 }
 
 #[test]

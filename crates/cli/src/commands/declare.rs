@@ -6,20 +6,18 @@ use serde_json::json;
 use tracing::warn;
 
 use super::snapshot::stay_inert;
-use crate::args::{Declare, Timeouts};
+use crate::args::Declare;
 use crate::failure::{COMPLETE, Result};
 use crate::output::Output;
 use crate::settings::{Settings, enclosing_run, enclosing_workspace, is_handoff_on, named_task};
 
 pub(super) fn declare(settings: &Settings, args: &Declare, output: Output) -> Result<u8> {
-    let workspace = match enclosing_workspace().filter(|_| settings.global.workspace.is_none()) {
+    let workspace = match enclosing_workspace().filter(|_| settings.choices.workspace.is_none()) {
         Some(root) => Workspace::at(&root, settings.state.clone())?,
         None => settings.workspace()?,
     };
-    let (folder, options) = (
-        settings.global.workspace.clone().unwrap_or_default(),
-        settings.options(&Timeouts::default()),
-    );
+    let (folder, options) =
+        (settings.choices.workspace.clone().unwrap_or_default(), settings.options());
     let paths: Vec<_> = args.paths.iter().map(|path| folder.join(path)).collect();
     let run = args.run.clone().or(enclosing_run()?);
     if let Some(run) = &run {
@@ -65,7 +63,7 @@ pub(super) fn task(
         workspace.pin(name.as_ref())?;
     }
     let (task, pinned) = (settings.task()?, workspace.pinned_task());
-    match named_task(&settings.global)? {
+    match named_task(&settings.choices)? {
         Some(named) if name.as_ref().is_some_and(|name| *name != named) => {
             warn!("the environment names the task {named}, which wins over the pinned one")
         }

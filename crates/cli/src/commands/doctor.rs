@@ -5,10 +5,10 @@ use std::time::Duration;
 use jiff::Timestamp;
 use leftoff_core::{Deadline, EditHook, HookScope, Registry, Task, heads};
 use leftoff_driver::Workspace;
-use leftoff_install::{InstallError, State};
+use leftoff_driver::install::{InstallError, State};
 use serde::Serialize;
 
-use super::harness::installer;
+use super::harness::install_command;
 use crate::failure::{COMPLETE, FAILED, Result};
 use crate::output::{Output, age};
 use crate::settings::{Settings, is_handoff_on, named_task};
@@ -49,10 +49,9 @@ struct Harness {
 
 pub(super) async fn doctor(settings: &Settings, output: Output) -> Result<u8> {
     let mut problems = Vec::new();
-    let workspace =
-        settings.workspace().inspect_err(|failure| problems.push(failure.message.clone())).ok();
-    let task = named_task(&settings.global)
-        .inspect_err(|failure| problems.push(failure.message.clone()))
+    let workspace = settings.workspace().inspect_err(|error| problems.push(error.to_string())).ok();
+    let task = named_task(&settings.choices)
+        .inspect_err(|error| problems.push(error.to_string()))
         .ok()
         .and_then(|named| named.or_else(|| workspace.as_ref()?.pinned_task()));
     let git = std::process::Command::new("git")
@@ -130,18 +129,17 @@ fn check_harness(
         next_steps: Vec::new(),
     };
     for scope in [HookScope::Project, HookScope::User] {
-        let Ok(installer) = installer(settings, scope) else { continue };
+        let program = std::env::current_exe().unwrap_or_default();
+        let Ok(installer) = settings.installer(program, scope) else { continue };
         let status = installer.status(hook, scope);
         harness.has_settings |= !matches!(status, Err(InstallError::Unsupported(_)));
         match status {
             Ok(status) if status.state != State::Absent => {
-                if matches!(&status.state, State::Outdated { program } if !program.exists()) {
-                    let option = if scope == HookScope::User { " --user" } else { "" };
-                    problems.push(format!(
-                        "{} calls a leftoff that is gone; run `leftoff install {name}{option}` again",
-                        status.file.display()
-                    ));
-                }
+                problems.extend(fault(&status.state).map(|fault| {
+                    let (file, command) = (status.file.display(), install_command(hook, scope));
+                    let steps = status.next_steps.join(" ");
+                    format!("{file} {fault}; run `{command}` again. {steps}").trim_end().into()
+                }));
                 harness.installed.push(status.file.display().to_string());
                 harness.next_steps = status.next_steps;
             }
@@ -150,6 +148,17 @@ fn check_harness(
         }
     }
     harness
+}
+
+/// Why settings must be installed again.
+fn fault(state: &State) -> Option<&'static str> {
+    match state {
+        State::Elsewhere { program } | State::Outdated { program } if !program.exists() => {
+            Some("calls a leftoff that is gone")
+        }
+        State::Outdated { .. } => Some("has hooks that are out of date, and may miss commands"),
+        _ => None,
+    }
 }
 
 impl Diagnosis {

@@ -1,9 +1,10 @@
 //! Hooking harnesses up.
 
+use std::env::current_exe;
 use std::ffi::OsString;
 
 use leftoff_core::{EditHook, HookScope, Registry, Scratch};
-use leftoff_install::{Change, Installer, State, Wired};
+use leftoff_driver::install::{Change, Hookup, Wired};
 use serde_json::json;
 use tracing::warn;
 
@@ -12,19 +13,10 @@ use crate::failure::{COMPLETE, Result};
 use crate::output::Output;
 use crate::settings::Settings;
 
-pub(super) fn installer(settings: &Settings, scope: HookScope) -> Result<Installer> {
-    let home = settings.state.home.clone().unwrap_or_default();
-    Ok(Installer {
-        program: std::env::current_exe()?,
-        project: if scope == HookScope::User {
-            home.clone()
-        } else {
-            settings.workspace()?.root().to_owned()
-        },
-        home,
-        receipts: settings.state.folder.join("receipts"),
-        variables: std::env::vars_os().collect(),
-    })
+/// The command that installs a hook in this scope.
+pub(super) fn install_command(hook: &dyn EditHook, scope: HookScope) -> String {
+    let option = if scope == HookScope::User { " --user" } else { "" };
+    format!("leftoff install {}{option}", hook.name())
 }
 
 pub(super) fn install(
@@ -37,7 +29,7 @@ pub(super) fn install(
         Registry::hook(&args.harness)?,
         if args.user { HookScope::User } else { HookScope::Project },
     );
-    let installer = installer(settings, scope)?;
+    let installer = settings.installer(current_exe()?, scope)?;
     let change =
         if adds { installer.install(hook, scope) } else { installer.uninstall(hook, scope) }?;
     let no_task = adds && settings.task().is_ok_and(|task| task.is_none());
@@ -66,26 +58,22 @@ pub(super) fn wire(
     command: &[OsString],
     scratch: &Scratch,
 ) -> Option<Wired> {
-    let wire = || -> Result<_> {
-        let installer = installer(settings, HookScope::Project)?;
-        let is_installed = |scope| {
-            installer.status(hook, scope).is_ok_and(|status| status.state == State::Current)
-        };
-        if hook.output_reader().is_some()
-            || [HookScope::Project, HookScope::User].into_iter().any(is_installed)
-        {
-            return Ok(None);
-        }
-        let wired = installer.wire(hook, command, &scratch.folder()?)?;
-        if wired.is_none() {
-            warn!(
-                "{0} cannot be hooked for one run, so ignored and outside files will not travel; run `leftoff install {0}`",
-                hook.name()
-            );
-        }
-        Ok(wired)
+    let hook_up = || -> Result<_> {
+        let installer = settings.installer(current_exe()?, HookScope::Project)?;
+        Ok(installer.hook_up(hook, command, &scratch.folder()?)?)
     };
-    wire()
-        .inspect_err(|failure| warn!("{} was not hooked: {}", hook.name(), failure.message))
-        .ok()?
+    let name = hook.name();
+    match hook_up() {
+        Ok(Hookup::Wired(wired)) => return Some(wired),
+        Ok(Hookup::Outdated(scope)) => warn!(
+            "{name} cannot be hooked for one run, and its installed hooks are out of date; run `{}` again",
+            install_command(hook, scope)
+        ),
+        Ok(Hookup::Missing) => warn!(
+            "{name} cannot be hooked for one run, so ignored and outside files will not travel; run `leftoff install {name}`"
+        ),
+        Ok(_) => {}
+        Err(failure) => warn!("{name} was not hooked: {}", failure.message),
+    }
+    None
 }

@@ -179,7 +179,7 @@ pub(super) async fn diff(
     let history = driver.history();
     let record = history.record(&history.find(run).await?).await?;
     // As in git, a path starts from the current folder, or from the one that `-C` names.
-    let here = settings.global.workspace.as_deref().unwrap_or(".".as_ref());
+    let here = settings.choices.workspace.as_deref().unwrap_or(".".as_ref());
     let paths: Vec<_> =
         paths.iter().map(|path| driver.workspace().relative(&here.join(path))).collect();
     let diff = if paths.is_empty() { record.diff.clone() } else { record.diff_of(&paths) };

@@ -28,7 +28,7 @@ use crate::settings::Settings;
 const CLEARING_UP: Duration = Duration::from_secs(2);
 
 pub(crate) fn run(command: Command, global: &Global, output: Output) -> Result<u8> {
-    let settings = || Settings::load(global);
+    let settings = || Settings::load(global.choices());
     match command {
         Command::Snapshot(timeouts) => {
             block_on(snapshot::snapshot(&settings()?, &timeouts, output))

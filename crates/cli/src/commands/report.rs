@@ -14,7 +14,7 @@ use serde_json::json;
 use tempfile::NamedTempFile;
 use tracing::warn;
 
-use crate::args::{Report, Timeouts};
+use crate::args::Report;
 use crate::failure::{COMPLETE, Failure, PARTIAL, Result};
 use crate::output::{Output, count};
 use crate::settings::Settings;
@@ -47,7 +47,7 @@ pub(super) async fn report(settings: &Settings, args: Report, output: Output) ->
     });
     let mut code = if missing.is_some() { PARTIAL } else { COMPLETE };
     // A page is made to be shared, and one in the workspace travels with it.
-    let sent = settings.options(&Timeouts::default()).send;
+    let sent = settings.options().send;
     let sent = sent.iter().map(|path| driver.workspace().root().join(path));
     let credentials = Credentials::withheld_except(sent.collect());
     let runs = stream::iter(&listed).map(|listed| read(&history, listed, &credentials, &masker));

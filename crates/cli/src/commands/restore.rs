@@ -4,7 +4,7 @@ use leftoff_core::blocking;
 use leftoff_driver::{RestoreOptions, Restored, restore_from_folder};
 use tracing::warn;
 
-use crate::args::{Restore, Timeouts};
+use crate::args::Restore;
 use crate::failure::{COMPLETE, Failure, PARTIAL, Result};
 use crate::output::{Output, count, shown};
 use crate::progress::showing;
@@ -14,7 +14,7 @@ use crate::settings::{Settings, is_handoff_on, named_task};
 const STEPS_SHOWN: usize = 20;
 
 pub(super) async fn restore(settings: &Settings, args: Restore, output: Output) -> Result<u8> {
-    let (options, mut how) = (settings.options(&Timeouts::default()), RestoreOptions::default());
+    let (options, mut how) = (settings.options(), RestoreOptions::default());
     (how.snapshot, how.dry_run, how.outside, how.force, how.worktree) =
         (args.snapshot, args.dry_run, args.outside, args.force, args.worktree);
     let restored = match &args.from {
@@ -24,7 +24,7 @@ pub(super) async fn restore(settings: &Settings, args: Restore, output: Output) 
                 restore_from_folder(
                     &settings.workspace()?,
                     folder,
-                    named_task(&settings.global)?,
+                    named_task(&settings.choices)?,
                     &options,
                     &how,
                 ),

@@ -15,7 +15,7 @@ use tracing::warn;
 use super::{block_on, harness};
 use crate::args::{self, Global, Timeouts};
 use crate::failure::{COMPLETE, Failure, PARTIAL, Result};
-use crate::settings::{STORE_VARIABLE, Settings, is_handoff_on};
+use crate::settings::{Settings, is_handoff_on};
 
 /// As `env` and `timeout` have it.
 const NOT_STARTED: u8 = 125;
@@ -56,9 +56,9 @@ fn wrap(global: &Global, args: args::Run) -> Result<RunReport> {
         command
     };
     let set_up = || -> Result<_> {
-        let settings = Settings::load(global)?;
-        let (driver, trouble) = settings.driver_or_local(settings.options(&args.timeouts))?;
-        Ok((settings, driver, trouble))
+        let settings = Settings::load(global.choices())?;
+        let (driver, trouble) = settings.driver_or_local(args.timeouts.over(settings.options()))?;
+        Ok((settings, driver, trouble.map(Failure::from)))
     };
     let (settings, driver, trouble) = match set_up() {
         Ok((.., Some(failure))) | Err(failure) if args.restore => return Err(not_started(failure)),
@@ -83,7 +83,7 @@ fn wrap(global: &Global, args: args::Run) -> Result<RunReport> {
     let mut run =
         Run::new(command_of(wired.as_ref().map_or(&args.command, |wired| &wired.command)));
     run.command.envs(wired.iter().flat_map(|wired| wired.variables.clone()));
-    run.command.envs(settings.named_store().map(|address| (STORE_VARIABLE, address)));
+    run.command.envs(settings.named_store().map(|address| (variables::STORE, address)));
     run.command
         .envs(settings.task().ok().flatten().map(|task| (variables::TASK, task.to_string())));
     run.id = args.run.unwrap_or(run.id);
@@ -135,7 +135,7 @@ pub(super) async fn watch(
     if !is_handoff_on() {
         return Err(Failure::new("there is nothing to watch for, since LEFTOFF_HANDOFF is off"));
     }
-    let driver = Driver::new(settings.pipeline(settings.options(timeouts))?);
+    let driver = Driver::new(settings.pipeline(timeouts.over(settings.options()))?);
     let last = driver
         .watch(
             pace.checkpoint_interval.or(settings.config.checkpoint_interval),

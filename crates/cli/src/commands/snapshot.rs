@@ -25,7 +25,7 @@ pub(super) async fn snapshot(
     if !is_handoff_on() {
         return stay_inert(output);
     }
-    let options = settings.options(timeouts);
+    let options = timeouts.over(settings.options());
     let pipeline = settings.pipeline(options.clone())?;
     let handoff = match showing(&options.progress, pipeline.snapshot()).await? {
         Handoff::Unchanged(stored) if output.json => {
@@ -67,7 +67,7 @@ pub(super) async fn download(
     if !is_handoff_on() {
         return stay_inert(output);
     }
-    let options = settings.options(&Timeouts::default());
+    let options = settings.options();
     let pipeline = settings.pipeline(options.clone())?;
     let downloaded =
         showing(&options.progress, pipeline.download(&std::path::absolute(to)?, snapshot)).await?;

@@ -1,8 +1,22 @@
-//! What hooks report, turned into declarations and records.
+//! What hooks report, turned into declarations, a record for each turn, and snapshots.
+//!
+//! A program that hears from its agent directly gives each report to [`Driver::follow`]. A process
+//! that a harness starts as its hook is a [`HookCall`]. Both keep a session in the same way.
+//!
+//! [`Driver::follow`]: crate::Driver::follow
 
+mod ancestors;
+mod call;
+mod follow;
+mod session;
 mod tools;
+mod turn;
 
-pub use tools::observe;
+use std::time::Duration;
+
+pub use call::{Background, HookCall};
+pub(crate) use tools::Tools;
+pub use turn::Save;
 
 /// Harnesses kill a hook after 10 seconds, and some kill its descendants with it.
-const PATIENCE: std::time::Duration = std::time::Duration::from_secs(8);
+pub(crate) const PATIENCE: Duration = Duration::from_secs(8);

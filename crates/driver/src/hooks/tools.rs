@@ -3,7 +3,7 @@
 
 use std::path::{Path, PathBuf};
 
-use leftoff_core::{Cancel, HookEvent, HookReport};
+use leftoff_core::{Cancel, HookEvent};
 use leftoff_runs::RunId;
 use tracing::{debug, warn};
 
@@ -14,7 +14,7 @@ use crate::{Declarer, Workspace};
 pub(crate) struct Tools<'a> {
     pub(crate) workspace: &'a Workspace,
     /// None if nothing is handed off.
-    pub(crate) declarer: Option<&'a Declarer>,
+    pub(crate) declarer: Option<Declarer>,
     /// The report's folder.
     pub(crate) cwd: Option<&'a Path>,
     /// Set before the harness gives up on its hook.
@@ -52,16 +52,4 @@ impl Tools<'_> {
             warn!("edits were not marked as those of {run}: {error}");
         }
     }
-}
-
-/// [`Driver::observe`](crate::Driver::observe) for a caller that must not pay for building a sink.
-pub fn observe(
-    workspace: &Workspace,
-    declarer: Option<&Declarer>,
-    run: Option<&RunId>,
-    report: &HookReport,
-) {
-    let cancel = &Cancel::after(super::PATIENCE);
-    let tools = Tools { workspace, declarer, cwd: report.cwd.as_deref(), cancel };
-    report.events.iter().for_each(|event| tools.observe(run, event));
 }

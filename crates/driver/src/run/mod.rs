@@ -19,7 +19,7 @@ use leftoff_terminal::{Agent, Masker, Signals};
 use tracing::warn;
 
 pub use report::{HandoffReport, HandoffStatus, RunReport};
-pub use save_point::ask_for_save_point;
+pub(crate) use save_point::ask_for_save_point;
 use supervise::Supervisor;
 
 use crate::error::blocking;
@@ -30,6 +30,8 @@ use crate::{Driver, Error, Options, RestoreOptions, Result};
 pub mod variables {
     /// The task.
     pub const TASK: &str = "LEFTOFF_TASK";
+    /// The store's address, which the command line passes on.
+    pub const STORE: &str = "LEFTOFF_STORE";
     /// The run's id.
     pub const RUN: &str = "LEFTOFF_RUN";
     /// The workspace's root.

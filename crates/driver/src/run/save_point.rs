@@ -17,7 +17,7 @@ fn name(id: &RunId) -> String {
 }
 
 /// Says whether a driver is there to hear it.
-pub fn ask_for_save_point(workspace: &Workspace, run: &RunId) -> bool {
+pub(crate) fn ask_for_save_point(workspace: &Workspace, run: &RunId) -> bool {
     let Ok(mut file) = OpenOptions::new().append(true).open(workspace.private(&name(run))) else {
         return false;
     };

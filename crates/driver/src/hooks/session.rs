@@ -1,4 +1,4 @@
-//! A harness's session, across the many short processes that its hook runs as.
+//! A harness's session, from one report to the next, which may each come in a new process.
 
 use std::fs::{self, File};
 use std::io;
@@ -6,11 +6,13 @@ use std::path::PathBuf;
 use std::time::{Duration, SystemTime};
 
 use leftoff_core::{Hash, HookEvent, Task, create_private_folder, replace_file, text};
-use leftoff_driver::runs::{RunId, Status};
-use leftoff_driver::{Error, State, Workspace};
+use leftoff_runs::{RunId, Status};
 use serde::{Deserialize, Serialize};
 
-use crate::failure::Result;
+use super::Save;
+use super::turn::Change;
+use crate::error::at;
+use crate::{Result, State, Workspace};
 
 /// A hook that is installed twice reports each prompt twice, within this time.
 const ECHO: Duration = Duration::from_secs(2);
@@ -56,15 +58,11 @@ impl Turn {
 }
 
 /// What an event leaves to do, once the session's lock is dropped.
-pub(super) enum Work {
-    /// Opens a record.
-    Begin { run: RunId, title: Option<String> },
-    /// Tells a record, if it is still open, whose process it belongs to.
-    Adopt(RunId),
-    /// Closes the record of a turn that the next one has cut off.
-    CutOff((RunId, Status)),
-    /// Gives the turn's record this status, which may be `Running`, and takes a snapshot.
-    Save { turn: Option<(RunId, Status)>, is_last: bool },
+pub(super) enum Work<'a> {
+    /// A tool's event, with the run that was open then.
+    Observe(Option<RunId>, &'a HookEvent),
+    Change(Change),
+    Save(Save),
 }
 
 fn file_of(state: &State, harness: &str, id: &str) -> PathBuf {
@@ -109,7 +107,7 @@ impl Session {
         let folder = state.sessions();
         let file = create_private_folder(&folder)
             .and_then(|()| File::open(&folder))
-            .map_err(|error| Error::At(folder, error))?;
+            .map_err(at(folder))?;
         file.lock()?;
         Ok(file)
     }
@@ -117,8 +115,7 @@ impl Session {
     /// Hold the [lock](Self::lock).
     pub(super) fn save(&self) -> Result<()> {
         let json = serde_json::to_vec(self).map_err(io::Error::from)?;
-        Ok(replace_file(&self.file, &json, false)
-            .map_err(|error| Error::At(self.file.clone(), error))?)
+        replace_file(&self.file, &json, false).map_err(at(&self.file))
     }
 
     /// The run of the turn that is open.
@@ -131,39 +128,39 @@ impl Session {
         self.turn.as_ref().filter(|turn| turn.began_within(EARLY)).map(|turn| &turn.run)
     }
 
-    /// Applies one payload's events.
-    pub(super) fn advance(&mut self, events: &[HookEvent]) -> Vec<Work> {
+    /// Applies one report's events. Those about tools change nothing here.
+    pub(super) fn advance<'a>(&mut self, events: &'a [HookEvent]) -> Vec<Work<'a>> {
         let goes_on =
             events.ends_with(&[HookEvent::TurnEnded, HookEvent::TurnStarted { prompt: None }]);
         let mut work = Vec::new();
         for event in events {
             match event {
-                HookEvent::TurnStarted { prompt } => work.extend(self.start_turn(prompt, goes_on)),
+                HookEvent::TurnStarted { prompt } => {
+                    work.extend(self.start_turn(prompt, goes_on).into_iter().map(Work::Change))
+                }
                 HookEvent::TurnEnded => {
                     let turn = if goes_on {
                         self.turn().map(|run| (run.clone(), Status::Running))
                     } else {
                         self.turn.take().map(|turn| (turn.run, Status::Completed))
                     };
-                    work.push(Work::Save { turn, is_last: false });
+                    work.push(Work::Save(Save { turn, is_last: false }));
                 }
                 HookEvent::SessionEnded => {
-                    work.push(Work::Save {
-                        turn: self.turn.take().map(Turn::cut_off),
-                        is_last: true,
-                    });
+                    let turn = self.turn.take().map(Turn::cut_off);
+                    work.push(Work::Save(Save { turn, is_last: true }));
                 }
                 // Where the first prompt comes before the start, only now is the harness known for sure.
                 HookEvent::SessionStarted => {
-                    work.extend(self.early_turn().cloned().map(Work::Adopt))
+                    work.extend(self.early_turn().cloned().map(Change::Adopt).map(Work::Change))
                 }
-                _ => {}
+                _ => work.push(Work::Observe(self.turn().cloned(), event)),
             }
         }
         work
     }
 
-    fn start_turn(&mut self, prompt: &Option<String>, is_answered: bool) -> Vec<Work> {
+    fn start_turn(&mut self, prompt: &Option<String>, is_answered: bool) -> Vec<Change> {
         let hash = Hash::of_json(prompt);
         // With no prompt, the agent goes on by itself.
         if let Some(open) = &mut self.turn
@@ -174,7 +171,7 @@ impl Session {
         }
         let run = RunId::generate();
         let turn = Turn { run: run.clone(), prompt: hash, began: SystemTime::now(), is_answered };
-        let cut_off = self.turn.replace(turn).map(Turn::cut_off).map(Work::CutOff);
-        cut_off.into_iter().chain([Work::Begin { run, title: prompt.clone() }]).collect()
+        let cut_off = self.turn.replace(turn).map(Turn::cut_off).map(Change::CutOff);
+        cut_off.into_iter().chain([Change::Begin { run, title: prompt.clone() }]).collect()
     }
 }

@@ -6,20 +6,13 @@ use std::path::Path;
 use leftoff_core::{Cancel, Registry};
 use leftoff_git::{Repo, is_work_tree};
 
-use crate::failure::{Failure, Result};
+use crate::{Error, Result};
 
-const HINT: &str = "a store is a folder or an address such as s3://bucket/prefix; \
-    write ./NAME for a folder of that name";
 const DOMAINS: [&str; 5] = [".com", ".org", ".net", ".io", ".dev"];
 
 /// Refuses a path that was meant as something else. `within` is a folder of the repository.
-pub(crate) fn check_folder(path: &str, within: &Path) -> Result<()> {
-    match problem(path, || remotes(within)) {
-        None => Ok(()),
-        Some(problem) => {
-            Err(Failure::new(format!("the store's address is refused: {problem}")).hint(HINT))
-        }
-    }
+pub(super) fn check_folder(path: &str, within: &Path) -> Result<()> {
+    problem(path, || remotes(within)).map(Error::Address).map_or(Ok(()), Err)
 }
 
 fn problem(path: &str, remotes: impl FnOnce() -> Vec<String>) -> Option<String> {

@@ -1,0 +1,73 @@
+//! What is done when a turn starts or ends.
+
+use leftoff_core::Cancel;
+use leftoff_runs::{About, RunId, Status};
+
+use crate::{Driver, Result};
+
+/// A turn that has only just begun is among this many of the newest runs.
+const RECENT_RUNS: usize = 16;
+
+/// What must be in the records before the agent may go on.
+pub(super) enum Change {
+    /// Opens a record.
+    Begin { run: RunId, title: Option<String> },
+    /// Tells a record, if it is still open, whose process it belongs to.
+    Adopt(RunId),
+    /// Closes the record of a turn that the next one has cut off.
+    CutOff((RunId, Status)),
+}
+
+impl Change {
+    /// A capture that is cancelled still leaves a record.
+    pub(super) fn make(
+        self,
+        driver: &Driver,
+        harness: &str,
+        owner: Option<u32>,
+        cancel: &Cancel,
+    ) -> Result<()> {
+        let about = About { owner, ..About::default() };
+        match self {
+            Self::Begin { run, title } => {
+                driver.begin(&run, About { title, harness: Some(harness.into()), ..about }, cancel)
+            }
+            Self::Adopt(run) => {
+                let runs = driver.runs().list(RECENT_RUNS)?;
+                let is_open = runs.iter().any(|it| it.id == run && it.status == Status::Running);
+                if is_open { driver.begin(&run, about, cancel) } else { Ok(()) }
+            }
+            Self::CutOff((run, status)) => driver.end(&run, status, None, cancel).map(drop),
+        }
+    }
+}
+
+/// What the end of a turn or a session leaves to do: first [`record`](Self::record), which the
+/// next turn should wait for, and then [`send`](Self::send), which nothing need wait for.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Save {
+    /// The open turn's run and the status that it gets, which is `Running` if it goes on.
+    pub turn: Option<(RunId, Status)>,
+    /// Whether the session has ended.
+    pub is_last: bool,
+}
+
+impl Save {
+    /// Writes the turn's record. This blocks, and is local.
+    pub fn record(&self, driver: &Driver, cancel: &Cancel) -> Result<()> {
+        let Some((run, status)) = &self.turn else { return Ok(()) };
+        // The task may have been set only during the turn.
+        driver.send_later(run);
+        match status {
+            Status::Running => _ = driver.runs().checkpoint(run, cancel)?,
+            ended => _ = driver.end(run, *ended, None, cancel)?,
+        }
+        Ok(())
+    }
+
+    /// Takes a snapshot, if the driver hands off. That the store fails is only a warning.
+    pub async fn send(&self, driver: &Driver) -> Result<()> {
+        let Some(pipeline) = driver.pipeline() else { return Ok(()) };
+        pipeline.checkpoint_coalesced(self.is_last).await
+    }
+}
