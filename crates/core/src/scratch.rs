@@ -72,6 +72,16 @@ impl Scratch {
         Spool { hasher: blake3::Hasher::new(), memory, expected, file: None }
     }
 
+    /// Makes the blob of a file in one of its [folders](Self::folder) keep this space alive.
+    pub fn adopt(&self, blob: Blob) -> Blob {
+        let Some(path) = blob.live_path() else { return blob };
+        let Ok(mut path) = TempPath::try_from_path(path) else { return blob };
+        // Another blob may be made of it.
+        path.disable_cleanup(true);
+        let scratch = self.clone();
+        Blob::spooled(Spooled { path, opened: OnceLock::new(), scratch }, blob.info())
+    }
+
     /// Removes what crashed processes left under the same parent.
     pub fn reclaim(&self) -> io::Result<()> {
         self.reclaim_and_lock_parent().map(drop)

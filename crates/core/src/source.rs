@@ -1,5 +1,7 @@
+use std::any::Any;
 use std::error::Error;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use serde_json::Value;
 
@@ -164,6 +166,8 @@ pub struct CaptureContext {
     pub cache: PathBuf,
     /// Whether a watcher's word will do. It does not for the last snapshot of a run.
     pub may_ask_watcher: bool,
+    /// What the built-in sources share, which is the scanner's record of what they have seen.
+    pub shared: Arc<dyn Any + Send + Sync>,
     /// Room for content.
     pub scratch: Scratch,
     /// Set when time has run out.

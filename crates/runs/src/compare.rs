@@ -124,8 +124,15 @@ impl Comparison<'_> {
         };
         let (ignores, memory) = rayon::join(rules, || self.runs.memory(&path));
         let (excluded, cancel) = (&self.runs.excluded, self.cancel);
-        let tree =
-            Tree { root: &path, index, ignores: &ignores, excluded, memory: &memory, cancel };
+        let tree = Tree {
+            root: &path,
+            index,
+            ignores: &ignores,
+            excluded,
+            memory: &memory,
+            trail: None,
+            cancel,
+        };
         match tree.scan().inspect(|scan| (self.runs.on_scan)(&tree, scan)) {
             Err(_) if !root.is_empty() && cancel.check().is_ok() => Ok(Scanned::Unreadable),
             scan => Ok(Scanned::Whole(Box::new((scan?, memory)))),

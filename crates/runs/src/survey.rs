@@ -49,6 +49,7 @@ pub(crate) fn survey(runs: &Runs, root: BString, pins: &Pins<'_>) -> io::Result<
         ignores: &ignores,
         excluded: &runs.excluded,
         memory: &memory,
+        trail: None,
         cancel,
     };
     let pin = || -> io::Result<Vec<_>> {

@@ -10,7 +10,9 @@ use leftoff_core::{
     Status, Survey, open_regular,
 };
 use leftoff_git::is_dot_git;
-use leftoff_worktree::{Algorithm, Memory, Observed, Stamp, capture_file, is_within};
+use leftoff_worktree::{
+    Algorithm, Memory, Observed, Stamp, Trail, Whole, capture_file, has_size_of_database, is_within,
+};
 use rayon::prelude::*;
 
 use crate::past::with_past;
@@ -44,16 +46,31 @@ impl SnapshotSource for FileSource {
             paths.iter().filter_map(|path| Some(path.parent()?.as_os_str())).collect();
         let folders = parents.into_iter().flat_map(|parent| Path::new(parent).ancestors());
         let folders: HashSet<_> = folders.map(Path::as_os_str).collect();
-        let files = paths.par_iter().map(|path| {
+        let trail = Trail::of(context);
+        let found = paths.par_iter().map(|path| {
             // The files in it travel by themselves.
-            let seen = if folders.contains(path.as_os_str())
+            let found = if folders.contains(path.as_os_str())
                 && path.symlink_metadata().is_ok_and(|found| found.is_dir())
             {
-                Seen::Read(Err(io::Error::new(io::ErrorKind::NotFound, "it is a folder now")))
+                Err(Seen::Read(Err(io::Error::new(io::ErrorKind::NotFound, "it is a folder now"))))
             } else {
-                look(path, &memory, context)
+                find(path, &trail, context)
             };
-            (path.clone(), seen)
+            (path.clone(), found)
+        });
+        let mut found: Vec<_> = found.collect();
+        // Before anything is read, as the log of a database may be among the files.
+        let may_be_database =
+            |found: &Result<Stamp, _>| found.as_ref().is_ok_and(|it| has_size_of_database(it.size));
+        let databases = found.par_iter().filter(|(_, found)| may_be_database(found));
+        let logs = databases.flat_map(|(path, _)| trail.hold_database(path, &context.scratch));
+        let logs = logs.filter(|(log, _)| !trail.has_seen(log));
+        let logs: Vec<_> = logs.map(|(log, stamp)| (log, Ok(stamp))).collect();
+        found.retain(|(path, found)| found.is_ok() || !logs.iter().any(|(log, _)| log == path));
+        let files = found.into_par_iter().chain(logs).map(|(path, found)| {
+            let read = |stamp| Seen::Read(trail.observe(&path, stamp, Algorithm::Blake3, &memory));
+            let seen = found.map_or_else(|seen| seen, read);
+            (path, seen)
         });
         let files = Files(files.collect());
         memory.save();
@@ -90,22 +107,22 @@ fn own_entries(snapshot: &Snapshot) -> impl Iterator<Item = &FileEntry> {
     snapshot.manifest.files.iter().filter(|file| file.source.is_none())
 }
 
-fn look(path: &Path, memory: &Memory, context: &CaptureContext) -> Seen {
+/// The stamp of a file that is to be read, or else what becomes of the path.
+fn find(path: &Path, trail: &Trail, context: &CaptureContext) -> Result<Stamp, Seen> {
     if path.as_os_str().as_bytes().split(|&byte| byte == b'/').any(is_dot_git)
         || context.excluded.iter().any(|own| is_within(path, own))
     {
-        return Seen::Omitted(Reason::Reserved);
+        return Err(Seen::Omitted(Reason::Reserved));
     }
-    match Stamp::of(path).and_then(|stamp| {
-        stamp.ok_or_else(|| io::Error::new(io::ErrorKind::NotFound, "it no longer exists"))
-    }) {
-        Ok(_) if context.credentials.withholds(path, || open_regular(path).ok()) => {
-            Seen::Omitted(Reason::Credential)
-        }
-        stamp => Seen::Read(stamp.and_then(|stamp| {
-            Observed::new(path, stamp, Algorithm::Blake3, memory, &context.cancel)
-        })),
-    }
+    let gone = || {
+        trail.missed(path);
+        io::Error::new(io::ErrorKind::NotFound, "it no longer exists")
+    };
+    let stamp = Stamp::of(path).and_then(|stamp| stamp.ok_or_else(gone));
+    let stamp = stamp.map_err(|error| Seen::Read(Err(error)))?;
+    trail.saw(path, &stamp);
+    let is_withheld = context.credentials.withholds(path, || trail.follow(path, open_regular).ok());
+    if is_withheld { Err(Seen::Omitted(Reason::Credential)) } else { Ok(stamp) }
 }
 
 impl Files {
@@ -133,11 +150,14 @@ impl Survey for Files {
         self.0.iter().filter(|(_, seen)| is_problem(seen)).map(|(path, _)| path.clone()).collect()
     }
 
-    fn gather(self: Box<Self>, names: &mut BlobNames, _: &CaptureContext) -> Capture {
+    fn gather(self: Box<Self>, names: &mut BlobNames, context: &CaptureContext) -> Capture {
         let mut capture = Capture::default();
         for (path, seen) in self.0 {
             match seen {
-                Seen::Read(observed) => _ = capture_file(path, observed, names, &mut capture),
+                Seen::Read(observed) => {
+                    let whole = observed.and_then(|it| Whole::new(&path, &it, context));
+                    capture_file(path, whole, names, &mut capture);
+                }
                 Seen::Omitted(reason) => {
                     if reason == Reason::Credential {
                         let outcome = Outcome {

@@ -10,7 +10,7 @@ use leftoff_core::{
     Operation, Plan, RestoreContext, Snapshot, SnapshotSource, SourceError, Survey, Version, text,
 };
 use leftoff_git::{HashKind, IgnoreRules, Index, is_work_tree};
-use leftoff_worktree::{Memory, Tree, under};
+use leftoff_worktree::{Memory, Trail, Tree, under};
 use serde::{Deserialize, Serialize};
 
 use crate::past::with_past;
@@ -97,12 +97,14 @@ impl Contents {
             IgnoreRules::global(),
             Memory::load(&context.cache, root),
         );
+        let trail = Trail::of(context);
         let tree = Tree {
             root,
             index: &index,
             ignores: &ignores,
             excluded: &context.excluded,
             memory: &memory,
+            trail: Some(&trail),
             cancel: &context.cancel,
         };
         let scan = tree.list()?;

@@ -3,7 +3,8 @@
 //! A [`Tree`] is scanned against a git index, which may be empty. Starting from the index makes a
 //! first scan as cheap as any other: one `lstat` for each file, and a hash only of what differs.
 //! A [`Memory`] saves later scans from listing unchanged folders and hashing the same files again,
-//! and a [`Watcher`] from looking at unchanged files at all.
+//! and a [`Watcher`] from looking at unchanged files at all. A [`Trail`] keeps track of what moves
+//! meanwhile.
 //!
 //! To write, [`reconcile`] turns operations into edits and conflicts without changing anything,
 //! and [`apply`] makes the edits.
@@ -14,18 +15,22 @@ pub mod patch;
 mod read;
 mod restore;
 mod scan;
+mod sqlite;
 mod stamp;
+mod trail;
 mod watch;
 
-pub use entry::capture_file;
+pub use entry::{Whole, capture_file};
 pub use memory::Memory;
 pub use read::{Algorithm, LARGE, Observed, read_small, read_steadily};
 pub use restore::{
-    Edit, Owner, Reconciled, Replaces, Unsafe, Unwritten, apply, apply_after, discard_staged,
-    flush, flush_trees, reconcile, staged_beside, staging_folders,
+    Databases, Edit, Owner, Reconciled, Replaces, Unsafe, Unwritten, apply, apply_after,
+    discard_staged, flush, flush_trees, reconcile, staged_beside, staging_folders,
 };
 pub use scan::{Differences, Scan, Tree};
+pub use sqlite::{database_of, has_size_of_database};
 pub use stamp::{Stamp, birth, file_clock};
+pub use trail::Trail;
 pub use watch::{WORTH_WATCHING, Watcher};
 
 use std::ffi::OsStr;

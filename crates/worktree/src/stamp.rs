@@ -1,4 +1,6 @@
+use std::ffi::OsStr;
 use std::io;
+use std::os::fd::BorrowedFd;
 use std::path::Path;
 use std::sync::LazyLock;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
@@ -6,7 +8,7 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 use bstr::BStr;
 use leftoff_core::{FileKind, Version};
 use leftoff_git::{Index, IndexEntry, IndexStat, Mode};
-use rustix::fs::FileType;
+use rustix::fs::{AtFlags, CWD, FileType};
 use rustix::io::Errno;
 
 /// What `lstat` says of a path. While it stays the same, so does the content, provided that it
@@ -19,24 +21,40 @@ pub struct Stamp {
     pub(crate) has_other_names: bool,
     mode: u32,
     owner: (u32, u32),
+    device: u64,
     inode: u64,
     modified: (i64, u32),
     changed: (i64, u32),
 }
 
-/// When a path was made, where the file system tells. With musl, `std` never does.
-#[cfg(target_os = "linux")]
-pub fn birth(path: &Path) -> Option<SystemTime> {
-    use rustix::fs::{AtFlags, CWD, StatxFlags, statx};
-    let found = statx(CWD, path, AtFlags::SYMLINK_NOFOLLOW, StatxFlags::BTIME).ok();
-    let time = found.filter(|found| found.stx_mask & StatxFlags::BTIME.bits() != 0)?.stx_btime;
-    UNIX_EPOCH.checked_add(Duration::new(time.tv_sec.try_into().ok()?, time.tv_nsec))
+/// Tells a file from all others that exist with it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Identity {
+    device: u64,
+    pub(crate) inode: u64,
 }
 
 /// When a path was made, where the file system tells.
-#[cfg(not(target_os = "linux"))]
 pub fn birth(path: &Path) -> Option<SystemTime> {
-    path.symlink_metadata().ok()?.created().ok()
+    birth_at(CWD, path.as_os_str()).ok()?
+}
+
+/// With musl, `std` never tells.
+#[cfg(target_os = "linux")]
+pub(crate) fn birth_at(folder: BorrowedFd<'_>, name: &OsStr) -> Result<Option<SystemTime>, Errno> {
+    use rustix::fs::{StatxFlags, statx};
+    let found = match statx(folder, name, AtFlags::SYMLINK_NOFOLLOW, StatxFlags::BTIME) {
+        Err(Errno::NOSYS) => return Ok(None),
+        found => found?,
+    };
+    let is_told = found.stx_mask & StatxFlags::BTIME.bits() != 0;
+    Ok(is_told.then(|| time_of((found.stx_btime.tv_sec, found.stx_btime.tv_nsec))))
+}
+
+#[cfg(not(target_os = "linux"))]
+pub(crate) fn birth_at(folder: BorrowedFd<'_>, name: &OsStr) -> Result<Option<SystemTime>, Errno> {
+    let found = rustix::fs::statat(folder, name, AtFlags::SYMLINK_NOFOLLOW)?;
+    Ok(Some(time_of((found.st_birthtime, found.st_birthtime_nsec as u32))))
 }
 
 /// Now, by the clock that stamps files. On Linux that lags the system's by up to a tick.
@@ -57,6 +75,7 @@ impl From<rustix::fs::Stat> for Stamp {
             has_other_names: stat.st_nlink > 1,
             mode: stat.st_mode as u32,
             owner: (stat.st_uid, stat.st_gid),
+            device: stat.st_dev as u64,
             inode: stat.st_ino as u64,
             modified: (stat.st_mtime as i64, stat.st_mtime_nsec as u32),
             changed: (stat.st_ctime as i64, stat.st_ctime_nsec as u32),
@@ -140,6 +159,24 @@ impl Stamp {
             (_, 0) => !self.is_settled_at(moment),
             changed => time_of(changed) >= moment,
         }
+    }
+
+    pub(crate) fn identity(&self) -> Identity {
+        Identity { device: self.device, inode: self.inode }
+    }
+
+    pub(crate) fn modified_at(&self) -> SystemTime {
+        time_of(self.modified)
+    }
+
+    /// Whether its last change was not to its content.
+    pub(crate) fn may_be_renamed(&self) -> bool {
+        self.changed != self.modified
+    }
+
+    /// Whether it is the same file and was not written to, though it may have been renamed.
+    pub(crate) fn has_content_of(&self, earlier: &Self) -> bool {
+        Self { changed: earlier.changed, ..*self } == *earlier
     }
 
     /// Whether git holds this file to be as the index has it at `path`.

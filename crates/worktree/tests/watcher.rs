@@ -47,6 +47,7 @@ impl Watched {
             Memory::load(&self.folder.path().join("cache"), &self.root).asking_watcher(asks);
         let (index, ignores) = (repo.index().unwrap(), repo.ignore_rules());
         let scan = Tree {
+            trail: None,
             root: &self.root,
             index: &index,
             ignores: &ignores,

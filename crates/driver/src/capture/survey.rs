@@ -3,12 +3,13 @@
 use std::collections::{BTreeSet, HashMap};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use leftoff_core::{
     BlobNames, Cancel, CaptureContext, Credentials, Declaration, FORMAT, Hash, Manifest, NamedBlob,
     Omission, Places, Registry, Snapshot, SnapshotSource, Survey, WorkHash,
 };
-use leftoff_worktree::is_within;
+use leftoff_worktree::{Trail, is_within};
 use rayon::iter::Either;
 use rayon::prelude::*;
 use tracing::{error, warn};
@@ -17,6 +18,7 @@ use crate::held::{Print, combined};
 use crate::state::real_path;
 use crate::{Declarer, Options, Result, Workspace};
 
+#[derive(Clone)]
 pub(crate) struct Capturer {
     pub(crate) context: CaptureContext,
     sources: Vec<&'static dyn SnapshotSource>,
@@ -67,6 +69,7 @@ impl Capturer {
             credentials: Credentials::default(),
             cache: workspace.private("cache"),
             may_ask_watcher: false,
+            shared: Arc::new(()),
             scratch: workspace.state().scratch(),
             cancel,
         };
@@ -107,7 +110,16 @@ impl Capturer {
     }
 
     /// `declared` has real paths.
-    pub(crate) fn survey(mut self, declared: Vec<Declaration>) -> Surveyed {
+    pub(crate) fn survey(self, declared: Vec<Declaration>) -> Surveyed {
+        let (mut surveyed, restless) = Trail::until_steady(&self.context.cancel, |trail| {
+            let context = CaptureContext { shared: trail, ..self.context.clone() };
+            Self { context, ..self.clone() }.survey_once(declared.clone())
+        });
+        restless.into_iter().for_each(|omission| surveyed.add_problem(omission));
+        surveyed
+    }
+
+    fn survey_once(mut self, declared: Vec<Declaration>) -> Surveyed {
         let of_kind = |kind: &str| {
             declared
                 .iter()

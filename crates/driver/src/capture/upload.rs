@@ -4,10 +4,10 @@ use std::collections::HashMap;
 use std::io;
 
 use leftoff_core::{
-    Blob, Cancel, FileKind, Lineage, Manifest, NamedBlob, Omission, Outcome, PutOutcome, Reason,
-    Scratch, Transfer, Upload,
+    Blob, Cancel, CaptureContext, FileKind, Lineage, Manifest, NamedBlob, Omission, Outcome,
+    PutOutcome, Reason, Scratch, Transfer, Upload,
 };
-use leftoff_worktree::read_steadily;
+use leftoff_worktree::{Trail, read_steadily};
 use tracing::warn;
 
 use super::left_behind::Failures;
@@ -66,7 +66,7 @@ impl Pipeline {
             let total = gathered.blobs.iter().map(|named| named.blob.size()).sum();
             let transfer =
                 self.options.progress.transfer("Uploading", total, deadline, &context.scratch);
-            let outcomes = put(upload.as_mut(), &mut gathered, &transfer, &context.cancel).await?;
+            let outcomes = put(upload.as_mut(), &mut gathered, &transfer, &context).await?;
             reserving.await.map_err(io::Error::from)??;
             Result::<_>::Ok((remembered, gathered, outcomes))
         };
@@ -142,12 +142,12 @@ fn beyond(more: Lineage, known: &Lineage) -> Lineage {
     if both == *known { Lineage::default() } else { more }
 }
 
-/// Puts every blob. A file that changed since it was hashed is copied as it is now and put again.
+/// Puts every blob. A file that changed or moved since it was hashed is copied as it is now and put again.
 async fn put(
     upload: &mut dyn Upload,
     gathered: &mut Gathered,
     transfer: &Transfer,
-    cancel: &Cancel,
+    context: &CaptureContext,
 ) -> Result<Vec<PutOutcome>> {
     let mut outcomes = upload.put(&gathered.blobs, transfer).await;
     let files: std::collections::HashSet<_> =
@@ -163,11 +163,12 @@ async fn put(
         return Ok(outcomes);
     }
     gathered.drifted = true;
-    let (scratch, cancel) = (transfer.scratch.clone(), cancel.clone());
+    let (trail, scratch, cancel) =
+        (Trail::of(context), transfer.scratch.clone(), context.cancel.clone());
     let copying = blocking(move || {
         Ok(changed
             .into_iter()
-            .map(|(at, path)| (at, steady_copy(&path, &scratch, &cancel)))
+            .map(|(at, path)| (at, trail.follow(&path, |it| steady_copy(it, &scratch, &cancel))))
             .collect::<Vec<_>>())
     });
     let (mut places, mut again) = (Vec::new(), Vec::new());

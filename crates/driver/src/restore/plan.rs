@@ -8,7 +8,7 @@ use leftoff_core::{
     RestoreContext, Step,
 };
 use leftoff_git::IgnoreRules;
-use leftoff_worktree::{Edit, Replaces, reconcile, relative};
+use leftoff_worktree::{Databases, Edit, Replaces, is_within, reconcile, relative};
 
 use super::{Ancestors, Job, Journal, Restored};
 use crate::Result;
@@ -40,6 +40,10 @@ impl Planned {
             declare,
         } = joined(job, ancestors, aim, cancel)?;
         spare(&mut operations, &not_carried(job));
+        // What seems deleted where files kept moving may only have been elsewhere.
+        let failed = failed(job);
+        let is_in_doubt = |path: &Path| failed.iter().any(|failed| is_within(path, failed));
+        operations.retain(|operation| operation.wanted.is_some() || !is_in_doubt(&operation.path));
         if aim != Aim::Merge {
             spare_ignored(&mut operations)?;
         }
@@ -49,21 +53,27 @@ impl Planned {
             (operation.path, "git would run what it names, so a restore never writes it".into())
         }));
 
-        let listed = operations
+        let mut listed: Vec<_> = operations
             .iter()
             .filter(|operation| operation.is_work && operation.wanted.is_some())
             .map(|operation| operation.path.clone())
             .collect();
+        let mut databases = Databases::among(&mut operations, &failed, cancel);
+        for path in databases.left_out.drain(..) {
+            notes.push(format!(
+                "{} is not written, as the rest of its database did not travel",
+                path.display()
+            ));
+            listed.retain(|listed| *listed != path);
+            left_out.push(path);
+        }
         off_limits.extend(job.off_limits.iter().cloned());
         let vacated: Vec<_> = steps.iter().filter_map(|step| step.vacates()).collect();
-        let reconciled = reconcile(
-            operations,
-            job.workspace.root(),
-            &off_limits,
-            &vacated,
-            job.how.force,
-            cancel,
-        )?;
+        let decide = |operations, force| {
+            reconcile(operations, job.workspace.root(), &off_limits, &vacated, force, cancel)
+        };
+        let mut reconciled = decide(operations, job.how.force)?;
+        databases.complete(&mut reconciled, job.how.force, |rest| decide(rest, true))?;
 
         let local_work =
             reconciled.edits.iter().filter(|edit| edit.replaces == Replaces::LocalWork);
@@ -158,6 +168,12 @@ fn without_source(manifest: &Manifest) -> Result<Vec<String>> {
 fn not_carried(job: &Job) -> Vec<PathBuf> {
     let lacking = job.snapshot.manifest.lacking();
     lacking.filter_map(|(path, _)| Some(job.snapshot.place(path).ok()?.path)).collect()
+}
+
+/// Those of them that should have travelled.
+fn failed(job: &Job) -> Vec<PathBuf> {
+    let failed = job.snapshot.manifest.lacking().filter(|(_, is_problem)| *is_problem);
+    failed.filter_map(|(path, _)| Some(job.snapshot.place(path).ok()?.path)).collect()
 }
 
 /// The snapshot says nothing of a file that its own rules ignore, although today's do not.

@@ -2,10 +2,11 @@
 //! restoring from it brings everything back.
 
 use std::fs;
+use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use leftoff_core::{Cancel, Declaration, MANIFEST_NAME, Snapshot};
-use leftoff_worktree::{Replaces, is_behind_link};
+use leftoff_worktree::{Replaces, database_of, is_behind_link, under};
 
 use super::{Job, Planned};
 use crate::capture::Capturer;
@@ -71,8 +72,12 @@ impl Job {
             return Ok(None);
         }
         let new = planned.edits.iter().filter(|edit| is_forced && edit.is_leaf() && !edit.exists());
-        let files =
-            at_risk.iter().chain(new.map(|edit| &edit.path)).filter(|path| !is_behind_link(path));
+        // A log is brought back only with its database.
+        let databases = at_risk.iter().filter_map(|path| database_of(path.as_os_str().as_bytes()));
+        let databases: Vec<_> =
+            databases.map(|path| under("".as_ref(), path)).filter(|it| it.is_file()).collect();
+        let files = at_risk.iter().chain(&databases).chain(new.map(|edit| &edit.path));
+        let files = files.filter(|path| !is_behind_link(path));
         let Snapshot { mut manifest, blobs, .. } =
             self.capture(files.cloned().collect(), is_forced, cancel)?;
 

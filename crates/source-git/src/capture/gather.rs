@@ -54,10 +54,9 @@ impl Gathered {
         capture: &mut Capture,
     ) {
         let Self { mut state, patched, packed, omissions } = self;
-        for (at, observed) in patched.whole {
+        for (at, whole) in patched.whole {
             let path = under(&entry.path, &patched.changes[at].path);
-            capture_file(path, Ok(observed), names, capture).source =
-                Some(Declaration::REPO.into());
+            capture_file(path, whole, names, capture).source = Some(Declaration::REPO.into());
         }
         let stem = format!("{number}_{:.100}", entry.repo_name);
         let mut add = |extension: &str, mime_type: &str, blob: Blob| {

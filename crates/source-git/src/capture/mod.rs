@@ -1,5 +1,6 @@
 //! Capturing repositories. Nothing here writes to one, or takes its locks.
 
+mod databases;
 mod gather;
 mod history;
 mod patch;
@@ -14,6 +15,7 @@ use leftoff_core::{
     RepoEntry, Status, Survey,
 };
 use leftoff_git::{Result, is_work_tree};
+use leftoff_worktree::Trail;
 use rayon::prelude::*;
 
 use crate::state::{Scope, ref_path};
@@ -30,6 +32,8 @@ impl Repos {
         while !pending.is_empty() {
             let surveyed: Vec<_> =
                 pending.into_par_iter().map(|root| (Surveyed::new(&root, context), root)).collect();
+            let failed = surveyed.iter().filter(|(surveyed, _)| surveyed.is_err());
+            failed.for_each(|(_, root)| Trail::of(context).missed(root));
             pending = surveyed
                 .iter()
                 .flat_map(|(surveyed, _)| surveyed)

@@ -8,7 +8,7 @@ use leftoff_git::{
     Conversion, ConversionLookup, Id, Mode, Repo, Result, TreeEntry, git_accepts_path,
 };
 use leftoff_worktree::patch::{Binary, Side, write_change};
-use leftoff_worktree::{LARGE, Observed, read_small, under};
+use leftoff_worktree::{LARGE, Observed, Trail, Whole, read_small, under};
 use rayon::prelude::*;
 
 use super::survey::{Changed, Surveyed};
@@ -23,7 +23,7 @@ pub(super) struct Patched {
     pub(super) patch: Option<Blob>,
     pub(super) changes: Vec<Change>,
     /// The files that travel whole, by their place in `changes`.
-    pub(super) whole: Vec<(usize, Observed)>,
+    pub(super) whole: Vec<(usize, io::Result<Whole>)>,
     pub(super) omissions: Vec<Omission>,
     pub(super) drifted: bool,
 }
@@ -33,6 +33,7 @@ struct Piece {
     text: Vec<u8>,
     disk: Option<Observed>,
     from: Origin,
+    whole: Option<io::Result<Whole>>,
 }
 
 pub(super) fn write(surveyed: &Surveyed, context: &CaptureContext) -> Result<Patched> {
@@ -50,8 +51,9 @@ pub(super) fn write(surveyed: &Surveyed, context: &CaptureContext) -> Result<Pat
         for (changed, piece) in batch.iter().zip(pieces) {
             match piece {
                 Ok(piece) => {
-                    patched.add(changed, &piece, spool.size());
+                    let offset = spool.size();
                     spool.write_all(&piece.text)?;
+                    patched.add(changed, piece, offset);
                 }
                 Err(error) => {
                     patched.drifted = true;
@@ -83,16 +85,14 @@ pub(super) fn write(surveyed: &Surveyed, context: &CaptureContext) -> Result<Pat
 }
 
 impl Patched {
-    fn add(&mut self, changed: &Changed, piece: &Piece, offset: u64) {
+    fn add(&mut self, changed: &Changed, piece: Piece, offset: u64) {
         let version = piece.disk.map(|disk| disk.version);
         self.drifted |= version != changed.disk.map(|disk| disk.version);
         let from = match piece.from {
             Origin::Patch(start, length) => Origin::Patch(offset + start, length),
             other => other,
         };
-        self.whole.extend(
-            piece.disk.filter(|_| from == Origin::File).map(|disk| (self.changes.len(), disk)),
-        );
+        self.whole.extend(piece.whole.map(|whole| (self.changes.len(), whole)));
         self.changes.push(Change {
             path: changed.path.clone(),
             version,
@@ -119,7 +119,7 @@ impl Piece {
             Some(disk) if reversible.is_none() => read_again(repo, changed, disk, context)?,
             disk => (disk, None),
         };
-        let mut piece = Self { text: Vec::new(), disk, from: Origin::Nowhere };
+        let mut piece = Self { text: Vec::new(), disk, from: Origin::Nowhere, whole: None };
         let old_bytes = changed.head.and_then(|head| repo.objects().small_blob(head.id, LARGE));
         let mut old = changed.head.map(|entry| Side { entry, bytes: old_bytes.as_deref() });
         let is_link = |mode| mode == Mode::Link;
@@ -128,7 +128,7 @@ impl Piece {
         }) {
             write_change(&mut piece.text, path, old.take(), None, Binary::Content)?;
         }
-        let Some(Observed { version, .. }) = disk else { return Ok(piece) };
+        let Some(observed @ Observed { version, .. }) = disk else { return Ok(piece) };
 
         let mode = Mode::of(version.kind, version.mode);
         let (id, start) = (Id::from_digest(version.digest), piece.text.len());
@@ -170,7 +170,10 @@ impl Piece {
             {
                 Origin::Crlf(old.entry.id)
             }
-            _ => Origin::File,
+            _ => {
+                piece.whole = Some(Whole::new(&under(repo.root(), path), &observed, context));
+                Origin::File
+            }
         };
         Ok(piece)
     }
@@ -184,7 +187,7 @@ fn can_be_made_again(repo: &Repo, blob: Id) -> bool {
     )
 }
 
-/// The file as it is now, with its bytes if it is small. It may have changed since the survey.
+/// The file as it is now, with its bytes if it is small. It may have changed or moved since the survey.
 fn read_again(
     repo: &Repo,
     changed: &Changed,
@@ -194,11 +197,8 @@ fn read_again(
     if surveyed.stamp.size > LARGE {
         return Ok((Some(surveyed), None));
     }
-    let (stamp, bytes) = match read_small(
-        &under(repo.root(), &changed.path),
-        surveyed.version.kind,
-        &context.cancel,
-    ) {
+    let read = |at: &_| read_small(at, surveyed.version.kind, &context.cancel);
+    let (stamp, bytes) = match Trail::of(context).follow(&under(repo.root(), &changed.path), read) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok((None, None)),
         result => result?,
     };

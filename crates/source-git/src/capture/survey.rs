@@ -10,11 +10,11 @@ use leftoff_git::{
     Conversions, Index, Mode, Repo, Result, TreeEntry, TreeView, is_attributes_file,
 };
 use leftoff_worktree::{
-    Differences, Memory, Observed, Stamp, Tree, is_behind_link, relative, under,
+    Differences, Memory, Observed, Trail, Tree, is_behind_link, relative, under,
 };
 use rayon::prelude::*;
 
-use super::withhold;
+use super::{databases, withhold};
 use crate::state::{IndexState, RepoState, Setup, covers};
 
 pub(super) struct Surveyed {
@@ -54,12 +54,14 @@ impl Surveyed {
             },
         );
         let (index, setup, ignores) = (index?, setup?, repo.ignore_rules());
+        let trail = Trail::of(context);
         let tree = Tree {
             root,
             index: &index,
             ignores: &ignores,
             excluded: &context.excluded,
             memory: &memory,
+            trail: Some(&trail),
             cancel: &context.cancel,
         };
         let against_head = || {
@@ -69,6 +71,7 @@ impl Surveyed {
         };
         let (scan, against_head) = rayon::join(|| tree.scan(), against_head);
         let (mut scan, (index_state, head, attribute_files)) = (scan?, against_head?);
+        databases::add_to(&mut scan, &tree, context);
 
         let untracked = scan
             .files
@@ -107,7 +110,7 @@ impl Surveyed {
             index: Index::empty(repo.hash_kind()),
             repo: repo.clone(),
         };
-        withhold::from_files_and_index(&mut surveyed, &head, &context.credentials);
+        withhold::from_files_and_index(&mut surveyed, &head, context);
         surveyed.index = index;
         Ok(surveyed)
     }
@@ -235,7 +238,7 @@ impl Comparison<'_> {
     /// A path that the scan vouched for, or passed over because only HEAD has it.
     fn look(&self, path: &BStr) -> io::Result<Option<Observed>> {
         let absolute = under(self.tree.root, path);
-        match Stamp::of(&absolute)? {
+        match self.tree.stamp(path)? {
             Some(_) if self.tree.index.staged(path).is_none() && is_behind_link(&absolute) => {
                 Ok(None)
             }

@@ -6,7 +6,7 @@ use std::io::Cursor;
 use bstr::{BStr, ByteSlice};
 use leftoff_core::{CaptureContext, Credentials, Omission, Reason, open_regular};
 use leftoff_git::{Id, Mode, Repo, Result, TreeEntry, TreeView};
-use leftoff_worktree::{LARGE, under};
+use leftoff_worktree::{LARGE, Trail, under};
 
 use super::survey::Surveyed;
 use crate::state::Setup;
@@ -36,8 +36,9 @@ fn omission(repo: &Repo, path: &BStr, place: Option<&str>) -> Omission {
 pub(super) fn from_files_and_index(
     surveyed: &mut Surveyed,
     head: &TreeView<'_>,
-    credentials: &Credentials,
+    context: &CaptureContext,
 ) {
+    let (credentials, trail) = (&context.credentials, Trail::of(context));
     if !credentials.is_active() {
         return;
     }
@@ -48,8 +49,8 @@ pub(super) fn from_files_and_index(
             changed.head.is_none_or(|head| head.id.digest() != disk.version.digest)
         });
         let committed = || content(repo, changed.head.map(|head| head.id));
-        is_uncommitted
-            && credentials.withholds_change(&path, || open_regular(&path).ok(), committed)
+        let open = || trail.follow(&path, open_regular).ok();
+        is_uncommitted && credentials.withholds_change(&path, open, committed)
     });
     let withheld: BTreeSet<_> = files.map(|changed| changed.path).collect();
     let staged = state.index.staged.extract_if(.., |staged| {

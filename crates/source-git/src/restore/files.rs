@@ -8,7 +8,7 @@ use leftoff_core::{
     Blob, Content, FileKind, Operation, Plan, RestoreContext, SourceError, Version,
 };
 use leftoff_git::{Id, TreeEntry, TreeView};
-use leftoff_worktree::{Algorithm, under};
+use leftoff_worktree::{Algorithm, database_of, under};
 use rayon::prelude::*;
 
 use super::content::{Made, Recipe};
@@ -61,6 +61,9 @@ pub(super) fn plan(
         .filter(|path| views.ours.get(path) != views.theirs.get(path));
     let mut paths: Vec<_> =
         listed.chain(moved).chain(index.skip_changed.iter().map(AsRef::as_ref)).collect();
+    // A database's log must not arrive unless the database is the snapshot's too.
+    let databases = paths.iter().filter_map(|path| Some(database_of(path)?.as_bstr()));
+    paths.extend(Vec::from_iter(databases.filter(|path| views.theirs.get(path).is_some())));
     paths.par_sort();
     paths.dedup();
     paths.par_iter().try_for_each(|path| check_path(path))?;

@@ -4,6 +4,7 @@
 //! under a staged name, and links are made last, so nothing is written through a link. This does
 //! not guard against another local process that swaps a folder for a link meanwhile.
 
+mod databases;
 mod decide;
 mod durable;
 mod owner;
@@ -19,6 +20,7 @@ use std::sync::Arc;
 
 use leftoff_core::{Content, FileKind, Version};
 
+pub use databases::Databases;
 pub use durable::{flush, flush_trees};
 pub use owner::Owner;
 pub use reconcile::{Reconciled, Unsafe, reconcile};

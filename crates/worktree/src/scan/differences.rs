@@ -76,7 +76,24 @@ impl Tree<'_> {
     }
 
     fn hash(&self, path: &BStr, stamp: Stamp, algorithm: Algorithm) -> io::Result<Observed> {
-        Observed::new(&under(self.root, path), stamp, algorithm, self.memory, self.cancel)
+        let path = under(self.root, path);
+        match self.trail {
+            Some(trail) => trail.observe(&path, stamp, algorithm, self.memory),
+            None => Observed::new(&path, stamp, algorithm, self.memory, self.cancel),
+        }
+    }
+
+    /// The stamp of what the scan left at a path that is not among the [`Differences`].
+    pub fn stamp(&self, path: &BStr) -> io::Result<Option<Stamp>> {
+        let absolute = under(self.root, path);
+        let Some(trail) = self.trail else { return Stamp::of(&absolute) };
+        match trail.follow(&absolute, |at| Stamp::of(at)?.ok_or(io::ErrorKind::NotFound.into())) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => {
+                self.index.stages(path).for_each(|indexed| trail.missed_clean(indexed.stat.ino));
+                Ok(None)
+            }
+            stamp => stamp.map(Some),
+        }
     }
 
     fn difference(

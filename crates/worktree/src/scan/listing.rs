@@ -6,6 +6,7 @@ use rustix::fs::{Dir, FileType, OFlags};
 use serde::{Deserialize, Serialize};
 
 use super::anchor::Anchor;
+use crate::Stamp;
 use crate::stamp::kind_of;
 
 /// A folder's names, with the tracked ones only counted.
@@ -19,15 +20,17 @@ pub(super) struct Listing {
 pub(super) type Name = (Vec<u8>, Option<FileKind>);
 
 impl Listing {
-    /// `prefix` is the folder's path with a final `/`, or empty for the root.
+    /// `prefix` is the folder's path with a final `/`, or empty for the root. The stamp is the
+    /// folder's once it has been read.
     pub(super) fn read(
         anchor: Anchor<'_>,
         prefix: &[u8],
         tracked: &HashSet<&[u8]>,
-    ) -> io::Result<Self> {
+    ) -> io::Result<(Self, Stamp)> {
         let mut listing = Self { total: 0, untracked: Vec::new() };
         let folder = anchor.open(&[prefix, b"."].concat(), OFlags::RDONLY | OFlags::DIRECTORY)?;
-        for entry in Dir::new(folder)? {
+        let mut folder = Dir::new(folder)?;
+        for entry in &mut folder {
             let entry = entry?;
             let name = entry.file_name().to_bytes();
             if matches!(name, b"." | b"..") {
@@ -48,7 +51,7 @@ impl Listing {
                 listing.untracked.push((name.to_vec(), kind));
             }
         }
-        Ok(listing)
+        Ok((listing, folder.stat()?.into()))
     }
 
     /// Fits the listing of an unchanged folder to an index that may have changed. `present` of

@@ -18,10 +18,11 @@ use leftoff_git::{IgnoreRules, Index};
 use rayon::prelude::*;
 
 pub use differences::Differences;
+pub(crate) use walk::DEEPEST;
 
 use crate::stamp::is_settled;
 use crate::watch::{Advice, Client, Suspects};
-use crate::{Memory, Stamp, WORTH_WATCHING, relative};
+use crate::{Memory, Stamp, Trail, WORTH_WATCHING, relative};
 
 /// A work tree or plain folder, and what to compare it with.
 #[derive(Clone, Copy)]
@@ -36,6 +37,8 @@ pub struct Tree<'a> {
     pub excluded: &'a [PathBuf],
     /// What earlier scans learned.
     pub memory: &'a Memory,
+    /// The capture that it is part of, if that is to keep track of what moves.
+    pub trail: Option<&'a Trail>,
     /// Stops the scan.
     pub cancel: &'a Cancel,
 }
@@ -139,6 +142,7 @@ impl Tree<'_> {
         scan.repos.sort_unstable();
         scan.ignored.sort_unstable();
         scan.omissions.sort_unstable();
+        self.trail.inspect(|trail| trail.scanned(self, &scan, untracked == Untracked::Named));
         Ok(scan)
     }
 

@@ -25,7 +25,7 @@ const FILES_PER_JOB: usize = 256;
 /// With fewer tracked files under it, opening a folder costs more than naming it in each lookup.
 const WORTH_OPENING: usize = 12;
 /// The stack and the open folders grow with the depth.
-const DEEPEST: usize = 200;
+pub(crate) const DEEPEST: usize = 200;
 const OPEN_FOLDER: OFlags = NOT_TO_READ.union(OFlags::DIRECTORY).union(OFlags::CLOEXEC);
 /// Most folders are never listed, and Linux opens one faster if it knows that.
 #[cfg(target_os = "linux")]
@@ -122,6 +122,7 @@ impl Walk<'_> {
         parent: Option<&Ignores<'_>>,
     ) -> io::Result<Scan> {
         self.tree.cancel.check()?;
+        self.tree.trail.inspect(|trail| trail.passed(&folder.stamp));
         let is_root = parent.is_none();
         let prefix = if is_root { Vec::new() } else { [&folder.path[..], b"/"].concat() };
         let ignores = Ignores::new(self.tree.ignores, parent, anchor, &prefix);
@@ -141,9 +142,12 @@ impl Walk<'_> {
         });
         let listing = self.listing(anchor, &prefix, folder, &tracked, found.present)?;
 
-        let has_repo = !is_root
-            && listing.untracked.iter().any(|(name, _)| name == b".git")
-            && self.is_repo(&folder.path);
+        let has_dot_git = !is_root && listing.untracked.iter().any(|(name, _)| name == b".git");
+        let has_repo = has_dot_git && self.is_repo(&folder.path);
+        if has_dot_git && !has_repo {
+            // A repository that has just moved must not pass for a plain folder.
+            under(self.tree.root, &folder.path).join(".git").symlink_metadata()?;
+        }
         if has_repo {
             found.scan.repos.push(folder.path.clone());
             // A folder in the index stays this repository's too, but only for its tracked files.
@@ -186,7 +190,10 @@ impl Walk<'_> {
         visit().unwrap_or_else(|error| {
             let mut scan = Scan::default();
             match error.kind() {
-                io::ErrorKind::NotFound => self.mark_absent(folder.tracked.clone(), &mut scan),
+                io::ErrorKind::NotFound => {
+                    self.stir();
+                    self.mark_absent(folder.tracked.clone(), &mut scan);
+                }
                 _ => scan
                     .omissions
                     .push(Omission::unreadable(under(self.tree.root, &folder.path), error)),
@@ -311,7 +318,7 @@ impl Walk<'_> {
         for (path, stamp) in due.into_iter().zip(stamps) {
             match stamp {
                 Ok(Some(stamp)) => self.add(path, stamp, &mut found),
-                Ok(None) => {}
+                Ok(None) => self.stir(),
                 Err(error) => {
                     found.scan.omissions.push(Omission::unreadable(absolute(&path), error))
                 }
@@ -354,6 +361,11 @@ impl Walk<'_> {
         scan.absent.extend(entries.map(|at| self.tree.index.path(at).to_owned()));
     }
 
+    /// Something is not as it was a moment ago.
+    fn stir(&self) {
+        self.tree.trail.inspect(|trail| trail.stir());
+    }
+
     fn is_repo(&self, path: &[u8]) -> bool {
         is_work_tree(&under(self.tree.root, path))
     }
@@ -376,8 +388,11 @@ impl Walk<'_> {
         {
             return Ok(listing);
         }
-        let listing = Listing::read(anchor, prefix, &names)?;
-        if folder.stamp.is_settled_at(self.began) {
+        let (listing, stamp) = Listing::read(anchor, prefix, &names)?;
+        if stamp != folder.stamp || present + listing.untracked.len() != listing.total {
+            self.stir();
+        }
+        if stamp == folder.stamp && stamp.is_settled_at(self.began) {
             self.tree.memory.learn(key, &listing);
         }
         Ok(listing)
