@@ -9,10 +9,11 @@ use std::time::{Duration, Instant};
 use fastrand::Rng;
 use rustix::process::{Pid, Signal, kill_process, kill_process_group};
 
+use crate::rewind::{mark, rewind};
 use crate::world::{Machine, World, assert_same, files_under, hand_off, rounds};
 
 /// Work of every kind that a restore has a step for.
-const WORK: &str = "git switch -qc side; echo s >> a.txt; git commit -qam side; git tag -am v v; git switch -q main
+pub(crate) const WORK: &str = "git switch -qc side; echo s >> a.txt; git commit -qam side; git tag -am v v; git switch -q main
     echo parked >> b.txt; git stash -q; echo again >> b.txt; git stash -q
     echo m >> a.txt; git rm -qr src; git commit -qam main; git switch -q side; git rebase main || true
     mkdir -p many/deep; for n in $(seq 40); do echo $n > many/deep/$n; done; chmod 700 many; git add many/deep/1
@@ -115,10 +116,15 @@ fn killed_restores(
         while killer.interrupt(&target, arguments) && killer.rng.bool() {}
         target.sh(&format!("leftoff {arguments}"));
         assert_same(&wanted, &target.state());
-        if arguments.contains("--force") {
-            target.sh("grep -rq precious ~/.local/state/leftoff/workspaces/*/saved");
-        }
         target.exits(0, "leftoff snapshot").says("Nothing has changed");
+        if arguments.contains("--force") {
+            let checkpoints = target.json("leftoff timeline --json");
+            let first = &checkpoints.as_array().unwrap().last().unwrap()["id"];
+            assert_eq!(
+                target.sh(&format!("leftoff rewind {first} >&2; cat a.txt big")),
+                "precious\nprecious"
+            );
+        }
         assert_no_litter(&target);
     });
 }
@@ -186,6 +192,51 @@ fn a_killed_snapshot_leaves_the_last_good_one_or_the_new() {
     });
     assert_no_litter(&source);
     assert_eq!(store_litter(&source), "");
+}
+
+#[test]
+fn a_killed_checkpoint_harms_no_other() {
+    let world = World::new();
+    Killer::repeat(7, 6, |killer| {
+        let machine = blank(&world, "machine", true);
+        let (first, id) = (machine.state(), mark(&machine));
+        machine.sh(WORK);
+        killer.interrupt(&machine, "checkpoint");
+        let (second, next) = (machine.state(), mark(&machine));
+        machine.sh("rm -rf $PWD");
+        rewind(&machine, &next);
+        assert_same(&second, &machine.state());
+        machine.sh("rm -rf .git x.log");
+        rewind(&machine, &id);
+        assert_same(&first, &machine.state());
+        assert_no_litter(&machine);
+    });
+}
+
+#[test]
+fn a_killed_rewind_is_finished_by_the_next_and_can_still_be_taken_back() {
+    let world = World::new();
+    for (seed, wreck) in [(8, MORE_WORK), (9, "rm -rf .git tool many")] {
+        Killer::repeat(seed, 3, |killer| {
+            let machine = blank(&world, "machine", true);
+            machine.sh(WORK);
+            let (before, id) = (machine.state(), mark(&machine));
+            machine.sh(&format!("{wreck}; echo precious > precious"));
+            let wrecked = machine.state();
+            while killer.interrupt(&machine, &format!("rewind {id}")) && killer.rng.bool() {}
+            rewind(&machine, &id);
+            machine.sh("git branch -qD main/next 2>&1 && leftoff rewind $(leftoff timeline | tail -2 | head -c12) || true");
+            assert_same(&before, &machine.state());
+            assert_no_litter(&machine);
+            let checkpoints = machine.json("leftoff timeline --json");
+            let saved = checkpoints.as_array().unwrap().iter().rfind(|it| it["reason"] == "rewind");
+            rewind(&machine, saved.unwrap()["id"].as_str().unwrap());
+            let files = |mut state: std::collections::BTreeMap<_, _>| {
+                state.remove("./.git").map(|_| ()).map_or(state.clone(), |()| state)
+            };
+            assert_same(&files(wrecked), &files(machine.state()));
+        });
+    }
 }
 
 #[test]

@@ -118,3 +118,34 @@ fn what_a_forced_restore_saved_in_format_1_comes_back() {
     machine.sh("leftoff restore --from ~/.local/state/leftoff/workspaces/*/saved/* --force");
     assert_eq!(machine.sh("git status -s; tail -n1 a.txt"), " M a.txt\nmine");
 }
+
+#[test]
+fn what_a_forced_restore_saved_in_format_1_is_on_the_timeline() {
+    let world = World::new();
+    let machine = machine_with_state(&world);
+    let timeline = machine.json("leftoff timeline --json");
+    assert_eq!(timeline, machine.json("leftoff timeline --json"));
+    machine.exits(0, &format!("leftoff diff {}", timeline[0]["id"])).says("-mine");
+    machine.sh(&format!("leftoff rewind {}", timeline[0]["id"]));
+    assert_eq!(machine.sh("git status -s; tail -n1 a.txt"), " M a.txt\nmine");
+}
+
+#[test]
+fn a_run_that_was_open_in_format_1_ends_and_its_content_moves_to_the_timeline() {
+    let world = World::new();
+    let fixture = concat!(env!("CARGO_MANIFEST_DIR"), "/fixtures/open-run-1");
+    let machine = world.machine("machine").without("LEFTOFF_TASK").with("FIXTURE", fixture);
+    machine.sh(r#"git init -q; seq 9 > a.txt; echo clean > b.txt; git add -A; git commit -qm first; sed -i 1d a.txt
+        leftoff log; runs=$(echo ~/.local/state/leftoff/workspaces/*)/runs; cp -r "$FIXTURE" $runs; mkdir $runs/runs/open; echo agent | tee b.txt new"#);
+    assert_eq!(
+        machine.json("leftoff end open --json")["changed_files"],
+        json!(["b.txt", "new", "notes"])
+    );
+    assert_eq!(
+        machine.sh("ls ~/.local/state/leftoff/workspaces/*/runs | xargs"),
+        "open order runs"
+    );
+    assert_eq!(machine.sh("leftoff undo open >&2; cat b.txt notes; test ! -e new"), "clean\nmine");
+    machine.sh("echo later >> a.txt; leftoff undo ended; (seq 9; echo later) | cmp - a.txt; test ! -e notes");
+    machine.exits(1, "leftoff rewind open").says("no checkpoint from before");
+}

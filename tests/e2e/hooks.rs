@@ -382,3 +382,17 @@ fn a_turn_that_the_first_release_began_is_ended() {
     ));
     assert_eq!(runs(&source), ["Old completed 1"]);
 }
+
+/// A shell command that reports one of the agent's and then runs it. It may hold no single quote.
+pub(crate) fn bash(command: &str) -> String {
+    let tool = json!({"tool_name": "Bash", "tool_input": {"command": command}});
+    format!("{}; {{ {command}\n}} >&2", event("PreToolUse", tool))
+}
+
+/// The same for an edit tool that replaces a file.
+pub(crate) fn edit(path: &str, content: &str) -> String {
+    let absolute = if path.starts_with('/') { path.to_owned() } else { format!("CWD/{path}") };
+    let tool = json!({"tool_name": "Write", "tool_input": {"file_path": absolute}, "tool_response": {"type": "update"}});
+    let [before, after] = ["PreToolUse", "PostToolUse"].map(|name| event(name, tool.clone()));
+    format!("{before}; echo '{content}' > {path}; {after}")
+}

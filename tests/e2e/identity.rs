@@ -163,3 +163,13 @@ fn a_declared_file_is_not_deleted_elsewhere_when_its_folder_is_renamed() {
     source.sh("echo 2 >> x.log");
     hand_off(&source, &target);
 }
+
+#[test]
+fn a_git_folder_that_is_taken_away_and_put_back_costs_no_task_run_or_checkpoint() {
+    let world = World::new();
+    let machine = world.clone("machine").without("LEFTOFF_TASK");
+    machine.sh("leftoff task task; leftoff run --run one -- touch new");
+    machine.sh("mv .git ../away; leftoff log; mv ../away .git");
+    assert_eq!(machine.json("leftoff task --json")["task"], "task");
+    machine.sh("leftoff rewind one; test ! -e new");
+}

@@ -274,8 +274,7 @@ impl Game {
         if self.rng.bool() {
             eprintln!("{who}: {}", self.machines[who].sh("leftoff snapshot"));
         }
-        let command = printed.lines().last().unwrap().trim();
-        assert_eq!(self.restore(who, command.strip_prefix("leftoff restore").unwrap()).0, 0);
+        self.machines[who].sh(printed.lines().last().unwrap());
     }
 }
 

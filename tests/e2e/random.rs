@@ -2,6 +2,7 @@
 
 use fastrand::Rng;
 
+use crate::rewind::{mark, rewind};
 use crate::world::{Machine, World, assert_same, hand_off, rounds};
 
 /// Few names, so that files, folders and links keep taking each other's places.
@@ -129,6 +130,48 @@ fn random_work_goes_back_and_forth_exactly() {
         let fresh = world.clone("fresh");
         fresh.sh("leftoff restore");
         assert_same(&source.state(), &fresh.state());
+    }
+}
+
+#[test]
+fn any_moment_of_random_work_comes_back_exactly() {
+    for seed in 0..rounds(8) {
+        let _seed = NamesSeedOnPanic(seed);
+        let (world, mut random) = (World::new(), Rng::with_seed(seed));
+        world
+            .author
+            .sh("git rm -q .gitignore; git commit -q --amend -m start; git push -qf $ORIGIN main");
+        let (machine, mut moments) = (world.clone("machine"), Vec::new());
+        for _ in 0..4 {
+            let step =
+                |_| if random.bool() { edit(&mut random) } else { git_operation(&mut random) };
+            work(&machine, (0..12).map(step));
+            moments.push((mark(&machine), machine.state()));
+            machine.sh([
+                "true",
+                "git stash clear; git reflog expire --expire=now --all; git gc -q --prune=now",
+            ][random.usize(..2)]);
+        }
+        // Only the refs that were not in use may differ.
+        let in_use = || {
+            machine.sh(
+                "git status --porcelain=v2 -uall; git ls-files --stage; git fsck --no-dangling >&2",
+            )
+        };
+        for _ in 0..3 {
+            let (now, (id, then)) = (machine.state(), &moments[random.usize(..4)]);
+            let saved = rewind(&machine, id)["saved"].take();
+            let (status, mut files) = (in_use(), machine.state());
+            files.insert("./.git".into(), then["./.git"].clone());
+            assert_same(then, &files);
+            rewind(&machine, saved.as_str().unwrap());
+            assert_same(&now, &machine.state());
+
+            machine.sh("rm -rf .git");
+            rewind(&machine, id);
+            assert_same(then, &machine.state());
+            assert_eq!(in_use(), status);
+        }
     }
 }
 

@@ -1,5 +1,6 @@
-//! Each kind of state comes out of a handoff as it went in.
+//! Each kind of state comes out of a handoff, and of a rewind, as it went in.
 
+use crate::rewind::comes_back;
 use crate::world::{Machine, World, assert_same, hand_off};
 
 const CONFLICTING: &str = "git switch -qc side; echo s >> a.txt; git commit -qam side; echo t > t; git add t; git commit -qm two
@@ -28,6 +29,7 @@ fn case(upstream: &str, work: &str) -> (World, Machine) {
     let (source, target) = world.pair();
     source.sh(work);
     check(&source, &target);
+    comes_back(&source);
     (world, target)
 }
 
@@ -178,6 +180,7 @@ fn every_ref_and_hash_format() {
         }
         source.sh(&format!("echo 1 >> b.txt; git stash -q; {CONFLICTING}; git tag -am v v; printf '\\0' > bin; git cherry-pick side~ || true"));
         check(&source, &target);
+        comes_back(&source);
     }
 }
 
@@ -189,6 +192,7 @@ fn a_filter_changes_no_byte() {
     target.sh(UPPERCASING);
     source.sh(&format!("{UPPERCASING}; echo old > old.up; echo new | tee new.up committed.up; sleep 0.05; git add old.up committed.up; git commit -qm up"));
     check(&source, &target);
+    comes_back(&source);
 }
 
 #[test]
@@ -206,6 +210,7 @@ fn thin_clones_hand_off_both_ways() {
         for target in [thin, world.clone("full"), world.machine("empty")] {
             hand_off(&source, &target);
         }
+        comes_back(&source);
     }
 }
 
@@ -232,6 +237,7 @@ fn a_workspace_without_git_or_with_several_repositories() {
     check(&source, &target);
     source.sh("git init -q notes; git -C notes add a.md; echo 3 >> notes/a.md");
     check(&source, &target);
+    comes_back(&source);
 }
 
 #[test]
@@ -247,7 +253,10 @@ fn lfs_peer_content_travels_only_if_the_remote_lacks_it() {
     source.sh("echo one > new.bin; git add new.bin; git commit -qm 1; echo two > new.bin; sleep 0.05; git commit -qam 2; echo dirty > dirty.bin");
     hand_off(&source, &target);
     assert!(source.json("leftoff list --json")[0]["size"].as_u64().unwrap() < 100_000);
-    assert_eq!(target.sh("git checkout -q HEAD~; cat new.bin"), "one");
+    comes_back(&source);
+    for machine in [source, target] {
+        assert_eq!(machine.sh("git checkout -q HEAD~; cat new.bin"), "one");
+    }
 }
 
 #[test]

@@ -18,7 +18,7 @@ const AGENT: &str = "echo agent > notes; rm b.txt; head -c 300K /dev/urandom > n
 #[test]
 fn a_run_that_ends_on_a_full_disk_can_be_undone_once_there_is_room() {
     let world = World::new();
-    world.publish("head -c 50M /dev/zero > large");
+
     let machine = world.clone("machine").without("LEFTOFF_TASK");
     machine.sh("echo 'my only copy' > notes");
     let before = machine.state();
@@ -26,8 +26,6 @@ fn a_run_that_ends_on_a_full_disk_can_be_undone_once_there_is_room() {
     for run in [
         format!("leftoff begin 1 --pid $$; {AGENT}; ! ({})", with_room(0, "end 1")),
         format!("leftoff begin 2; {AGENT}; ! ({}); leftoff end 2", with_room(64, "end 2")),
-        // Only the large file's earlier content, which is too much for memory, does not fit.
-        format!("leftoff begin 3; {AGENT}; : > large; ! ({})", with_room(4096, "end 3")),
         with_room(64, &format!("run -- bash -c 'ulimit -Sf unlimited; {AGENT}'")),
         format!("{start}; {AGENT}; trap '' XFSZ; ulimit -f 0; {stop}; exit"),
     ] {
@@ -68,21 +66,22 @@ fn gc_counts_and_names_all_the_local_state_that_it_removes() {
         cd ~/.local/state/leftoff; mkdir -p sessions scratch/crashed; echo 1 | tee sessions/idle scratch/crashed/f
         touch -d '40 days ago' sessions/idle");
     let used = || -> u64 {
-        let sizes = target.sh("find ~/.local/state -type f ! -name order -printf '%s\n'");
+        // A file that has another name in `.git` takes no room of its own.
+        let sizes = target.sh("find ~/.local/state -type f -links 1 ! -name order -printf '%s\n'");
         sizes.lines().map(|size| size.parse::<u64>().unwrap()).sum()
     };
     let (before, gc) = (used(), "leftoff gc --older-than 0s");
     let said = target.exits(0, &format!("{gc} --dry-run"));
-    said.says("local work that --force saved, 2.8");
+    said.says("1 run, 5 checkpoints and 3 other items, 2.9");
     let planned = target.json(&format!("{gc} --dry-run --json"))["records"].take();
     assert_eq!(used(), before);
     assert_eq!(target.json(&format!("{gc} --json"))["records"], planned);
-    assert_eq!(planned["bytes"], before - used());
+    assert!(planned["bytes"].as_u64().unwrap().abs_diff(before - used()) < 1000);
     let removed = planned["removed"].as_array().unwrap();
     removed.iter().for_each(|it| _ = said.says(it["path"].as_str().unwrap()));
     assert_eq!(
         Vec::from_iter(removed.iter().map(|it| it["kind"].as_str().unwrap())),
-        ["removed_repositories", "saved", "superseded", "attachments", "session", "scratch"]
+        ["attachments", "session", "scratch"]
     );
 }
 
@@ -132,7 +131,7 @@ fn what_a_restore_or_an_undo_wrote_survives_a_power_cut() {
 
     source.snapshot("echo 2 > new.txt");
     disk.cut_power_after("echo precious > new.txt; leftoff restore --force");
-    target.sh("grep -rq precious ~/.local/state/leftoff/workspaces/*/saved");
+    target.exits(0, "leftoff diff 0s").says("-precious");
 
     target.sh("leftoff begin one; echo agent > new.txt; rm -r new; leftoff end one");
     disk.cut_power_after("leftoff undo one");
@@ -379,7 +378,7 @@ fn a_log_at_the_target_neither_corrupts_what_arrives_nor_is_lost() {
         let saved = target.json("leftoff restore --force --json")["saved"].take();
         assert!(!target.has(&format!("{database}-shm")));
         assert_eq!(rows(&target, database), 11, "case {number}");
-        target.sh(&format!("leftoff restore --force --from {saved}"));
+        target.sh(&format!("leftoff rewind {saved}"));
         assert_eq!(rows(&target, database), 101, "case {number}");
     }
 

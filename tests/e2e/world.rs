@@ -163,6 +163,11 @@ impl Machine {
         Self { ws: self.ws.join(folder), ..self.clone() }
     }
 
+    /// The same machine with another workspace.
+    pub(crate) fn at(&self, folder: &Path) -> Self {
+        Self { ws: folder.into(), ..self.clone() }
+    }
+
     /// Moves the workspace to another name in the machine's folder.
     pub(crate) fn renamed(&self, name: &str) -> Self {
         let ws = self.root.join(name);

@@ -18,6 +18,7 @@ Examples:
   leftoff restore --task fix-login             Reproduce it in another clone
   leftoff run --task fix-login -- claude       Checkpoint and record an agent's run
   leftoff install claude                       Record every turn, with no wrapper
+  leftoff rewind last                          Take back all that the last run did
   leftoff log                                  See what the runs changed
 
 Exit codes: 0 complete, 1 error or refusal, 2 usage, 3 done in part.";
@@ -121,7 +122,7 @@ pub(crate) enum Command {
         #[arg(long, value_name = "CODE")]
         exit_code: Option<i32>,
     },
-    /// Checkpoint the workspace, with no agent to wrap
+    /// Checkpoint the workspace on a timer, with no agent to wrap
     #[command(after_help = examples!("watch --task fix-login --checkpoint-interval 10s"))]
     Watch {
         #[command(flatten)]
@@ -129,6 +130,23 @@ pub(crate) enum Command {
         #[command(flatten)]
         timeouts: Timeouts,
     },
+    /// List this workspace's checkpoints, newest first
+    #[command(after_help = examples!("timeline", "timeline --limit 100"))]
+    Timeline {
+        /// At most this many [default: 30, or all with --json]
+        #[arg(short = 'n', long, value_name = "COUNT")]
+        limit: Option<usize>,
+    },
+    /// Take a checkpoint now
+    #[command(after_help = examples!("checkpoint -m \"tests pass\""))]
+    Checkpoint {
+        /// A label, by which to rewind to it
+        #[arg(short = 'm', long = "message", value_name = "LABEL")]
+        label: Option<String>,
+    },
+    /// Make the workspace as it was, .git included
+    #[command(after_help = examples!("rewind last --dry-run", "rewind 20m", "rewind \"tests pass\" -- src/"))]
+    Rewind(Rewind),
     /// List local and stored runs, newest first
     #[command(after_help = examples!("log -n 5"))]
     Log {
@@ -136,24 +154,18 @@ pub(crate) enum Command {
         #[arg(short = 'n', long, value_name = "COUNT")]
         limit: Option<usize>,
     },
-    /// Show a run and the files that it changed
-    #[command(after_help = examples!("show job-7 --terminal"))]
+    /// Show a run and what it changed, or a checkpoint or snapshot and what has changed since
+    #[command(after_help = examples!("show job-7 --terminal", "show last"))]
     Show {
-        /// The run's id, or the start of it
-        run: String,
+        /// An id or the start of one, a label, `last`, or an age such as 20m
+        id: String,
         /// Also print its terminal
         #[arg(long)]
         terminal: bool,
     },
-    /// Print what a run changed
-    #[command(after_help = examples!("diff job-7", "diff job-7 src/"))]
-    Diff {
-        /// The run's id, or the start of it
-        run: String,
-        /// Only these files or folders
-        #[arg(value_name = "PATH")]
-        paths: Vec<PathBuf>,
-    },
+    /// Print what a run changed, or how two moments differ
+    #[command(after_help = examples!("diff job-7", "diff job-7 src/", "diff 20m", "diff 1h 20m -- src/"))]
+    Diff(Diff),
     /// Take back one run's edits, and keep all others
     #[command(after_help = examples!("undo job-7 --dry-run", "undo job-7"))]
     Undo {
@@ -192,7 +204,7 @@ pub(crate) enum Command {
         #[arg(long, value_name = "ID", conflicts_with = "all")]
         snapshot: Option<SnapshotId>,
     },
-    /// Remove old snapshots and run records
+    /// Remove old snapshots, checkpoints and run records
     #[command(after_help = examples!("gc --older-than 7d --dry-run", "gc --drop-task fix-login"))]
     Gc(Gc),
     /// List the harnesses, sources and stores that this program has
@@ -255,6 +267,31 @@ pub(crate) struct Restore {
     /// Restore into a new linked worktree, and leave this one alone
     #[arg(long, value_name = "DIR")]
     pub(crate) worktree: Option<PathBuf>,
+}
+
+#[derive(Args)]
+pub(crate) struct Rewind {
+    /// A checkpoint, snapshot or run, the start of its id, a label, `last`, or an age such as 20m
+    pub(crate) when: String,
+    /// Print the plan and change nothing
+    #[arg(long)]
+    pub(crate) dry_run: bool,
+    /// Only these files or folders
+    #[arg(value_name = "PATH", last = true)]
+    pub(crate) paths: Vec<PathBuf>,
+}
+
+#[derive(Args)]
+pub(crate) struct Diff {
+    /// Whatever `rewind` takes. A run alone is its own diff, and all else is compared with now
+    #[arg(value_name = "A")]
+    pub(crate) from: String,
+    /// What to compare it with, and then the only files or folders to show
+    #[arg(value_name = "B|PATH")]
+    pub(crate) rest: Vec<PathBuf>,
+    /// Files or folders whose names could be taken for B
+    #[arg(value_name = "PATH", last = true)]
+    pub(crate) paths: Vec<PathBuf>,
 }
 
 #[derive(Args)]

@@ -78,6 +78,13 @@ fn hint_for(error: &Error) -> Option<&'static str> {
         Error::Runs(RunsError::EndPutOff(..)) => {
             "once that is mended, `end`, `log`, `diff` or `undo` closes it"
         }
+        Error::NoSuchMoment(_) | Error::Ambiguous(..) | Error::NothingChanged => {
+            "`leftoff timeline` lists the checkpoints, `leftoff log` the runs, and `leftoff list` the snapshots"
+        }
+        Error::NotOnTimeline(_) => {
+            "`leftoff undo` may still take its edits back, and `leftoff timeline` lists what is kept"
+        }
+        Error::UnreadableCheckpoint(_) => "`leftoff timeline` lists the others",
         Error::NoHandoff => "name one with `--task NAME`",
         Error::NoTask => {
             "name one with `--task NAME` or LEFTOFF_TASK, or pin one with `leftoff task NAME`"

@@ -57,6 +57,11 @@ pub(crate) fn shown(path: &Path, root: &Path) -> String {
         .to_string()
 }
 
+/// A path as one word of a shell's command.
+pub(crate) fn quoted(path: &Path) -> String {
+    shlex::try_quote(&path.to_string_lossy()).unwrap_or_default().into_owned()
+}
+
 /// Rows with their columns lined up.
 pub(crate) fn table<const N: usize>(
     heading: [&str; N],

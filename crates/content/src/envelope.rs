@@ -40,6 +40,16 @@ impl Envelope {
 
     /// Reads an untrusted document. A newer one is [`ErrorKind::Unsupported`], never damaged.
     pub fn parse(json: &[u8]) -> Result<Self, SinkError> {
+        let envelope = Self::parse_own(json)?;
+        // Its whole manifest could not be asked for, so the abridged one would pass for that.
+        if envelope.content.is_paged() && envelope.manifest.id.is_none() {
+            return Err(damaged("it does not fit its layout"));
+        }
+        Ok(envelope)
+    }
+
+    /// The same for a caller that reads the pages itself.
+    pub(crate) fn parse_own(json: &[u8]) -> Result<Self, SinkError> {
         let wire: Wire<Option<&RawValue>, Option<&RawValue>> =
             serde_json::from_slice(json).map_err(damaged)?;
         if wire.layout > PAGED_LAYOUT {
@@ -55,7 +65,7 @@ impl Envelope {
         let content: Index = serde_json::from_str(content.get()).map_err(damaged)?;
         let content = content.checked().map_err(damaged)?;
         // Or an abridged manifest would pass for a whole one.
-        if wire.layout != layout_of(&content) || (content.is_paged() && manifest.id.is_none()) {
+        if wire.layout != layout_of(&content) {
             return Err(damaged("it does not fit its layout"));
         }
         Self { manifest, content }.checked()

@@ -8,6 +8,7 @@
 //! |---|---|---|
 //! | [`Chunker`], [`compress`], [`decompress`] | no | Cut and encode bytes. |
 //! | [`Envelope`] | no | Holds a manifest, and says where the bytes of each blob are. |
+//! | [`Folder`] | no | Holds a timeline's checkpoints in the same form. |
 //! | [`Writer`], [`fetch`], [`verify`] | yes | Move blobs to and from a [`ChunkStore`], in bounded memory. |
 //! | [`unabridge`] | yes | Reads the pages that a long manifest shares with other snapshots. |
 //! | [`Draft`], [`catalog`] | yes | Add a snapshot to a task's history, and read that history, for a sink. |
@@ -19,6 +20,7 @@ mod codec;
 mod deferred;
 mod draft;
 mod envelope;
+mod folder;
 mod index;
 mod pages;
 mod pieces;
@@ -35,6 +37,7 @@ pub use chunker::{Chunker, LARGEST_CHUNK};
 pub use codec::{DamagedChunk, compress, decompress};
 pub use draft::{Draft, LendingStore, Publication};
 pub use envelope::{Envelope, chunks_of};
+pub use folder::{Addition, Folder};
 pub use index::Chunk;
 pub use pages::unabridge;
 pub use reader::fetch;

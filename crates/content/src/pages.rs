@@ -125,6 +125,11 @@ pub(crate) struct PackedPage {
 }
 
 impl PackedPage {
+    /// The blobs are those of its [parts](Page::parts).
+    pub(crate) fn new(page: Page, [files, places]: [Blob; 2]) -> Self {
+        Self { page, files, places }
+    }
+
     /// Each file's blob, and where they are.
     pub(crate) fn places(&self) -> Result<(Vec<Option<BlobInfo>>, Index), SinkError> {
         let Whereabouts { chunks, blobs } = self.page.places.unpack(&self.places)?;

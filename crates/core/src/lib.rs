@@ -14,9 +14,11 @@ mod blob;
 mod cancel;
 mod credentials;
 mod declarations;
+
 mod hash;
 mod history;
 mod hook;
+mod lock;
 mod manifest;
 mod names;
 mod own_files;
@@ -34,12 +36,14 @@ pub use blob::{Blob, BlobReader, ChangedWhileRead, NamedBlob, open_regular};
 pub use cancel::{Cancel, Cancelled};
 pub use credentials::Credentials;
 pub use declarations::{Declaration, DeclarationsError, DeclarationsFile};
+
 pub use hash::Hash;
 pub use history::{Gap, Lineage, SnapshotId, heads};
 pub use hook::{
     EditHook, HookError, HookEvent, HookReport, HookScope, HookSettings, HookSetup, Installation,
     OutputReader, Payload, Wiring,
 };
+pub use lock::Lock;
 pub use manifest::{
     BlobInfo, FORMAT, FileEntry, MANIFEST_NAME, Manifest, ManifestError, Omission, Outcome, Reason,
     RepoEntry, Status, WorkHash,
@@ -57,8 +61,8 @@ pub use sink::{
 };
 pub use snapshot::{Place, Places, Snapshot};
 pub use source::{
-    Aim, Capture, CaptureContext, Fingerprint, Proof, RestoreContext, SnapshotSource, SourceError,
-    Survey,
+    Aim, Capture, CaptureContext, Files, Fingerprint, Keeping, KeptFile, Proof, RestoreContext,
+    SnapshotSource, SourceError, Survey,
 };
 pub use task::{InvalidTask, Task};
 

@@ -211,6 +211,16 @@ pub trait Step: Send {
         None
     }
 
+    /// Names what it would change, as the paths by which a [`Proof`](crate::Proof) is asked of them.
+    fn touches(&self) -> Vec<PathBuf> {
+        Vec::new()
+    }
+
+    /// Drops all of its work that is not within one of these paths, and says whether any is left.
+    fn keep_within(&mut self, _paths: &[PathBuf]) -> bool {
+        false
+    }
+
     /// Runs once the files are in place.
     fn apply(&mut self) -> Result<(), SourceError>;
 
@@ -246,6 +256,9 @@ pub struct Plan {
     pub outside: Vec<PathBuf>,
     /// What else the snapshot has and this workspace will not, such as a branch that is left alone.
     pub left_out: Vec<PathBuf>,
+    /// Ignore rules that the snapshot's workspace had besides its `.gitignore` files, each with the
+    /// folder for which they held.
+    pub ignore_rules: Vec<(PathBuf, Vec<u8>)>,
     /// What the user should know.
     pub notes: Vec<String>,
     /// What to declare here, so that it survives the next handoff.
@@ -266,6 +279,7 @@ impl Plan {
         self.missing.extend(other.missing);
         self.outside.extend(other.outside);
         self.left_out.extend(other.left_out);
+        self.ignore_rules.extend(other.ignore_rules);
         self.notes.extend(other.notes);
         self.declare.extend(other.declare);
     }

@@ -7,6 +7,7 @@ use crate::{Blob, Digest, FileEntry, FileKind, Manifest, SourceError, Status, Ve
 
 /// A manifest and its blobs, checked against their hashes. Everything else about it is untrusted.
 #[derive(Clone, Debug)]
+#[non_exhaustive]
 pub struct Snapshot {
     /// What it holds.
     pub manifest: Manifest,
@@ -14,6 +15,9 @@ pub struct Snapshot {
     pub blobs: HashMap<String, Blob>,
     /// The workspace and home here.
     pub here: Places,
+    /// If it is a checkpoint, the [`Keeping::folder`](crate::Keeping::folder) that it builds on. A
+    /// checkpoint never left this machine, so it is trusted.
+    pub kept: Option<PathBuf>,
 }
 
 /// The two folders that a snapshot's paths move with.
@@ -35,6 +39,11 @@ pub struct Place {
 }
 
 impl Snapshot {
+    /// One that is not a checkpoint.
+    pub fn new(manifest: Manifest, blobs: HashMap<String, Blob>, here: Places) -> Self {
+        Self { manifest, blobs, here, kept: None }
+    }
+
     /// The blob of that name, if it is here.
     pub fn blob(&self, name: Option<&String>) -> Option<&Blob> {
         self.blobs.get(name?)
@@ -96,7 +105,7 @@ mod tests {
             ..Manifest::default()
         };
         let here = Places { workspace: "/w".into(), home: Some("/new".into()) };
-        let snapshot = Snapshot { manifest, blobs: HashMap::new(), here };
+        let snapshot = Snapshot::new(manifest, HashMap::new(), here);
         for (recorded, path, outside) in [
             ("/old/w/a", "/w/a", false),
             ("/old/w2/a", "/new/w2/a", true),

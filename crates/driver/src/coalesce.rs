@@ -1,8 +1,8 @@
-use std::time::Duration;
-
-use leftoff_core::Deadline;
+use leftoff_core::Lock;
 
 use crate::capture::Occasion;
+use crate::error::blocking;
+use crate::pipeline::CancelOnDrop;
 use crate::{Pipeline, Result};
 
 impl Pipeline {
@@ -12,12 +12,11 @@ impl Pipeline {
     pub async fn checkpoint_coalesced(&self, is_last: bool) -> Result<()> {
         let (occasion, queue) =
             if is_last { (Occasion::Last, "last") } else { (Occasion::Usual, "waiting") };
-        let waiting = self.workspace.lock_file(&format!("{}.{queue}", self.task.key()))?;
-        if waiting.try_lock().is_err() {
-            return Ok(());
-        }
-        let _turn =
-            self.workspace.lock_named("checkpointing", Deadline::after(Duration::MAX)).await?;
+        let place = self.workspace.lock_file(&format!("{}.{queue}", self.task.key()))?;
+        let Some(waiting) = Lock::wait(place, || true)? else { return Ok(()) };
+        let (turn, cancel) = (self.workspace.lock_file("checkpointing")?, CancelOnDrop::default());
+        let flag = cancel.0.clone();
+        let _turn = blocking(move || Ok(Lock::wait(turn, || flag.check().is_err())?)).await?;
         drop(waiting);
         self.checkpoint_with(occasion, async {}).await;
         Ok(())

@@ -3,10 +3,9 @@ use std::path::{Path, PathBuf};
 use leftoff_core::{Declaration, DeclarationsFile, HookEvent, HookReport, Registry, Task};
 use tracing::warn;
 
-use crate::capture::Capturer;
 use crate::identity::Identity;
-use crate::state::real_path;
 use crate::{Options, Result, Workspace};
+use leftoff_timeline::real_path;
 
 /// Appends to a workspace's declarations for one task. It opens no repository and needs no runtime.
 #[derive(Clone, Debug)]
@@ -54,10 +53,13 @@ impl Declarer {
 
     /// Declares files and folders, relative to the current one. Gives how many were new.
     pub fn declare(&self, paths: &[PathBuf]) -> Result<usize> {
-        let declaration = |path: &PathBuf| match absolute(path, Path::new(".")) {
-            path if leftoff_git::is_work_tree(&path) => Declaration::new(Declaration::REPO, path),
-            path if path.is_dir() => Declaration::new(Declaration::FOLDER, path),
-            path => Declaration::new(Declaration::FILE, path),
+        let sources = Registry::sources()?;
+        let declaration = |path: &PathBuf| {
+            let path = absolute(path, Path::new("."));
+            match sources.iter().find(|source| path.is_dir() && source.recognises(&path)) {
+                Some(source) => Declaration::new(source.kind(), path),
+                None => Declaration::file(path),
+            }
         };
         Ok(self.file.append(&paths.iter().map(declaration).collect::<Vec<_>>())?)
     }
@@ -71,12 +73,10 @@ impl Declarer {
 
     /// Declares every repository under the scan roots. Gives how many were new.
     pub fn scan(&self, options: &Options) -> Result<usize> {
-        let capturer = Capturer::local(
-            &self.workspace,
-            Options { script: None, ..options.clone() },
-            Default::default(),
-        )?;
-        Ok(self.file.append(&capturer.survey(Vec::new()).found_repositories())?)
+        let context = self.workspace.capture_context(Default::default());
+        Ok(self
+            .file
+            .append(&self.workspace.capturer(context, options)?.survey(Vec::new()).projects())?)
     }
 
     /// Declares what a hook saw edited. A failure is a warning, since it must cost the agent nothing.
@@ -93,7 +93,7 @@ impl Declarer {
     }
 
     pub(crate) fn declare_edited(&self, paths: &[PathBuf]) {
-        let files = paths.iter().map(|path| Declaration::new(Declaration::FILE, path));
+        let files = paths.iter().map(Declaration::file);
         if let Err(error) = self.file.append(&files.collect::<Vec<_>>()) {
             warn!("edits were not declared: {error}");
         }

@@ -4,7 +4,9 @@ use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use leftoff_core::{Blob, Deadline, Manifest, Scratch, SnapshotId, SnapshotSink, Stored, Transfer};
+use leftoff_core::{
+    Blob, Cancel, Deadline, Manifest, Scratch, SnapshotId, SnapshotSink, Stored, Transfer,
+};
 use tracing::{info, warn};
 
 use crate::error::{blocking, list};
@@ -91,12 +93,11 @@ impl Pipeline {
         let stored = self.whole(stored).await?;
         let (names, scratch) = (stored.manifest.blob_names(), self.workspace.state().scratch());
         let cancel = CancelOnDrop::default();
-        let (blobs, mut failed) = self.fetch_named(&stored, names, &scratch, &cancel).await;
+        let (blobs, mut failed) = self.fetch_named(&stored, names, &scratch, &cancel.0).await;
         let (snapshot, handoff) = (stored.manifest.id.clone(), folder.join("handoff"));
         let flag = cancel.0.clone();
         let (files, unwritten) =
-            blocking(move || folder::write(&handoff, &stored.manifest, &blobs, false, &flag))
-                .await?;
+            blocking(move || folder::write(&handoff, &stored.manifest, &blobs, &flag)).await?;
         failed.extend(unwritten);
         if failed.is_empty() {
             info!("downloaded {} files", files.len());
@@ -117,18 +118,18 @@ impl Pipeline {
         })
     }
 
-    /// Large files may be left in the store until they are written, for as long as `cancel` lasts.
+    /// Large files may be left in the store until they are written, unless `cancel` is set before.
     pub(crate) async fn fetch_named(
         &self,
         stored: &Stored,
         names: Vec<String>,
         scratch: &Scratch,
-        cancel: &CancelOnDrop,
+        cancel: &Cancel,
     ) -> Fetched {
         let sizes = names.iter().filter_map(|name| Some(stored.manifest.blobs.get(name)?.size));
         let total = sizes.fold(0, u64::saturating_add);
         let mut transfer = self.options.progress.transfer("Downloading", total, patient(), scratch);
-        transfer.defer_until = Some(cancel.0.clone());
+        transfer.defer_until = Some(cancel.clone());
         fetch(self.sink.as_ref(), stored, names, &transfer).await
     }
 }

@@ -22,9 +22,9 @@ pub struct Driver {
 }
 
 impl Driver {
-    /// A driver that keeps local records, and declares, uploads and fetches nothing.
+    /// A driver that keeps the timeline and local records, and declares, uploads and fetches nothing.
     pub fn local(workspace: Workspace) -> Self {
-        Self { runs: workspace.runs(workspace.own_files()), workspace, pipeline: None }
+        Self { runs: Runs::new(workspace.timeline(None)), workspace, pipeline: None }
     }
 
     /// A driver whose records travel with the pipeline's snapshots.

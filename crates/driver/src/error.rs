@@ -37,8 +37,26 @@ pub enum Error {
     #[error("the restore would overwrite local work, so nothing was changed")]
     Conflicts(Vec<Conflict>),
     /// What a restore would overwrite could not be saved first.
-    #[error("cannot save what the restore would overwrite, so nothing was changed: {0}")]
+    #[error("cannot save what would be overwritten, so nothing was changed: {0}")]
     CannotSave(String),
+    /// No checkpoint, run or snapshot goes by this id, label or age.
+    #[error("{0:?} names no checkpoint, run or snapshot of this workspace")]
+    NoSuchMoment(String),
+    /// Several ids start with the text.
+    #[error("{:?} is the start of {} ids, such as {} and {}", .0, .1.len(), .1[0], .1[1])]
+    Ambiguous(String, Vec<String>),
+    /// Every checkpoint is as the workspace is now, or there is none.
+    #[error("the timeline has no earlier state of this workspace")]
+    NothingChanged,
+    /// The run is from elsewhere, or its checkpoints have been removed.
+    #[error("the timeline has no checkpoint from before the run {0}")]
+    NotOnTimeline(leftoff_runs::RunId),
+    /// A path to rewind is not there, and was not then.
+    #[error("there is nothing at {0}, and the checkpoint has nothing there")]
+    NoSuchPath(PathBuf),
+    /// A checkpoint's content is damaged or gone.
+    #[error("the checkpoint cannot be read, so nothing was changed: {0}")]
+    UnreadableCheckpoint(io::Error),
     /// A new work tree needs a folder with nothing in it.
     #[error("{0} is not empty")]
     NotEmpty(PathBuf),

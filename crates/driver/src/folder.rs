@@ -1,4 +1,4 @@
-//! A snapshot as a flat folder of files: what a download writes, and what a restore saves.
+//! A snapshot as a flat folder of files: what a download writes.
 
 use std::collections::HashMap;
 use std::fs::{self, OpenOptions};
@@ -10,26 +10,23 @@ use leftoff_core::{
     Blob, Cancel, Content, MANIFEST_NAME, Manifest, ManifestError, create_private_folder,
     open_regular,
 };
-use leftoff_worktree::{discard_staged, flush, staged_beside};
+use leftoff_worktree::{discard_staged, staged_beside};
 use rayon::prelude::*;
 
 use crate::Result;
 use crate::download::{Fetched, checked};
 use crate::error::at;
 
-/// A saved copy's folder may be new, and so may the two above it.
-const NEW_FOLDERS: usize = 3;
-
 /// The names that landed, and those that did not with the cause.
 type Written = (Vec<String>, Vec<(String, String)>);
 
 /// Writes the blobs and then the manifest. No file is ever there in part, or from another snapshot.
-/// If it is cancelled, there is no manifest. With `sync`, all is on disk when this returns.
+/// If it is cancelled, there is no manifest.
 pub(crate) fn write(
     folder: &Path,
     manifest: &Manifest,
     blobs: &HashMap<String, Blob>,
-    sync: bool,
+
     cancel: &Cancel,
 ) -> Result<Written> {
     create_private_folder(folder).map_err(at(folder))?;
@@ -51,11 +48,7 @@ pub(crate) fn write(
         .filter_map(|(number, name)| Some(write_one(number, name, blobs.get(name)?)))
         .collect();
     results.push(write_one(names.len(), &MANIFEST_NAME.into(), &Pretty(manifest)));
-    if sync {
-        let files = names.iter().map(|name| folder.join(name));
-        let folders = folder.ancestors().take(NEW_FOLDERS + 1).map(Path::to_owned);
-        flush(&Vec::from_iter(files.chain(folders))).map_err(at(folder))?;
-    }
+
     let (mut landed, mut failed) = Written::default();
     for (name, result) in results {
         match result {

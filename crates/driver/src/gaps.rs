@@ -4,7 +4,7 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use leftoff_core::{Gap, Lineage, Snapshot, SnapshotId};
+use leftoff_core::{Gap, Lineage, Manifest, Snapshot, SnapshotId};
 use serde::{Deserialize, Serialize};
 
 /// By their paths on this machine.
@@ -22,8 +22,26 @@ struct Span {
 impl Gaps {
     /// Those of a snapshot's workspace, and what the snapshot itself leaves out.
     pub(crate) fn of(snapshot: &Snapshot) -> Self {
+        Self::except(snapshot, &[])
+    }
+
+    /// The same without repositories whose patch did not arrive, since it still says what the
+    /// source had in them.
+    pub(crate) fn of_source(snapshot: &Snapshot) -> Self {
+        let Manifest { repos, blobs, .. } = &snapshot.manifest;
+        let known = repos
+            .iter()
+            .filter(|it| it.state_file.as_ref().is_some_and(|it| blobs.contains_key(it)));
+        let unsent = known.filter(|repo| repo.outcome.is_problem()).map(|repo| &repo.path);
+        let is_omitted =
+            |path: &&PathBuf| snapshot.manifest.omissions.iter().any(|it| it.path == **path);
+        Self::except(snapshot, &Vec::from_iter(unsent.filter(|path| !is_omitted(path))))
+    }
+
+    fn except(snapshot: &Snapshot, known: &[&PathBuf]) -> Self {
         let (manifest, mut gaps) = (&snapshot.manifest, Self::from(snapshot.manifest.gaps.clone()));
-        gaps.add(manifest.lacking().map(|(path, _)| path.clone()), &manifest.ancestors);
+        let lacking = manifest.lacking().map(|(path, _)| path).filter(|path| !known.contains(path));
+        gaps.add(lacking.cloned(), &manifest.ancestors);
         gaps.moved(|recorded| Some(snapshot.place(&recorded).ok()?.path))
     }
 

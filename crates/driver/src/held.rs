@@ -7,9 +7,10 @@ use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 use leftoff_core::{
-    Blob, Content, Hash, Lineage, Manifest, Places, Snapshot, SnapshotId, Stored, Task, WorkHash,
-    replace_file, replace_file_with, text,
+    Blob, Content, Lineage, Manifest, Places, Snapshot, SnapshotId, Stored, Task, replace_file,
+    replace_file_with, text,
 };
+use leftoff_timeline::Print;
 use serde::{Deserialize, Serialize};
 
 use crate::error::at;
@@ -67,21 +68,6 @@ pub(crate) struct Held {
     /// How format 1 noted gaps. It is only read.
     #[serde(default, with = "text", skip_serializing)]
     pub(crate) never_arrived: Vec<PathBuf>,
-}
-
-/// All sources' fingerprints in one.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Print {
-    pub(crate) work: WorkHash,
-    pub(crate) setup: Hash,
-    /// Of the paths that could not be read.
-    pub(crate) problems: Hash,
-}
-
-/// A hash that does not depend on the order.
-pub(crate) fn combined(mut hashes: Vec<Hash>) -> Hash {
-    hashes.sort_unstable();
-    Hash::of(hashes.iter().map(|hash| hash.0).collect::<Vec<_>>().as_flattened())
 }
 
 impl Held {
@@ -173,7 +159,7 @@ impl TaskFiles {
                 Blob::from_bytes(rest.split_off(..usize::try_from(info.size).ok()?)?.to_vec());
             blobs.insert(name.clone(), Some(blob).filter(|blob| blob.info() == *info)?);
         }
-        Some(Snapshot { manifest, blobs, here })
+        Some(Snapshot::new(manifest, blobs, here))
     }
 
     pub(crate) fn save_line(&self, line: &Line) -> Result<()> {

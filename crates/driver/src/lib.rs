@@ -1,5 +1,5 @@
 //! The API for embedders. A [`Pipeline`] joins a [`Workspace`], a task and a sink with the sources
-//! in the registry. A [`Driver`] adds run records and an agent's life cycle. This crate names no
+//! in the registry. A [`Driver`] adds the timeline, run records and an agent's life cycle. This crate names no
 //! plugin: link the ones that you want.
 
 mod capture;
@@ -25,6 +25,7 @@ pub mod settings;
 mod state;
 mod stored_runs;
 mod tidy;
+mod timeline;
 mod upkeep;
 mod workspace;
 
@@ -36,10 +37,11 @@ pub use error::{Error, Result};
 pub use history::{History, Listed, RunView};
 pub use options::{Options, Progress};
 pub use pipeline::Pipeline;
-pub use restore::{RestoreOptions, Restored, restore_from_folder};
+pub use restore::{RestoreOptions, Restored, RewindOptions, restore_from_folder};
 pub use run::{DEFAULT_GRACE, HandoffReport, HandoffStatus, Run, RunReport, variables};
 pub use state::State;
 pub use tidy::{Removed, StateKind, Tidied};
+pub use timeline::Point;
 pub use upkeep::{Collected, Retention, Store, Verified};
 pub use workspace::Workspace;
 
@@ -49,3 +51,5 @@ pub use leftoff_install as install;
 pub use leftoff_runs as runs;
 /// The types of terminal snapshots and signals.
 pub use leftoff_terminal as terminal;
+/// The types of checkpoints.
+pub use leftoff_timeline as checkpoints;

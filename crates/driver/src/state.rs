@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 
 use etcetera::BaseStrategy;
 use leftoff_core::{Scratch, create_private_folder};
+use leftoff_timeline::{DEFAULT_BUDGET, real_path};
 use rustix::fs::Access;
 
 use crate::Result;
@@ -11,13 +12,16 @@ use crate::error::at;
 
 /// Where leftoff keeps its own files. Nothing is created until it is needed.
 #[derive(Clone, Debug)]
+#[non_exhaustive]
 pub struct State {
-    /// For records, caches and what a restore saved.
+    /// For timelines, records and caches.
     pub folder: PathBuf,
     /// The store that is used when none is named.
     pub default_store: PathBuf,
     /// The user's home.
     pub home: Option<PathBuf>,
+    /// The most bytes that one workspace's timeline takes.
+    pub timeline_budget: u64,
 }
 
 impl State {
@@ -33,13 +37,19 @@ impl State {
             folder: if is_writable { folder } else { temporary_folder()? },
             default_store: xdg.data_dir().join("leftoff/store"),
             home: Some(real_path(xdg.home_dir())),
+            timeline_budget: DEFAULT_BUDGET,
         })
     }
 
     /// Everything under one folder, with no home: for tests, and for runners with their own layout.
     pub fn at(folder: &Path) -> Self {
         let folder = real_path(folder);
-        Self { default_store: folder.join("store"), folder, home: None }
+        Self {
+            default_store: folder.join("store"),
+            folder,
+            home: None,
+            timeline_budget: DEFAULT_BUDGET,
+        }
     }
 
     /// The log of what failed where nobody could be told, as in a hook.
@@ -66,6 +76,11 @@ impl State {
         self.folder.join("sessions")
     }
 
+    /// The private folder of each workspace, be it still there or not.
+    pub(crate) fn workspace_folders(&self) -> Vec<PathBuf> {
+        crate::tidy::paths_in(&self.folder.join("workspaces"))
+    }
+
     /// New temporary space.
     pub fn scratch(&self) -> Scratch {
         Scratch::new(self.folder.join("scratch"))
@@ -83,19 +98,6 @@ fn temporary_folder() -> Result<PathBuf> {
     } else {
         Err(at(folder)(io::Error::other("another user owns it")))
     }
-}
-
-/// The absolute path with links and `..` resolved, as far as it exists.
-pub(crate) fn real_path(path: &Path) -> PathBuf {
-    let path = std::path::absolute(path).unwrap_or_else(|_| path.to_owned());
-    let existing = path
-        .ancestors()
-        .find_map(|start| Some((start.canonicalize().ok()?, path.strip_prefix(start).ok()?)));
-    let Some((mut real, rest)) = existing else { return path };
-    for name in rest {
-        if name == ".." { _ = real.pop() } else { real.push(name) }
-    }
-    real
 }
 
 /// A new folder's name that sorts by time.

@@ -4,12 +4,12 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use leftoff_core::{Cancel, text};
+use leftoff_core::{Cancel, Places, text};
 use leftoff_runs::{Freed, Runs};
+use leftoff_timeline::{Timeline, size_of};
 use serde::Serialize;
 use tracing::warn;
 
-use crate::restore::ATTIC;
 use crate::{Result, State, Workspace};
 
 /// A session may be idle for a long time and still alive.
@@ -21,9 +21,11 @@ const SESSIONS_KEPT_FOR: Duration = Duration::from_secs(30 * 24 * 3600);
 pub struct Tidied {
     /// How many run records.
     pub runs: usize,
+    /// How many checkpoints.
+    pub checkpoints: usize,
     /// The size of those and of all the rest.
     pub bytes: u64,
-    /// All but the run records.
+    /// All but the run records and checkpoints.
     pub removed: Vec<Removed>,
 }
 
@@ -43,8 +45,9 @@ pub struct Removed {
 /// What some local state holds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]
+#[non_exhaustive]
 pub enum StateKind {
-    /// Local work that a forced restore overwrote.
+    /// Local work that a forced restore overwrote, in state format 1 as the next two are.
     Saved,
     /// Files that a restore replaced with their successors.
     Superseded,
@@ -59,7 +62,7 @@ pub enum StateKind {
 }
 
 impl Workspace {
-    /// Removes this workspace's run records, and what its restores saved, once older than `keep_for`.
+    /// Removes this workspace's run records and checkpoints once older than `keep_for`.
     pub fn collect(&self, keep_for: Duration, dry_run: bool) -> Result<Tidied> {
         self.state().collect_in([self.private("")], keep_for, dry_run)
     }
@@ -68,7 +71,7 @@ impl Workspace {
 impl State {
     /// The same for every workspace, be it still there or not.
     pub fn collect(&self, keep_for: Duration, dry_run: bool) -> Result<Tidied> {
-        self.collect_in(paths_in(&self.folder.join("workspaces")), keep_for, dry_run)
+        self.collect_in(self.workspace_folders(), keep_for, dry_run)
     }
 
     fn collect_in(
@@ -81,13 +84,21 @@ impl State {
         for folder in workspaces {
             let freed = self.collect_runs(&folder, keep_for, dry_run)?;
             (tidied.runs, tidied.bytes) = (tidied.runs + freed.runs, tidied.bytes + freed.bytes);
+            if Timeline::folder_in(&folder).exists() {
+                let freed = self
+                    .timeline_in(&folder)
+                    .lock(&Cancel::default())?
+                    .collect(keep_for, dry_run)?;
+                tidied.checkpoints += freed.checkpoints;
+                tidied.bytes += freed.bytes;
+            }
             for (name, kind) in [
                 ("saved", StateKind::Saved),
                 ("superseded", StateKind::Superseded),
                 ("attachments", StateKind::Attachments),
             ] {
                 due.extend(older(&folder.join(name), keep_for).map(|path| {
-                    let is_attic = path.to_string_lossy().ends_with(ATTIC);
+                    let is_attic = path.to_string_lossy().ends_with("-removed");
                     (if is_attic { StateKind::RemovedRepositories } else { kind }, path)
                 }));
             }
@@ -99,7 +110,7 @@ impl State {
 
         // Last, so that no error comes between removing something and naming it.
         for (kind, path) in due {
-            let bytes = size_of(&path);
+            let bytes = size_of(std::slice::from_ref(&path));
             if !dry_run
                 && let Err(error) = fs::remove_file(&path).or_else(|_| fs::remove_dir_all(&path))
             {
@@ -117,7 +128,8 @@ impl State {
             return Ok(Freed::default());
         }
         // Removing runs never looks at their workspace.
-        let runs = Runs::new(folder.join("runs"), folder.join("none"), Vec::new(), self.scratch());
+        let places = Places { workspace: folder.join("none"), home: None };
+        let runs = Runs::new(Timeline::new(folder.into(), places, self.scratch()));
         let is_old = |ended| {
             jiff::Timestamp::now()
                 .duration_since(ended)
@@ -134,7 +146,7 @@ impl State {
     }
 }
 
-fn paths_in(folder: &Path) -> Vec<PathBuf> {
+pub(crate) fn paths_in(folder: &Path) -> Vec<PathBuf> {
     let entries = fs::read_dir(folder).into_iter().flatten().flatten();
     let mut paths: Vec<_> = entries.map(|entry| entry.path()).collect();
     paths.sort();
@@ -146,11 +158,4 @@ fn older(folder: &Path, age: Duration) -> impl Iterator<Item = PathBuf> + use<> 
         let modified = path.symlink_metadata().and_then(|found| found.modified());
         modified.is_ok_and(|time| time.elapsed().is_ok_and(|elapsed| elapsed >= age))
     })
-}
-
-fn size_of(path: &Path) -> u64 {
-    match path.symlink_metadata() {
-        Ok(found) if found.is_dir() => paths_in(path).iter().map(|path| size_of(path)).sum(),
-        found => found.map_or(0, |found| found.len()),
-    }
 }

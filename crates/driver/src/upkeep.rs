@@ -9,20 +9,13 @@ use leftoff_core::{
     Catalog, Damage, MANIFEST_NAME, Manifest, Scratch, SnapshotId, SnapshotSink, Stored, Swept,
     Task, Transfer, heads,
 };
+use leftoff_timeline::thinning_slot;
 use serde::Serialize;
 
 use crate::choice::last_that;
 use crate::download::patient;
 use crate::records::StoredRun;
 use crate::{Pipeline, Result};
-
-const HOUR: Duration = Duration::from_secs(3600);
-/// Up to each age, one snapshot is kept for each span of this length.
-const THINNING: [(Duration, Duration); 3] = [
-    (HOUR.saturating_mul(2), Duration::ZERO),
-    (HOUR.saturating_mul(48), HOUR),
-    (Duration::MAX, HOUR.saturating_mul(24)),
-];
 
 /// A store, apart from any workspace.
 #[derive(Clone)]
@@ -166,17 +159,12 @@ fn expired(snapshots: &[Stored], retention: Retention, now: Timestamp) -> Vec<Sn
             return false;
         };
         let age = now.duration_since(time).try_into().unwrap_or(Duration::ZERO);
-        let span =
-            THINNING.iter().find(|(up_to, _)| age <= *up_to).map_or(0, |(_, span)| span.as_secs());
+
         let ends_a_run = StoredRun::all_in(&stored.manifest).any(|run| run.has_ended());
-        let is_thinned = span > 0
-            && !ends_a_run
-            && !spans.insert((
-                id.line().to_owned(),
-                stored.manifest.is_degraded(),
-                span,
-                time.as_second().cast_unsigned() / span,
-            ));
+        let is_thinned = !ends_a_run
+            && thinning_slot(time, now).is_some_and(|slot| {
+                !spans.insert((id.line().to_owned(), stored.manifest.is_degraded(), slot))
+            });
         !needed.contains(&stored.manifest.id) && (age >= limit || is_thinned)
     };
     snapshots.iter().filter(is_expired).filter_map(|stored| stored.manifest.id.clone()).collect()

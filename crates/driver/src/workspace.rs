@@ -1,17 +1,20 @@
-use std::fs::{self, File, TryLockError};
+use std::fs::{self, File};
 use std::io;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::time::Duration;
 
-use leftoff_core::{Deadline, Places, Task, create_private_folder, replace_file};
-use leftoff_git::{HashKind, Repo, is_work_tree};
-use leftoff_runs::Runs;
-use leftoff_worktree::{WORTH_WATCHING, Watcher};
+use leftoff_core::{
+    Deadline, Hash, Lock, Places, Registry, SnapshotSource, Task, create_private_folder,
+    replace_file,
+};
+use leftoff_timeline::{Timeline, real_path};
+use leftoff_worktree::{Watcher, is_worth_watching};
+use sha2::{Digest, Sha256};
 
-use crate::error::at;
+use crate::error::{at, blocking};
 use crate::identity::Identity;
+use crate::pipeline::CancelOnDrop;
 use crate::{Error, Result, State};
 
 /// The folder whose work is handed off and recorded. It stays the same workspace when it is renamed
@@ -26,9 +29,14 @@ pub struct Workspace {
 }
 
 impl Workspace {
-    /// The workspace at exactly this folder.
+    /// The workspace at exactly this folder. One that was deleted counts while it has a timeline.
     pub fn at(folder: &Path, state: State) -> Result<Self> {
-        let root = folder.canonicalize().map_err(at(folder))?;
+        let root = match folder.canonicalize() {
+            Err(_) if has_timeline(&real_path(folder), &state) => {
+                return Self::named(real_path(folder), state);
+            }
+            root => root.map_err(at(folder))?,
+        };
         if !root.is_dir() {
             return Err(Error::At(root, io::ErrorKind::NotADirectory.into()));
         }
@@ -38,12 +46,27 @@ impl Workspace {
     /// The root of the repository around `folder`, or else `folder`. A repository of dotfiles in
     /// the home folder does not count.
     pub fn around(folder: &Path, state: State) -> Result<Self> {
-        let folder = folder.canonicalize().map_err(at(folder))?;
-        let root = folder
-            .ancestors()
-            .take_while(|root| !is_too_broad(root, &state))
-            .find(|root| is_work_tree(root));
-        Self::named(root.unwrap_or(&folder).to_owned(), state)
+        let folder = real_path(folder);
+        let is_root = |root: &&Path| {
+            project_source(root).is_some() || !root.exists() && has_timeline(root, &state)
+        };
+        let root = folder.ancestors().take_while(|root| !is_too_broad(root, &state)).find(is_root);
+        Self::at(root.unwrap_or(&folder), state.clone())
+    }
+
+    /// The nearest folder above it that has a timeline, as one does whose `.git` was deleted.
+    pub fn enclosing(&self) -> Option<&Path> {
+        self.root.ancestors().skip(1).find(|root| has_timeline(root, &self.state))
+    }
+
+    pub(crate) fn check_exists(&self) -> Result<()> {
+        self.root.metadata().map(drop).map_err(at(&self.root))
+    }
+
+    /// Says that a rewind has made the folder, or its `.git`, again. It is then the workspace with
+    /// this id, if that is still known, and else the one that it was.
+    pub(crate) fn be_again(&self, id: Option<&str>) -> Result<()> {
+        Identity::revive(&self.folder, &self.root, id).map_err(at(&self.folder))
     }
 
     /// `root` is a real path, which need not exist yet.
@@ -52,7 +75,7 @@ impl Workspace {
             return Err(Error::TooBroad(root));
         }
         let workspace =
-            Self { folder: state_folder(&root, &state)?, place: place_of(&root), root, state };
+            Self { folder: state_folder(&root, &state), place: place_of(&root), root, state };
         // Whatever depends on it asks again, and gives the error.
         let _ = workspace.identity();
         Ok(workspace)
@@ -89,10 +112,8 @@ impl Workspace {
     pub(crate) fn is_anothers(&self, path: &Path, task: &Task) -> bool {
         let mut roots = path.ancestors().take_while(|root| !self.root.starts_with(root));
         !path.starts_with(&self.root)
-            && roots.any(|root| {
-                state_folder(root, &self.state)
-                    .is_ok_and(|it| it.join("tasks").join(task.key()).exists())
-            })
+            && roots
+                .any(|root| state_folder(root, &self.state).join("tasks").join(task.key()).exists())
     }
 
     /// Its real, absolute path.
@@ -144,15 +165,7 @@ impl Workspace {
 
     /// leftoff's own folders, which may lie in the workspace but are never part of its work.
     pub(crate) fn own_files(&self) -> Vec<PathBuf> {
-        vec![self.state.folder.clone(), crate::state::real_path(&self.state.default_store)]
-    }
-
-    pub(crate) fn runs(&self, excluded: Vec<PathBuf>) -> Runs {
-        let this = self.clone();
-        Runs::new(self.private("runs"), self.root.clone(), excluded, self.state.scratch())
-            .with_cache(self.private("cache"))
-            .showing_scans(move |tree, scan| this.learn_from_scan(tree, scan))
-            .asking_watcher(true)
+        vec![self.state.folder.clone(), real_path(&self.state.default_store)]
     }
 
     /// Tells other commands in this workspace what has changed, until it is dropped. `None` if
@@ -163,12 +176,7 @@ impl Workspace {
 
     /// Whether it is a repository large enough to gain from a watcher, and has none.
     pub fn wants_watcher(&self) -> bool {
-        let is_free =
-            || File::open(self.private("cache")).is_ok_and(|cache| cache.try_lock().is_ok());
-        is_free()
-            && Repo::open(&self.root, &Default::default())
-                .and_then(|repo| repo.index())
-                .is_ok_and(|index| index.len() >= WORTH_WATCHING)
+        Lock::if_free(&self.private("cache")).is_some() && is_worth_watching(&self.root)
     }
 
     pub(crate) fn places(&self) -> Places {
@@ -183,34 +191,39 @@ impl Workspace {
             .map_err(at(path))
     }
 
-    /// Keeps snapshots and restores of this workspace apart until the file is dropped.
-    pub(crate) async fn lock(&self, deadline: Deadline) -> Result<File> {
+    /// Keeps snapshots and writes of this workspace apart until it is dropped.
+    pub(crate) async fn lock(&self, deadline: Deadline) -> Result<Lock> {
         self.identity()?;
-        self.lock_named("lock", deadline).await
-    }
-
-    pub(crate) async fn lock_named(&self, name: &str, deadline: Deadline) -> Result<File> {
-        let file = self.lock_file(name)?;
-        loop {
-            match file.try_lock() {
-                Ok(()) => return Ok(file),
-                Err(TryLockError::Error(error)) => return Err(error.into()),
-                Err(TryLockError::WouldBlock) if deadline.remaining().is_zero() => {
-                    return Err(Error::Busy(self.root.clone()));
+        let (timeline, cancel) = (self.timeline(None), CancelOnDrop::default());
+        let flag = cancel.0.clone();
+        blocking(move || {
+            match timeline.keep_still(|| deadline.remaining().is_zero() || flag.check().is_err()) {
+                Err(error) if error.kind() == io::ErrorKind::TimedOut => {
+                    Err(Error::Busy(timeline.root().into()))
                 }
-                Err(TryLockError::WouldBlock) => tokio::time::sleep(Duration::from_millis(3)).await,
+                lock => lock.map_err(at(timeline.state())),
             }
-        }
+        })
+        .await
     }
+}
+
+/// The source that takes `folder` for a project's root, if one does.
+pub(crate) fn project_source(folder: &Path) -> Option<&'static dyn SnapshotSource> {
+    Registry::sources().ok()?.into_iter().find(|it| it.takes_projects() && it.recognises(folder))
+}
+
+fn has_timeline(root: &Path, state: &State) -> bool {
+    Timeline::folder_in(&state_folder(root, state)).exists()
 }
 
 fn place_of(folder: &Path) -> Option<(u64, u64)> {
     folder.metadata().ok().map(|folder| (folder.dev(), folder.ino()))
 }
 
-fn state_folder(root: &Path, state: &State) -> io::Result<PathBuf> {
-    let key = HashKind::Sha256.hash(root.as_os_str().as_bytes())?;
-    Ok(state.folder.join("workspaces").join(key.to_string()))
+fn state_folder(root: &Path, state: &State) -> PathBuf {
+    let key = Hash(Sha256::digest(root.as_os_str().as_bytes()).into());
+    state.folder.join("workspaces").join(key.to_string())
 }
 
 fn is_too_broad(folder: &Path, state: &State) -> bool {

@@ -12,6 +12,7 @@ mod extent;
 mod id;
 mod ignore;
 mod index;
+mod lacking;
 mod objects;
 mod pack;
 mod refs;
@@ -21,7 +22,7 @@ mod stream;
 mod url;
 mod view;
 
-pub use changes::TreeChange;
+pub use changes::{CommitFiles, TreeChange};
 pub use command::Git;
 pub use conversion::{Conversion, ConversionLookup, Conversions, is_attributes_file};
 pub use error::{Error, Result};

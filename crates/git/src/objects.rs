@@ -1,3 +1,5 @@
+use std::fs;
+use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, PoisonError};
 
@@ -5,11 +7,16 @@ use bstr::{BStr, BString, ByteVec};
 use gix::objs::{Exists, Find, FindHeader};
 use gix::odb::pack::cache::lru::MemoryCappedHashmap;
 
+use leftoff_core::{Cancel, Scratch};
+
 pub use gix::objs::Kind as ObjectKind;
 
 use crate::error::corrupt;
 use crate::extent::{Extent, check_folder};
 use crate::{Error, HashKind, Id, Mode, Result, TreeEntry};
+
+/// Blobs up to this size are read in memory, and larger ones streamed.
+const LARGEST_IN_MEMORY: u64 = 8 << 20;
 
 /// An object database that any thread may read. It never fetches.
 pub struct Objects {
@@ -32,6 +39,17 @@ impl Objects {
         let mut handle = gix::odb::at(folder, kind.to_gix())?;
         handle.set_pack_cache(|| Box::new(MemoryCappedHashmap::new(4 << 20)));
         Ok(Self { folder: folder.to_owned(), kind, handles: Mutex::new((handle, Vec::new())) })
+    }
+
+    /// Makes the empty `folder` one that borrows from others.
+    pub fn over(folder: &Path, others: &[&Path], kind: HashKind) -> Result<Self> {
+        fs::create_dir_all(folder.join("info"))?;
+        fs::create_dir_all(folder.join("pack"))?;
+        let quoted = |other: &&Path| {
+            gix::quote::ansi_c::quote(other.as_os_str().as_encoded_bytes().into()).to_vec()
+        };
+        fs::write(folder.join("info/alternates"), bstr::join("\n", others.iter().map(quoted)))?;
+        Self::at(folder, kind)
     }
 
     /// The folder that it was opened at.
@@ -71,6 +89,26 @@ impl Objects {
         let header =
             self.with(|odb| (id.kind() == self.kind).then(|| odb.try_header(&id.0)))?.ok()??;
         Some((header.kind, header.size))
+    }
+
+    /// Whether the object is here, and a commit.
+    pub fn is_commit(&self, id: Id) -> bool {
+        matches!(self.header(id), Some((ObjectKind::Commit, _)))
+    }
+
+    /// Writes a blob of any size.
+    pub fn write_blob(
+        &self,
+        id: Id,
+        out: &mut dyn Write,
+        scratch: &Scratch,
+        cancel: &Cancel,
+    ) -> Result<()> {
+        match self.header(id) {
+            Some((_, size)) if size <= LARGEST_IN_MEMORY => Ok(out.write_all(&self.read(id)?)?),
+            Some(_) => self.stream(id, out, &scratch.folder()?, cancel),
+            None => Err(Error::Missing(id)),
+        }
     }
 
     /// The whole object. Check its size first.

@@ -1,6 +1,6 @@
 use std::fs;
 use std::io::{Read, Write};
-use std::os::unix::ffi::OsStrExt;
+
 use std::path::Path;
 use std::sync::Arc;
 
@@ -11,9 +11,6 @@ use leftoff_core::{Cancel, Scratch};
 use crate::error::corrupt;
 use crate::ignore::global_file;
 use crate::{Error, Git, HashKind, Id, IgnoreRules, Index, Mode, Objects, Result};
-
-/// Blobs up to this size are read in memory, and larger ones streamed.
-const LARGEST_IN_MEMORY: u64 = 8 << 20;
 
 /// A repository with a work tree. Any thread may use it, and cloning is cheap.
 #[derive(Clone)]
@@ -95,14 +92,14 @@ impl Repo {
 
     /// The same repository, except that new objects go to the empty `folder`.
     pub fn quarantined(&self, folder: &Path) -> Result<Self> {
-        fs::create_dir_all(folder.join("info"))?;
-        fs::create_dir_all(folder.join("pack"))?;
-        fs::write(
-            folder.join("info/alternates"),
-            gix::quote::ansi_c::quote(self.objects.folder().as_os_str().as_bytes().as_bstr())
-                .as_bytes(),
-        )?;
-        Ok(Self { objects: Arc::new(Objects::at(folder, self.hash_kind())?), ..self.clone() })
+        self.borrowing(folder, None)
+    }
+
+    /// The same, and it also has the objects of `other`.
+    pub fn borrowing(&self, folder: &Path, other: Option<&Objects>) -> Result<Self> {
+        let others = [&*self.objects].into_iter().chain(other).map(Objects::folder);
+        let objects = Objects::over(folder, &Vec::from_iter(others), self.hash_kind())?;
+        Ok(Self { objects: Arc::new(objects), ..self.clone() })
     }
 
     pub(crate) fn gix(&self) -> gix::Repository {
@@ -205,12 +202,6 @@ impl Repo {
 
     /// Writes a blob of any size.
     pub fn write_blob(&self, id: Id, out: &mut dyn Write, scratch: &Scratch) -> Result<()> {
-        match self.objects.header(id) {
-            Some((_, size)) if size <= LARGEST_IN_MEMORY => {
-                Ok(out.write_all(&self.objects.read(id)?)?)
-            }
-            Some(_) => self.objects.stream(id, out, &scratch.folder()?, &self.cancel),
-            None => Err(Error::Missing(id)),
-        }
+        self.objects.write_blob(id, out, scratch, &self.cancel)
     }
 }

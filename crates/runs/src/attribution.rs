@@ -69,12 +69,12 @@ impl Runs {
     /// relative to the workspace, and those outside it are passed over. This is one append.
     pub fn claim(&self, id: &RunId, paths: &[impl AsRef<Path>]) -> Result<()> {
         let mut entries = Vec::new();
-        for path in paths.iter().map(|path| self.workspace.join(path)) {
-            let is_plain = path.starts_with(&self.workspace)
+        for path in paths.iter().map(|path| self.root().join(path)) {
+            let is_plain = path.starts_with(self.root())
                 && !path.components().any(|part| part == Component::ParentDir);
             let resolved = || Some(path.parent()?.canonicalize().ok()?.join(path.file_name()?));
             let path = if is_plain { Some(path.components().collect()) } else { resolved() };
-            if let Some(path) = path.as_ref().and_then(|path| relative(&self.workspace, path)) {
+            if let Some(path) = path.as_ref().and_then(|path| relative(self.root(), path)) {
                 entries.extend(path.iter().chain(b"\0"));
             }
         }
@@ -132,7 +132,7 @@ impl Runs {
         };
         let rivals = record.overlapping.iter().map(rival).collect::<io::Result<Vec<_>>>()?;
         let own = if rivals.is_empty() { Claims(HashSet::new()) } else { claims(id)? };
-        let disk = Disk::new(&self.workspace);
+        let disk = Disk::new(self.root());
         for (file, change) in record.files.iter_mut().zip(&state.changes) {
             let last_change = rivals.first().and_then(|_| disk.last_change(&change.path));
             let suspects: Vec<_> =

@@ -1,250 +1,155 @@
-//! Finding which paths differ from a baseline. Scans only name candidates. Each is then compared
-//! with what the baseline has for it, so it does not matter which repository a path is in by now,
-//! or whether it is ignored by now.
+//! What a run changed: how its two checkpoints differ, without what was out of sight.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+use std::collections::{BTreeSet, HashSet};
 use std::io;
+use std::path::Path;
+use std::sync::Arc;
 
 use bstr::BString;
-use leftoff_core::{Cancel, Reason};
-use leftoff_git::{HashKind, Id, IgnoreRules, Index, Repo};
-use leftoff_worktree::{Algorithm, LARGE, Memory, Observed, Scan, Stamp, Tree, is_within, under};
+use leftoff_core::{Content, Declaration};
+use leftoff_timeline::{CheckpointId, Difference, Seen, View};
+use leftoff_worktree::{Ignoring, relative, under};
 use rayon::prelude::*;
 
-use crate::Runs;
-use crate::baseline::{Baseline, Key, Pinned, join};
-use crate::disk::{Disk, at_and_above, folders_of};
-use crate::files::optional;
-use crate::saved::{Change, Folder, Held, Side};
+use crate::contents::Contents;
+use crate::disk::{Disk, folders_of};
+use crate::saved::{Change, Folder, Side, Start};
 
 pub(crate) struct Compared {
-    /// Sorted by path. Content is not stored yet.
+    /// Sorted by path.
     pub(crate) changes: Vec<Found>,
     pub(crate) folders: Vec<Folder>,
     pub(crate) new_folders: Vec<BString>,
     pub(crate) unreadable: Vec<BString>,
 }
 
+/// A change, with the content of each side that has any.
 pub(crate) struct Found {
     pub(crate) change: Change,
-    /// The file that is the change's `after`.
-    pub(crate) seen: Option<Observed>,
+    pub(crate) contents: [Option<Arc<dyn Content>>; 2],
 }
 
-enum Scanned {
-    Whole(Box<(Scan, Memory)>),
-    Gone,
-    Unreadable,
-}
-
-struct Comparison<'a> {
-    runs: &'a Runs,
-    baseline: &'a Baseline,
-    cancel: &'a Cancel,
-    disk: Disk<'a>,
-    /// By the root of each tree.
-    scanned: HashMap<BString, (HashKind, Memory)>,
-    /// With a stamp if a scan saw a file there.
-    candidates: BTreeMap<BString, Option<Stamp>>,
-    /// Those that are empty or have an unusual mode.
-    folders: BTreeSet<BString>,
-    unreadable: BTreeSet<BString>,
-}
-
-pub(crate) fn compare(runs: &Runs, baseline: &Baseline, cancel: &Cancel) -> io::Result<Compared> {
-    let known = baseline.dirty.keys().map(|Key(path)| path);
-    let known = known.chain(baseline.earlier.iter().map(|change| &change.path));
-    let mut comparison = Comparison {
-        runs,
-        baseline,
-        cancel,
-        disk: Disk::new(&runs.workspace),
-        scanned: HashMap::new(),
-        folders: BTreeSet::new(),
-        candidates: known.map(|path| (path.clone(), None)).collect(),
-        unreadable: baseline.unreadable.iter().map(|Key(path)| path.clone()).collect(),
-    };
-    let pinned: HashMap<_, _> = baseline.trees.iter().map(|tree| (&tree.root, tree)).collect();
-    let mut known: BTreeSet<_> = baseline.trees.iter().map(|tree| tree.root.clone()).collect();
-    let mut roots = Vec::from_iter(known.clone());
-    while !roots.is_empty() {
-        let scans = std::mem::take(&mut roots).into_par_iter().map(|root| {
-            let pinned = pinned.get(&root).copied();
-            Ok((comparison.scan(&root, pinned)?, root, pinned))
-        });
-        for (scanned, root, pinned) in scans.collect::<io::Result<Vec<_>>>()? {
-            let repos = comparison.add(root, pinned, scanned).into_iter();
-            roots.extend(repos.filter(|repo| known.insert(repo.clone())));
+impl Found {
+    /// `kept_in` has the checkpoint of each side, where there is one.
+    pub(crate) fn new(
+        path: BString,
+        sides: [&Seen; 2],
+        kept_in: [Option<&CheckpointId>; 2],
+    ) -> io::Result<Self> {
+        let content =
+            |seen: &Seen| if let Seen::File(it) = seen { Some(it.content.clone()) } else { None };
+        let mut before = Side::of(sides[0], kept_in[0])?;
+        if let [Seen::File(old), Seen::File(new)] = sides
+            && new.disproves == Some(old.version.digest)
+        {
+            before = Side::Unknown;
         }
+        Ok(Self {
+            change: Change::new(path, before, Side::of(sides[1], kept_in[1])?),
+            contents: sides.map(content),
+        })
     }
+}
 
-    let candidates = Vec::from_iter(std::mem::take(&mut comparison.candidates));
-    let results: Vec<_> = (candidates.into_par_iter())
-        .map(|(path, stamp)| (comparison.compare(&path, stamp), path))
-        .collect();
-    cancel.check()?;
-    comparison.scanned.par_iter().for_each(|(_, (_, memory))| memory.save());
-    let mut changes = Vec::new();
-    for (result, path) in results {
-        match result {
-            Ok(found) => changes.extend(found),
-            Err(_) => _ = comparison.unreadable.insert(path),
-        }
-    }
+pub(crate) struct Comparison<'a> {
+    pub(crate) root: &'a Path,
+    pub(crate) start: &'a Start,
+    pub(crate) before: &'a View,
+    pub(crate) after: &'a View,
+    /// `None` if `after` is not kept.
+    pub(crate) end: Option<&'a CheckpointId>,
+    pub(crate) contents: &'a Contents,
+}
 
-    baseline.folders.iter().for_each(|folder| _ = comparison.folders.remove(&folder.path));
-    let is_new = |path: &BString| comparison.disk.birth(path) >= Some(baseline.began);
-    let new_folders: Vec<_> = comparison.folders.into_iter().filter(is_new).collect();
-    let paths = changes.iter().map(|found| &found.change.path).chain(&new_folders);
-    let touched: HashSet<_> = paths.flat_map(|path| folders_of(path)).collect();
-    let folders = baseline.folders.iter().filter_map(|folder| {
-        let is_gone = !comparison.disk.is_folder(&folder.path).unwrap_or(true);
-        (is_gone || touched.contains(&folder.path[..]))
-            .then(|| Folder { is_gone, ..folder.clone() })
+/// The files that `before` had in sight, and that `after` passed over as ignored.
+pub(crate) fn lost_from_sight(before: &View, after: &View) -> io::Result<Vec<Declaration>> {
+    let differences =
+        if after.ignores_more_than(before) { before.differences(after)? } else { Vec::new() };
+    let lost = differences.into_iter().filter(|it| {
+        matches!((&it.before, &it.after), (Seen::File(_), Seen::Ignored | Seen::OutOfSight))
+            && !before.is_extra(&it.path)
     });
-    let folders = folders.collect();
-    Ok(Compared {
-        changes,
-        folders,
-        new_folders,
-        unreadable: comparison.unreadable.into_iter().collect(),
-    })
+    Ok(lost.map(|it| Declaration::file(it.path)).collect())
 }
 
 impl Comparison<'_> {
-    fn scan(&self, root: &[u8], pinned: Option<&Pinned>) -> io::Result<Scanned> {
-        if !root.is_empty() && !self.disk.is_folder(root).unwrap_or(true) {
-            return Ok(Scanned::Gone);
-        }
-        let (path, empty) = (under(&self.runs.workspace, root), Index::empty(HashKind::default()));
-        let index = pinned.map_or(&empty, |tree| &tree.index);
-        let rules = || {
-            Repo::open(&path, self.cancel)
-                .map_or_else(|_| IgnoreRules::global(), |repo| repo.ignore_rules())
-        };
-        let (ignores, memory) = rayon::join(rules, || self.runs.memory(&path));
-        let (excluded, cancel) = (&self.runs.excluded, self.cancel);
-        let tree = Tree {
-            root: &path,
-            index,
-            ignores: &ignores,
-            excluded,
-            memory: &memory,
-            trail: None,
-            cancel,
-        };
-        match tree.scan().inspect(|scan| (self.runs.on_scan)(&tree, scan)) {
-            Err(_) if !root.is_empty() && cancel.check().is_ok() => Ok(Scanned::Unreadable),
-            scan => Ok(Scanned::Whole(Box::new((scan?, memory)))),
-        }
-    }
-
-    /// Adds one tree's candidates, and gives the repositories in it.
-    fn add(&mut self, root: BString, pinned: Option<&Pinned>, scanned: Scanned) -> Vec<BString> {
-        let (scan, memory) = match scanned {
-            Scanned::Whole(whole) => *whole,
-            Scanned::Gone => {
-                for indexed in pinned.iter().flat_map(|tree| tree.index.entries()) {
-                    self.candidates.entry(join(&root, indexed.path)).or_default();
-                }
-                return Vec::new();
+    pub(crate) fn run(&self) -> io::Result<Compared> {
+        let (root, disk, ignoring) = (self.root, Disk::new(self.root), Ignoring::new(self.root));
+        let mut differences = self.before.differences(self.after)?;
+        let known: HashSet<_> = differences.iter().map(|it| it.path.clone()).collect();
+        for path in self.start.earlier.iter().map(|change| under(root, &change.path)) {
+            if !known.contains(&path) {
+                let (before, after) = (self.before.get(&path)?, self.after.get(&path)?);
+                differences.push(Difference { path, before, after });
             }
-            Scanned::Unreadable => {
-                self.unreadable.insert(root);
-                return Vec::new();
-            }
-        };
-        let absent = scan.absent.iter().map(|path| join(&root, path));
-        for gone in absent.chain(self.runs.omitted(&scan, Reason::Special)) {
-            self.candidates.entry(gone).or_default();
         }
-        let files = scan.files.iter().map(|(path, stamp)| (join(&root, path), Some(*stamp)));
-        self.candidates.extend(files);
-        self.folders.extend(scan.folders.iter().map(|(path, _)| join(&root, path)));
-        self.unreadable.extend(self.runs.omitted(&scan, Reason::Unreadable));
-        let repos = scan.repos.iter().map(|repo| join(&root, repo)).collect();
-        let kind = pinned.map(|tree| tree.objects.kind()).unwrap_or_default();
-        self.scanned.insert(root, (kind, memory));
-        repos
-    }
+        let found = differences.into_par_iter().map(|it| self.change(it, &disk, &ignoring));
+        let mut changes = found.filter_map(Result::transpose).collect::<io::Result<Vec<_>>>()?;
+        changes.sort_by(|a, b| a.change.path.cmp(&b.change.path));
 
-    fn compare(&self, path: &BString, stamp: Option<Stamp>) -> io::Result<Option<Found>> {
-        self.cancel.check()?;
-        let absolute = under(&self.runs.workspace, path);
-        if self.runs.excluded.iter().any(|excluded| is_within(&absolute, excluded))
-            || at_and_above(path).any(|path| self.unreadable.contains(path))
-        {
-            return Ok(None);
-        }
-        let stamp = stamp.map_or_else(|| self.disk.file(path), |stamp| Ok(Some(stamp)))?;
-        let earlier = self.baseline.earlier.binary_search_by(|change| change.path.cmp(path));
-        let earlier = earlier.ok().map(|at| &self.baseline.earlier[at]);
-        let resumed = self.before(path, stamp.is_some());
-        let Some(before) = earlier.map(|change| change.before.clone()).or(resumed.clone()) else {
-            return Ok(None);
-        };
-        let seen = stamp.map(|stamp| self.observe(path, stamp, &before));
-        let seen = optional(seen.transpose())?.flatten();
-        let after = Side::seen(seen);
-        // A clean file's exact mode is not known, only that it was a usual one.
-        let is_chmodded = before.version().is_some_and(|version| version.loose_mode)
-            && seen.is_some_and(|seen| !seen.stamp.has_usual_mode());
-        if before.agrees_with(&after) && !is_chmodded {
-            return Ok(None);
-        }
-        let mixed = earlier.is_some_and(|earlier| {
-            earlier.mixed || resumed.is_some_and(|resumed| !resumed.agrees_with(&earlier.after))
+        let inside = |path: &Path| Some(relative(root, path)?.to_owned());
+        let had = self.before.folders().filter_map(|(path, version)| {
+            Some(Folder { path: inside(&path)?, version, is_gone: false })
         });
-        Ok(Some(Found {
-            change: Change { mixed, ..Change::new(path.clone(), before, after) },
-            seen,
-        }))
+        let had: Vec<_> = self.start.folders.iter().cloned().chain(had).collect();
+        let mut made: BTreeSet<_> =
+            self.after.folders().filter_map(|(it, _)| inside(&it)).collect();
+        had.iter().for_each(|folder| _ = made.remove(&folder.path));
+        made.retain(|path| disk.birth(path) >= Some(self.start.began));
+        let paths = changes.iter().map(|found| &found.change.path).chain(&made);
+        let touched: HashSet<_> = paths.flat_map(|path| folders_of(path)).collect();
+        let folders = had.into_iter().filter_map(|folder| {
+            let is_gone = !disk.is_folder(&folder.path).unwrap_or(true);
+            (is_gone || touched.contains(&folder.path[..])).then_some(Folder { is_gone, ..folder })
+        });
+        let folders = folders.collect();
+        let unreadable = self.before.unreadable().chain(self.after.unreadable());
+        let unreadable = unreadable.filter(|path| !path.iter().any(|name| name == ".git"));
+        let unreadable =
+            Vec::from_iter(BTreeSet::from_iter(unreadable.filter_map(|it| inside(it))));
+        Ok(Compared { changes, folders, new_folders: Vec::from_iter(made), unreadable })
     }
 
-    /// `None` if the path was out of sight, and nothing says that it has changed.
-    fn before(&self, path: &[u8], exists: bool) -> Option<Side> {
-        let baseline = self.baseline;
-        let is_since = |time: Option<_>| time.is_some_and(|time| time > baseline.began);
-        let is_touched = || !exists || is_since(self.disk.last_change(path));
-        match baseline.dirty.get(path) {
-            Some(Side::Unknown) => return is_touched().then_some(Side::Unknown),
-            Some(side) => return Some(side.clone()),
-            None => {}
-        }
-        if let Some((_, indexed)) = baseline.indexed(path) {
-            let size = indexed.stat.size.into();
-            let held = indexed.entry.version().map(|version| Held { version, size, spans: None });
-            return Some(held.map_or(Side::Absent, Side::File));
-        }
-        match at_and_above(path).position(|path| baseline.ignored.contains(path)) {
-            None => Some(Side::Absent),
-            Some(_) if !exists || !is_touched() => None,
-            Some(1..) if is_since(self.disk.birth(path)) => Some(Side::Unseen),
-            Some(_) => Some(Side::Unknown),
-        }
-    }
-
-    /// Hashes a file so that it can be compared with `before`.
-    fn observe(&self, path: &[u8], stamp: Stamp, before: &Side) -> io::Result<Observed> {
-        let innermost = folders_of(path).chain([&b""[..]]).find_map(|root| self.scanned.get(root));
-        let (kind, memory) = innermost.ok_or(io::ErrorKind::NotFound)?;
-        let absolute = under(&self.runs.workspace, path);
-        let hash = |algorithm| Observed::new(&absolute, stamp, algorithm, memory, self.cancel);
-        let usual = if stamp.size > LARGE { Algorithm::Blake3 } else { Algorithm::Git(*kind) };
-        let Some(held) = before.held() else { return hash(usual) };
-        let digest = held.version.digest;
-        let blob_size = || {
-            let (tree, _) = self.baseline.indexed(path)?;
-            Some(tree.objects.header(Id::from_digest(digest)?)?.1)
+    fn change(
+        &self,
+        Difference { path: absolute, before, after }: Difference,
+        disk: &Disk<'_>,
+        ignoring: &Ignoring,
+    ) -> io::Result<Option<Found>> {
+        let Some(path) = relative(self.root, &absolute) else { return Ok(None) };
+        let after = match after {
+            Seen::Ignored | Seen::OutOfSight if matches!(disk.file(path), Ok(None)) => Seen::Absent,
+            Seen::File(_) | Seen::Absent => after,
+            _ => return Ok(None),
         };
-        if Algorithm::of(digest) != usual
-            && (held.size == stamp.size || blob_size() == Some(stamp.size))
-        {
-            let comparable = hash(Algorithm::of(digest))?;
-            if comparable.version.digest == digest {
-                return Ok(comparable);
-            }
+        let earlier = self.start.earlier.binary_search_by(|change| change.path[..].cmp(path));
+        let earlier = earlier.ok().map(|at| &self.start.earlier[at]);
+        let was_in_sight = matches!(before, Seen::File(_)) && !self.before.is_extra(&absolute);
+        let is_since = |time: Option<_>| time.is_some_and(|time| time > self.start.began);
+        let is_listed = match before {
+            _ if was_in_sight || earlier.is_some() => true,
+            Seen::Unreadable => false,
+            _ if ignoring.hides(&absolute) => false,
+            Seen::File(_) | Seen::Absent => true,
+            // It has come into sight, and only its times can tell whether it changed.
+            _ => matches!(after, Seen::File(_)) && is_since(disk.last_change(path)),
+        };
+        if !is_listed {
+            return Ok(None);
         }
-        hash(usual)
+        let mut found =
+            Found::new(path.into(), [&before, &after], [Some(&self.start.state), self.end])?;
+        let change = &mut found.change;
+        if matches!(before, Seen::OutOfSight) && is_since(disk.birth(path)) {
+            change.before = Side::Unseen;
+        }
+        if let Some(earlier) = earlier {
+            let resumed = std::mem::replace(&mut change.before, earlier.before.clone());
+            change.mixed =
+                earlier.mixed || resumed != Side::Unknown && !resumed.agrees_with(&earlier.after);
+            found.contents[0] =
+                change.before.file().and_then(|it| self.contents.of(it, &absolute).ok());
+        }
+        Ok((!found.change.before.agrees_with(&found.change.after)).then_some(found))
     }
 }

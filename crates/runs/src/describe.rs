@@ -1,162 +1,83 @@
-//! From changed paths to their stored content and their diff.
+//! From changed paths to their diff.
 
-use std::io::{self, Read};
+use std::io::{self, Write};
 
 use bstr::{BStr, BString};
+use leftoff_core::Content;
 use leftoff_core::secrets::shows_credential;
-use leftoff_core::{Cancel, Digest, open_regular};
-use leftoff_git::{HashKind, Id, Mode, TreeEntry};
+use leftoff_git::{HashKind, Mode, TreeEntry};
 use leftoff_worktree::patch::{self, Binary, LineCounts, is_binary};
-use leftoff_worktree::{Algorithm, LARGE, under};
+use leftoff_worktree::{LARGE, under};
 use rayon::prelude::*;
 
-use crate::baseline::Baseline;
 use crate::compare::Found;
-use crate::content::Store;
-use crate::files::lacks_room;
-use crate::intake::{batches, keep, take_in};
 use crate::record::header;
-use crate::saved::{Change, Held, Side};
-use crate::{Attribution, ChangeKind, FileChange, Runs};
+use crate::saved::{Change, Side};
+use crate::{Attribution, ChangeKind, FileChange};
 
 /// No record's diff is longer.
 const LONGEST_DIFF: usize = 8 << 20;
-/// Undo merges no larger file by lines.
-pub(crate) const LARGEST_MERGED: u64 = 4 << 20;
 /// How much of a large file's start tells what it is.
-const SNIFFED: u64 = 8 << 10;
-
-pub(crate) struct Describer<'a> {
-    pub(crate) runs: &'a Runs,
-    pub(crate) baseline: &'a Baseline,
-    pub(crate) store: &'a Store,
-    pub(crate) cancel: &'a Cancel,
-}
+const SNIFFED: usize = 8 << 10;
+/// Files are read and compared in batches of about this many bytes.
+const BATCH: u64 = 8 << 20;
 
 /// A small file's content, or a large one's start.
 type Start = Option<Vec<u8>>;
 
-impl Describer<'_> {
-    /// Stores the content that undo needs, notes in the changes where it is, and describes them.
-    pub(crate) fn describe(&self, found: &mut [Found]) -> io::Result<(Vec<FileChange>, BString)> {
-        let (mut files, mut diff) = (Vec::new(), BString::default());
-        let size = |side: &Side| side.held().map_or(0, |held| held.size.min(LARGE));
-        for batch in batches(found, |found| size(&found.change.before) + size(&found.change.after))
-        {
-            let described = batch.par_iter_mut().map(|found| {
-                let starts = [self.before(&mut found.change)?, self.after(found)?];
-                Ok((describe(&found.change, &starts)?, starts))
-            });
-            let (described, starts): (Vec<_>, Vec<_>) =
-                described.collect::<io::Result<Vec<_>>>()?.into_iter().unzip();
-            let sides = batch
-                .iter_mut()
-                .flat_map(|Found { change, .. }| [&mut change.before, &mut change.after]);
-            let sides = sides.zip(starts.iter().flatten().map(Option::as_deref));
-            keep(
-                self.store,
-                sides.filter(|(side, _)| side.held().is_some_and(|held| held.size <= LARGE)),
-            )?;
-            for (mut file, mut part) in described {
-                if diff.len() + part.len() > LONGEST_DIFF {
-                    part = note(file.path.as_ref(), "the run's diff is too long");
-                    file.cut_short = true;
-                }
-                if diff.len() + part.len() <= LONGEST_DIFF {
-                    diff.extend_from_slice(&part);
-                }
-                files.push(file);
-            }
-        }
-        Ok((files, diff))
-    }
-
-    /// Makes the old side unknown if its content is not to be had.
-    fn before(&self, change: &mut Change) -> io::Result<Start> {
-        let Side::File(held) = &mut change.before else { return Ok(None) };
-        let start = match held.spans {
-            Some(_) => self.stored(held),
-            None => self.blob(&change.path, held),
-        };
-        match start {
-            Err(error) if error.kind() == io::ErrorKind::InvalidData => {
-                tracing::warn!("the earlier content of {:?} is lost: {error}", change.path);
+/// Makes an old side unknown if its content is not to be had.
+pub(crate) fn describe(mut found: &mut [Found]) -> io::Result<(Vec<FileChange>, BString)> {
+    let (mut files, mut diff) = (Vec::new(), BString::default());
+    while !found.is_empty() {
+        let (mut total, size) = (0, |side: &Side| side.file().map_or(0, |it| it.size.min(LARGE)));
+        let fitting = found.iter().take_while(|Found { change, .. }| {
+            total += size(&change.before) + size(&change.after);
+            total <= BATCH
+        });
+        let (count, batch) = (fitting.count(), &mut found);
+        let batch = batch.split_off_mut(..count).unwrap_or_default();
+        let described = batch.par_iter_mut().map(|Found { change, contents: [old, new] }| {
+            let starts =
+                [start(&change.before, old.as_deref())?, start(&change.after, new.as_deref())?];
+            if change.before.file().is_some_and(|it| it.size <= LARGE) && starts[0].is_none() {
+                tracing::warn!("the earlier content of {:?} is lost", change.path);
                 change.before = Side::Unknown;
-                Ok(None)
             }
-            start => start.map(Some),
+            describe_one(change, &starts)
+        });
+        for (mut file, mut part) in described.collect::<io::Result<Vec<_>>>()? {
+            if diff.len() + part.len() > LONGEST_DIFF {
+                part = note(file.path.as_ref(), "the run's diff is too long");
+                file.cut_short = true;
+            }
+            if diff.len() + part.len() <= LONGEST_DIFF {
+                diff.extend_from_slice(&part);
+            }
+            files.push(file);
         }
     }
+    Ok((files, diff))
+}
 
-    fn after(&self, Found { change, seen }: &mut Found) -> io::Result<Start> {
-        let Side::File(held) = &mut change.after else { return Ok(None) };
-        let Some(seen) = seen else { return self.stored(held).map(Some) };
-        let path = under(&self.runs.workspace, &change.path);
-        let mut read = || {
-            // A large file whose digest is git's is as it was, and has only another mode.
-            let is_blob = held.size > LARGE && !matches!(held.version.digest, Digest::Blake3(_));
-            if held.size > LARGEST_MERGED || is_blob {
-                let mut start = Vec::new();
-                open_regular(&path)?.take(SNIFFED).read_to_end(&mut start)?;
-                return Ok(start);
-            }
-            let bytes;
-            (*held, bytes) = take_in(&path, seen, self.store, self.cancel)?;
-            bytes.map_or_else(|| self.stored(held), Ok)
-        };
-        // A file that goes or keeps changing this very moment is listed as it was seen.
-        match read().or_else(|_| read()) {
-            Err(error) if lacks_room(&error) => Err(error),
-            start => self.cancel.check().map(|()| start.ok()).map_err(Into::into),
-        }
-    }
-
-    fn stored(&self, held: &Held) -> io::Result<Vec<u8>> {
-        let spans = held.spans.as_ref().ok_or(io::ErrorKind::InvalidData)?;
-        let start = self.store.read(&spans[..spans.len().min(1)])?;
-        self.store.note(held.version.digest, spans);
-        Ok(start)
-    }
-
-    /// Reads a clean file's content from the pinned objects. A large one is stored here.
-    fn blob(&self, path: &[u8], held: &mut Held) -> io::Result<Vec<u8>> {
-        let lost = |why: &dyn ToString| io::Error::new(io::ErrorKind::InvalidData, why.to_string());
-        let (tree, indexed) =
-            self.baseline.indexed(path).ok_or_else(|| lost(&"it was not stored"))?;
-        let (id, digest) = (indexed.entry.id, held.version.digest);
-        let missing = || lost(&leftoff_git::Error::Missing(id));
-        held.size = tree.objects.header(id).ok_or_else(missing)?.1;
-        if held.size as u32 != indexed.stat.size && !self.baseline.verified.contains(path) {
-            return Err(lost(&"git had converted it by a rule that is gone"));
-        }
-        held.spans = self.store.find(digest);
-        if held.spans.is_none() && held.size <= LARGE {
-            let bytes = tree.objects.read(id).map_err(|error| lost(&error))?;
-            let is_intact = Algorithm::of(digest).digest(&bytes)? == digest;
-            return is_intact.then_some(bytes).ok_or_else(missing);
-        } else if held.spans.is_none() {
-            let mut spool = self.runs.scratch.spool();
-            let streamed = tree.objects.stream(id, &mut spool, &tree.pins, self.cancel);
-            self.cancel.check()?;
-            let streamed = streamed.map_err(io::Error::from);
-            streamed.map_err(|error| if lacks_room(&error) { error } else { lost(&error) })?;
-            if spool.size() != held.size {
-                return Err(missing());
-            }
-            held.spans = Some(self.store.put_large(digest, &spool.finish()?)?);
-        }
-        self.stored(held)
+fn start(side: &Side, content: Option<&dyn Content>) -> io::Result<Start> {
+    let Some((file, content)) = side.file().zip(content) else { return Ok(None) };
+    let mut bytes = vec![0; if file.size > LARGE { SNIFFED } else { file.size as usize }];
+    match content.write_to(&mut &mut bytes[..] as &mut dyn Write) {
+        Err(error) if error.kind() == io::ErrorKind::WriteZero => Ok(Some(bytes)),
+        // A file that is read from the disk may have gone this very moment.
+        Err(error) if !crate::files::may_pass(&error) => Ok(None),
+        written => written.map(|()| Some(bytes)),
     }
 }
 
-fn describe(change: &Change, starts: &[Start; 2]) -> io::Result<(FileChange, Vec<u8>)> {
+fn describe_one(change: &Change, starts: &[Start; 2]) -> io::Result<(FileChange, Vec<u8>)> {
     let (path, sides) = (change.path.as_ref(), [&change.before, &change.after]);
     let kind = change.kind();
     let has_same_content = matches!(
         sides.map(Side::version),
         [Some(old), Some(new)] if (old.kind, old.digest) == (new.kind, new.digest)
     );
-    let held = || sides.iter().zip(starts).filter_map(|(side, start)| Some((side.held()?, start)));
+    let held = || sides.iter().zip(starts).filter_map(|(side, start)| Some((side.file()?, start)));
     let binary = starts.iter().flatten().any(|start| is_binary(start));
     let mut part = Vec::new();
     let counts = if change.before == Side::Unknown {
@@ -165,12 +86,11 @@ fn describe(change: &Change, starts: &[Start; 2]) -> io::Result<(FileChange, Vec
     } else if !has_same_content && held().any(|(held, _)| held.size > LARGE) {
         part = note(path, "the file is too large");
         None
-    } else if held().any(|(_, start)| start.is_none()) {
+    } else if change.after == Side::Unknown || held().any(|(_, start)| start.is_none()) {
         part = note(path, "the file could not be read");
         None
     } else {
-        let hash = held().find_map(|(held, _)| Id::from_digest(held.version.digest)).map(Id::kind);
-        let side = |at: usize| patch_side(sides[at], &starts[at], hash.unwrap_or_default());
+        let side = |at: usize| patch_side(sides[at], &starts[at]);
         let (old, new) = (side(0)?, side(1)?);
         let mut write = |old, new| patch::write_change(&mut part, path, old, new, Binary::Note);
         match (old, new) {
@@ -197,13 +117,9 @@ fn describe(change: &Change, starts: &[Start; 2]) -> io::Result<(FileChange, Vec
     Ok((file, part))
 }
 
-fn patch_side<'a>(
-    side: &Side,
-    bytes: &'a Start,
-    hash: HashKind,
-) -> io::Result<Option<patch::Side<'a>>> {
+fn patch_side<'a>(side: &Side, bytes: &'a Start) -> io::Result<Option<patch::Side<'a>>> {
     let (Some(version), Some(bytes)) = (side.version(), bytes) else { return Ok(None) };
-    let id = Id::from_digest(version.digest).map_or_else(|| hash.blob_id(bytes), Ok)?;
+    let id = HashKind::default().blob_id(bytes)?;
     let mode = Mode::of(version.kind, version.mode);
     Ok(Some(patch::Side { entry: TreeEntry { mode, id }, bytes: Some(bytes) }))
 }

@@ -38,6 +38,9 @@ pub enum Error {
     /// Saved state is missing or fails its hash.
     #[error("the saved state is damaged: {0}")]
     Damaged(String),
+    /// An undo could not be carried out.
+    #[error(transparent)]
+    Write(#[from] leftoff_timeline::WriteError),
     /// A path may not be written.
     #[error(transparent)]
     Unsafe(#[from] leftoff_worktree::Unsafe),

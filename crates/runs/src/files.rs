@@ -1,9 +1,7 @@
 //! Plumbing for the state folder: appends and checksummed lines.
 
 use std::fs::{self, OpenOptions};
-use std::io::ErrorKind::{
-    FileTooLarge, InvalidData, NotADirectory, NotFound, QuotaExceeded, StorageFull,
-};
+use std::io::ErrorKind::{InvalidData, NotADirectory, NotFound};
 use std::io::{self, Write};
 use std::path::Path;
 
@@ -20,11 +18,6 @@ pub(crate) fn optional<T>(result: io::Result<T>) -> io::Result<Option<T>> {
         Err(error) if error.kind() == NotFound => Ok(None),
         result => result.map(Some),
     }
-}
-
-/// Whether a write failed for lack of room, be it on the disk, in a quota or under a limit.
-pub(crate) fn lacks_room(error: &io::Error) -> bool {
-    matches!(error.kind(), StorageFull | QuotaExceeded | FileTooLarge)
 }
 
 /// Whether another attempt may succeed. What is gone or damaged stays so.

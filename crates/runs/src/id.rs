@@ -6,9 +6,6 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Error, Result};
 
-/// Without the letters that are read as digits.
-const ALPHABET: &[u8; 32] = b"0123456789abcdefghjkmnpqrstvwxyz";
-
 /// The name of a run. Like a task's, it is any short line of text.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(try_from = "String")]
@@ -17,11 +14,7 @@ pub struct RunId(Task);
 impl RunId {
     /// Twelve random letters and digits, of which the first few tell it from other runs.
     pub fn generate() -> Self {
-        // The standard library seeds its hashers from the system; fastrand only from the clock.
-        let seed = std::hash::BuildHasher::hash_one(&std::hash::RandomState::new(), ());
-        let mut random = fastrand::Rng::with_seed(seed);
-        let id: String = (0..12).map(|_| char::from(ALPHABET[random.usize(..32)])).collect();
-        id.parse().expect("letters and digits are an id")
+        leftoff_timeline::random_name().parse().expect("letters and digits are an id")
     }
 
     /// The id as it was given.

@@ -1,19 +1,22 @@
 //! Records of what each run changed in a workspace, and undo.
 //!
-//! Beginning a run pins git's index and objects with hard links and stores only the dirty files, so
-//! it costs one scan. Ending it scans against the pinned index, which makes the record independent
-//! of whatever happened to the repository meanwhile. The cost is a copy of git's objects where the
-//! state folder is on another file system. Everything here blocks.
+//! A run is two checkpoints on the workspace's [`Timeline`](leftoff_timeline::Timeline), and what is
+//! known of who changed what between them. So its record does not depend on whatever happened to
+//! the repository meanwhile, and it can be undone for as long as the timeline keeps them. Link the
+//! sources that are to capture the workspace. Everything here blocks.
 //!
 //! ```
-//! use leftoff_core::Cancel;
+//! use leftoff_core::{Cancel, Places};
+//! use leftoff_source_file as _;
+//! use leftoff_timeline::Timeline;
 //! use leftoff_runs::{About, RunId, Runs, Status};
 //!
 //! # let home = tempfile::tempdir()?;
 //! # let (state, workspace) = (home.path().join("state"), home.path().canonicalize()?.join("ws"));
 //! # std::fs::create_dir(&workspace)?;
 //! # let scratch = leftoff_core::Scratch::new(home.path().join("tmp"));
-//! let runs = Runs::new(state, workspace.clone(), Vec::new(), scratch);
+//! let places = Places { workspace: workspace.clone(), home: None };
+//! let runs = Runs::new(Timeline::new(state, places, scratch));
 //! let (id, cancel) = (RunId::generate(), Cancel::default());
 //! runs.begin(&id, About::default(), &cancel)?;
 //! std::fs::write(workspace.join("notes"), "hello\n")?;
@@ -26,29 +29,27 @@
 //! ```
 
 mod attribution;
-mod baseline;
+mod between;
 mod compare;
-mod content;
+mod contents;
 mod describe;
 mod disk;
 mod ending;
 mod error;
 mod files;
 mod id;
-mod intake;
 mod lifecycle;
-mod lock;
-mod loose;
+mod migrate;
 mod owner;
-mod pin;
 mod reap;
 mod record;
 mod runs;
 mod saved;
-mod survey;
+
 mod sweep;
 mod undo;
 
+pub use between::Changes;
 pub use error::{Error, Result};
 pub use id::RunId;
 pub use lifecycle::About;

@@ -1,25 +1,21 @@
 //! Beginning, checkpointing and ending runs.
 
+use jiff::Timestamp;
+use leftoff_core::{Cancel, Lock, Task, create_private_folder};
+use leftoff_timeline::{Moment, Trigger, View};
 use std::fs;
 use std::io;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use jiff::Timestamp;
-use leftoff_core::{Cancel, Task, create_private_folder};
-
-use crate::baseline::Baseline;
-use crate::compare::compare;
-use crate::content::Store;
-use crate::describe::Describer;
+use crate::compare::{Comparison, lost_from_sight};
+use crate::contents::Contents;
+use crate::describe::describe;
 use crate::disk::{Disk, FileTime, changed_at};
 use crate::ending::Ending;
 use crate::files::{may_pass, optional, remove_folder};
-use crate::lock::Lock;
-use crate::loose::Loose;
 use crate::owner::Owner;
-use crate::runs::Begun;
-use crate::saved::{Change, Saved, Side, State};
+use crate::saved::{Saved, Start, State};
 use crate::{Error, FORMAT, Record, Result, RunId, Runs, Status, Summary};
 
 /// What is known of a run when it begins. It is stored as it is, so mask any secret in it first.
@@ -39,6 +35,15 @@ pub struct About {
     pub owner: Option<u32>,
 }
 
+/// Why a record is brought up to date.
+#[derive(Clone, Copy)]
+enum Purpose<'a> {
+    /// It is shown, and not stored.
+    Look,
+    Checkpoint,
+    End(&'a Ending),
+}
+
 impl Runs {
     /// Opens a run. One that is begun again keeps its first before-state, even if it had ended.
     ///
@@ -46,8 +51,10 @@ impl Runs {
     /// record will have no changes. An error means that the state folder cannot be used.
     pub fn begin(&self, id: &RunId, about: About, cancel: &Cancel) -> Result<()> {
         self.reap(Some(id), cancel);
-        let _lock = Lock::exclusive(&self.run_folder(id), cancel)?;
-        let store = Store::open(&self.folder, cancel)?;
+        if self.exists(id) {
+            self.migrate(cancel)?;
+        }
+        let _lock = Lock::folder(&self.run_folder(id), cancel)?;
         let earlier = match self.read(id, |file| file.all()) {
             Err(Error::NoSuchRun(_)) => None,
             earlier => Some(earlier?),
@@ -66,31 +73,29 @@ impl Runs {
         let living = saved.state.owner.take().filter(|owner| self.is_open(id) && owner.is_alive());
         saved.state.owner = about.owner.map(Owner::new).or(living);
 
-        let mut baseline = self.begun().remove(id).and_then(|begun| begun.baseline);
+        self.owned().remove(id);
         if !self.is_open(id) {
             remove_folder(&open)?;
             let began = self.enter(id, cancel)?;
             if is_new {
                 saved.state.began = began;
             }
-            let mut start = Baseline::default();
-            (start.began, start.earlier) = (began, saved.state.changes.clone());
-            start.folders = saved.state.folders.clone();
-            baseline = match start.capture(self, id, &store, cancel) {
-                Ok(captured) => Some(Arc::new(captured)),
-                Err(error) => {
-                    saved.fail(format!("the workspace could not be captured: {error}"));
-                    optional(fs::remove_file(Baseline::file_in(&open)))?;
-                    None
-                }
-            };
+            let (earlier, folders) = (saved.state.changes.clone(), saved.state.folders.clone());
+            let moment = Moment::new(Trigger::RunStart).in_run(Some(id));
+            let taken =
+                self.timeline.take(moment.labelled(saved.record.summary.title.clone()), cancel);
+            let taken = taken
+                .map_err(|it| saved.fail(format!("the workspace could not be captured: {it}")));
+            saved.state.start =
+                taken.ok().map(|it| Start { state: it.state, began, earlier, folders });
+            saved.state.reached = None;
         }
         Ending::reset(&open)?;
         saved.write(&self.open_file(id), false)?;
         optional(fs::remove_file(self.ended_file(id)))?;
         let is_owner = about.owner == Some(std::process::id());
-        let _alive = is_owner.then(|| Lock::if_free(&open)).flatten();
-        self.begun().insert(id.clone(), Begun { baseline, _alive });
+        let alive = is_owner.then(|| Lock::if_free(&open)).flatten();
+        self.owned().extend(alive.map(|alive| (id.clone(), alive)));
         Ok(())
     }
 
@@ -102,12 +107,13 @@ impl Runs {
         if !self.is_open(id) {
             return Ok(false);
         }
-        let store = Store::open(&self.folder, cancel)?;
-        let now = self.refreshed(last.clone(), None, &store, cancel)?;
-        if now.record != last.record || now.state.changes != last.state.changes {
-            now.write_for_undo(&self.open_file(id), &store, true)?;
+        let now = self.refreshed(last.clone(), Purpose::Checkpoint, cancel)?;
+        if now.record != last.record || now.state.reached != last.state.reached {
+            self.write_synced(&now, &self.open_file(id))?;
         }
-        Ok(now.record.files != last.record.files || now.state.changes != last.state.changes)
+        let after =
+            |saved: &Saved| Vec::from_iter(saved.state.changes.iter().map(|it| it.after.version()));
+        Ok(now.record.files != last.record.files || after(&now) != after(&last))
     }
 
     /// A run's record as of this moment if it is open, and else as it ended. It stores no checkpoint.
@@ -118,8 +124,7 @@ impl Runs {
         if !self.is_open(id) {
             return Ok(saved.record);
         }
-        let store = Store::open(&self.folder, cancel)?;
-        let refreshed = self.refreshed(saved.clone(), None, &store, cancel);
+        let refreshed = self.refreshed(saved.clone(), Purpose::Look, cancel);
         Ok(refreshed.unwrap_or_else(|error| self.failed(saved, error)).record)
     }
 
@@ -156,8 +161,7 @@ impl Runs {
     pub(crate) fn close(&self, id: &RunId, ending: &Ending, cancel: &Cancel) -> Result<Record> {
         let mut saved = self.read(id, |file| file.all())?;
         if self.is_open(id) {
-            let store = Store::open(&self.folder, cancel)?;
-            saved = match self.refreshed(saved.clone(), Some(ending), &store, cancel) {
+            saved = match self.refreshed(saved.clone(), Purpose::End(ending), cancel) {
                 Err(Error::Io(cause)) if may_pass(&cause) => return Err(cause.into()),
                 refreshed => refreshed.unwrap_or_else(|error| self.failed(saved, error)),
             };
@@ -166,18 +170,21 @@ impl Runs {
             let noted_at = ending.noted_at.and_then(|(s, ns)| Timestamp::new(s, ns as i32).ok());
             summary.ended_at =
                 Some(noted_at.unwrap_or_else(Timestamp::now).max(summary.started_at));
-            saved.write_for_undo(&self.ended_file(id), &store, saved.holds_only_copy())?;
+            match saved.holds_only_copy() {
+                true => self.write_synced(&saved, &self.ended_file(id))?,
+                false => saved.write(&self.ended_file(id), false)?,
+            }
         }
-        self.begun().remove(id);
+        self.owned().remove(id);
         // What is left is cleared by the next command.
         let _ = remove_folder(&self.open_folder(id));
-        let _ = Loose::open(self, cancel).map(|loose| loose.release_if_few(self));
+
         Ok(saved.record)
     }
 
     /// Adds a run to the open ones, and gives the time.
     pub(crate) fn enter(&self, id: &RunId, cancel: &Cancel) -> io::Result<FileTime> {
-        let _register = Lock::exclusive(&self.register(), cancel)?;
+        let _register = Lock::folder(&self.register(), cancel)?;
         create_private_folder(&self.open_folder(id))?;
         self.note_order(id)?;
         self.note_overlaps(id)?;
@@ -194,7 +201,7 @@ impl Runs {
             exit_code: None,
             started_at: Timestamp::now(),
             ended_at: None,
-            cwd: self.workspace.clone(),
+            cwd: self.root().to_owned(),
             files_changed: None,
             lines_added: 0,
             lines_removed: 0,
@@ -204,7 +211,7 @@ impl Runs {
             format: FORMAT,
             summary,
             command: Vec::new(),
-            workspace: self.workspace.clone(),
+            workspace: self.root().to_owned(),
             changed_files: None,
             diff: None,
             error: None,
@@ -224,68 +231,62 @@ impl Runs {
         saved
     }
 
-    fn refreshed(
-        &self,
-        mut saved: Saved,
-        ending: Option<&Ending>,
-        store: &Store,
-        cancel: &Cancel,
-    ) -> Result<Saved> {
-        let id = &saved.record.summary.id;
-        let baseline = self.baseline(id)?;
-        let mut compared = compare(self, &baseline, cancel)?;
-        if let Some(ending) = ending {
-            let disk = Disk::new(&self.workspace);
-            ending.review(&mut compared.changes, &self.open_folder(id), &disk);
+    /// What an undo needs, and then this file, would survive a power cut.
+    fn write_synced(&self, saved: &Saved, path: &Path) -> io::Result<()> {
+        match saved.state.start.iter().try_for_each(|start| self.timeline.sync(&start.state)) {
+            Err(error) if may_pass(&error) => Err(error),
+            _ => saved.write(path, true),
         }
-        let (Saved { state, record }, found) = (&mut saved, &mut compared.changes);
-        let is_as_saved = |(now, last): (&Change, &Change)| {
-            let is_same = |now: &Side, last: &Side| now.version() == last.version();
-            now.path == last.path
-                && is_same(&now.before, &last.before)
-                && is_same(&now.after, &last.after)
-        };
-        if record.diff.is_none()
-            || found.len() != state.changes.len()
-            || !found.iter().map(|found| &found.change).zip(&state.changes).all(is_as_saved)
-        {
-            let kept = baseline
-                .dirty
-                .values()
-                .chain(state.changes.iter().flat_map(|change| [&change.before, &change.after]));
-            for held in kept.filter_map(Side::held) {
-                held.spans.iter().for_each(|spans| store.note(held.version.digest, spans));
-            }
-            let describer = Describer { runs: self, baseline: &baseline, store, cancel };
-            let (files, diff) = describer.describe(found)?;
-            store.save_hints();
-            record.set_changes(files, diff);
-            state.changes = compared.changes.into_iter().map(|found| found.change).collect();
-        } else {
-            state
-                .changes
-                .iter_mut()
-                .zip(found)
-                .for_each(|(last, now)| last.mixed = now.change.mixed);
-        }
-        for path in compared.unreadable.iter().filter(|path| !record.unreadable.contains(path)) {
-            tracing::warn!("cannot read {path:?}, so the run's changes to it are not recorded");
-        }
-        (state.folders, state.new_folders) = (compared.folders, compared.new_folders);
-        record.unreadable = compared.unreadable;
-        self.attribute(&mut saved)?;
-        Ok(saved)
     }
 
-    fn baseline(&self, id: &RunId) -> Result<Arc<Baseline>> {
-        let open = self.open_folder(id);
-        let file = optional(Baseline::file_in(&open).metadata())?;
-        let file = file.ok_or_else(|| Error::NotCaptured(id.clone()))?;
-        // Another process may have ended the run and begun it again.
-        let known = self.begun().get(id).and_then(|begun| begun.baseline.clone());
-        match known.filter(|known| known.saved_at == changed_at(&file)) {
-            Some(known) => Ok(known),
-            None => Baseline::load(&open).map(Arc::new),
+    fn refreshed(&self, mut saved: Saved, purpose: Purpose<'_>, cancel: &Cancel) -> Result<Saved> {
+        let id = &saved.record.summary.id;
+        let start = saved.state.start.as_ref().ok_or_else(|| Error::NotCaptured(id.clone()))?;
+        // Or all that was in it would pass for deleted.
+        self.root().metadata()?;
+        let (locked, contents) = (self.timeline.lock(cancel)?, Contents::new(&self.timeline));
+        let (before, mut now) = (contents.view(&start.state)?, locked.look(Vec::new())?);
+        let mut after = Arc::new(now.view()?);
+        let lost = lost_from_sight(&before, &after)?;
+        if !lost.is_empty() {
+            now = locked.look(lost)?;
+            after = now.view()?.into();
         }
+        let (ending, trigger) = match purpose {
+            Purpose::Look => (None, None),
+            Purpose::Checkpoint => (None, Some(Trigger::Timer)),
+            Purpose::End(ending) => (Some(ending), Some(Trigger::RunEnd)),
+        };
+        let keep = |trigger| locked.keep(now, Moment::new(trigger).in_run(Some(id)));
+        let (root, contents) = (self.root(), &contents);
+        let compare = |after: &View, end| {
+            let mut compared =
+                Comparison { root, start, before: &before, after, end, contents }.run()?;
+            let (changes, open) = (&mut compared.changes, self.open_folder(id));
+            ending.iter().for_each(|ending| ending.review(changes, &open, &Disk::new(root)));
+            io::Result::Ok(compared)
+        };
+        // An end that is put off must still note what it saw.
+        let kept = trigger.map(keep).transpose().inspect_err(|_| _ = compare(&after, None))?;
+        let end = kept.map(|checkpoint| checkpoint.state);
+        // The files on disk may go on changing.
+        let after = end.as_ref().map_or(Ok(after), |end| contents.view(end))?;
+        drop(locked);
+
+        if end.is_none() || end != saved.state.reached || ending.is_some() {
+            let mut compared = compare(&after, end.as_ref())?;
+            let Saved { state, record } = &mut saved;
+            let (files, diff) = describe(&mut compared.changes)?;
+            record.set_changes(files, diff);
+            for path in compared.unreadable.iter().filter(|path| !record.unreadable.contains(path))
+            {
+                tracing::warn!("cannot read {path:?}, so the run's changes to it are not recorded");
+            }
+            state.changes = compared.changes.into_iter().map(|found| found.change).collect();
+            (state.folders, state.new_folders) = (compared.folders, compared.new_folders);
+            (record.unreadable, state.reached) = (compared.unreadable, end);
+        }
+        self.attribute(&mut saved)?;
+        Ok(saved)
     }
 }

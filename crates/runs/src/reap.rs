@@ -3,11 +3,10 @@
 use std::io;
 
 use jiff::Timestamp;
-use leftoff_core::{Cancel, create_private_folder};
+use leftoff_core::{Cancel, Lock, create_private_folder};
 
 use crate::ending::Ending;
 use crate::files::remove_folder;
-use crate::lock::Lock;
 use crate::{Error, Owner, Record, Result, RunId, Runs, Status};
 
 impl Runs {
@@ -18,17 +17,20 @@ impl Runs {
                 tracing::warn!("cannot close the run {id}: {error}");
             }
         }
-        self.clear_killed_undo();
+        self.timeline.clear_up();
     }
 
     fn reap_one(&self, id: &RunId, cancel: &Cancel) -> Result<()> {
         let (folder, open) = (self.run_folder(id), self.open_folder(id));
         create_private_folder(&folder)?;
+        if Ending::read(&open).is_some() {
+            self.migrate(cancel)?;
+        }
         let Some(_lock) = Lock::if_free(&folder) else { return Ok(()) };
         if self.is_open(id) {
             if let Some(ending) = Ending::read(&open) {
                 // Whoever only removes old runs has no workspace to compare.
-                let closed = self.workspace.is_dir().then(|| self.close(id, &ending, cancel));
+                let closed = self.root().is_dir().then(|| self.close(id, &ending, cancel));
                 if !matches!(closed, Some(Err(Error::Damaged(_)))) {
                     return closed.transpose().map(drop);
                 }
@@ -63,6 +65,7 @@ impl Runs {
         let stored_at = Timestamp::try_from(self.open_file(id).metadata()?.modified()?).ok();
         summary.ended_at = stored_at.max(Some(summary.started_at));
         *overlapping = self.overlapping(id)?;
+        saved.state.start = None;
         if diff.is_none() {
             error.get_or_insert_with(|| "it was interrupted before its first checkpoint".into());
         }

@@ -3,86 +3,48 @@
 use std::collections::{HashMap, HashSet};
 use std::fs::{self, File};
 use std::io::{self, BufReader};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use leftoff_core::{Cancel, Scratch, replace_file};
-use leftoff_worktree::{Scan, Tree};
-
-use crate::baseline::Baseline;
 use crate::files::{append, names_in, optional};
-use crate::lock::Lock;
 use crate::saved::Reader;
 use crate::{Error, Owner, Record, Result, RunId, Summary};
+use leftoff_core::{Cancel, Lock, replace_file};
+use leftoff_timeline::Timeline;
 
 /// The runs of one workspace. Any number of threads and processes may use them at once, and clones
 /// share what they hold in memory.
 #[derive(Clone)]
 pub struct Runs {
     pub(crate) folder: PathBuf,
-    pub(crate) workspace: PathBuf,
-    pub(crate) excluded: Vec<PathBuf>,
-    pub(crate) cache: PathBuf,
-    pub(crate) scratch: Scratch,
-    pub(crate) asks_watcher: bool,
-    pub(crate) on_scan: Arc<OnScan>,
-    begun: Arc<Mutex<HashMap<RunId, Begun>>>,
-}
-
-type OnScan = dyn Fn(&Tree<'_>, &Scan) + Send + Sync;
-
-/// What this process holds of a run that it began.
-#[derive(Default)]
-pub(crate) struct Begun {
-    /// Spares reading the index again.
-    pub(crate) baseline: Option<Arc<Baseline>>,
-    /// Shows that the owner lives, even to a process that sees other process ids.
-    pub(crate) _alive: Option<Lock>,
+    pub(crate) timeline: Timeline,
+    /// The runs that this process owns. Each lock shows that it lives, even to a process that sees
+    /// other process ids.
+    owned: Arc<Mutex<HashMap<RunId, Lock>>>,
 }
 
 impl Runs {
-    /// `folder` is the private state of this `workspace`, whose path is absolute and has no link in
-    /// it. Neither `folder` nor the absolute `excluded` paths are ever listed. This does no I/O.
-    pub fn new(
-        folder: PathBuf,
-        workspace: PathBuf,
-        mut excluded: Vec<PathBuf>,
-        scratch: Scratch,
-    ) -> Self {
-        excluded.push(folder.clone());
-        excluded.iter_mut().for_each(|path| *path = path.components().collect());
-        excluded.retain(|path| !workspace.starts_with(path));
-        let cache = folder.join("cache");
-        Self {
-            folder,
-            workspace,
-            excluded,
-            cache,
-            scratch,
-            asks_watcher: false,
-            on_scan: Arc::new(|_, _| {}),
-            begun: Arc::default(),
-        }
+    /// The runs of the timeline's workspace, which are kept beside it. This does no I/O.
+    pub fn new(timeline: Timeline) -> Self {
+        let runs = Self { folder: timeline.state().join("runs"), timeline, owned: Arc::default() };
+        let this = runs.clone();
+        let is_open = move |id: &str| id.parse().is_ok_and(|id| this.open_folder(&id).exists());
+        Self { timeline: runs.timeline.sparing(is_open), ..runs }
     }
 
-    /// Shares the scanner's memory in `cache` with snapshots, instead of keeping one in the folder.
-    #[must_use]
-    pub fn with_cache(mut self, cache: PathBuf) -> Self {
-        self.excluded
-            .extend(Some(cache.clone()).filter(|cache| !self.workspace.starts_with(cache)));
-        Self { cache, ..self }
+    /// Their timeline, which spares what an open run needs.
+    pub fn timeline(&self) -> &Timeline {
+        &self.timeline
     }
 
-    /// Whether scans may take the word of a watcher that serves that cache.
+    /// Whether scans may take the word of a watcher.
     #[must_use]
     pub fn asking_watcher(self, asks_watcher: bool) -> Self {
-        Self { asks_watcher, ..self }
+        Self { timeline: self.timeline.asking_watcher(asks_watcher), ..self }
     }
 
-    /// Shows each scan to `look`, which spares it one of its own.
-    #[must_use]
-    pub fn showing_scans(self, look: impl Fn(&Tree<'_>, &Scan) + Send + Sync + 'static) -> Self {
-        Self { on_scan: Arc::new(look), ..self }
+    pub(crate) fn root(&self) -> &Path {
+        self.timeline.root()
     }
 
     /// The run with this id, or else the only one whose id starts with it.
@@ -135,7 +97,7 @@ impl Runs {
         }
         // Its own lock, so that it never waits for a checkpoint.
         let folder = self.run_folder(id).join("side");
-        let _only_writer = Lock::exclusive(&folder, &Cancel::default())?;
+        let _only_writer = Lock::folder(&folder, &Cancel::default())?;
         Ok(replace_file(&folder.join("blob"), bytes, false)?)
     }
 
@@ -169,10 +131,6 @@ impl Runs {
 
     pub(crate) fn order(&self) -> PathBuf {
         self.folder.join("order")
-    }
-
-    pub(crate) fn copies(&self) -> PathBuf {
-        self.folder.join("copies")
     }
 
     pub(crate) fn exists(&self, id: &RunId) -> bool {
@@ -215,10 +173,11 @@ impl Runs {
         if !self.run_folder(id).exists() {
             return Err(Error::NoSuchRun(id.to_string()));
         }
-        Ok(Lock::exclusive(&self.run_folder(id), cancel)?)
+        self.migrate(cancel)?;
+        Ok(Lock::folder(&self.run_folder(id), cancel)?)
     }
 
-    pub(crate) fn begun(&self) -> MutexGuard<'_, HashMap<RunId, Begun>> {
-        self.begun.lock().unwrap_or_else(PoisonError::into_inner)
+    pub(crate) fn owned(&self) -> MutexGuard<'_, HashMap<RunId, Lock>> {
+        self.owned.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }

@@ -5,16 +5,16 @@ use std::fs::File;
 use std::io::{self, BufRead, BufReader};
 use std::path::Path;
 
-use bstr::BString;
-use leftoff_core::{Version, replace_file, text};
-use leftoff_worktree::Observed;
-use serde::{Deserialize, Serialize};
-
-use crate::content::{Span, Spans, Store};
 use crate::disk::FileTime;
 use crate::files::{seal, unseal, verified};
 use crate::owner::Owner;
 use crate::{ChangeKind, Record, Result, Summary};
+use bstr::BString;
+use leftoff_core::{Digest, Version, replace_file, text};
+use leftoff_timeline::{CheckpointId, Seen, has_same_mode, hash_of};
+use leftoff_worktree::Observed;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
 
 #[derive(Clone)]
 pub(crate) struct Saved {
@@ -33,6 +33,22 @@ pub(crate) struct State {
     /// Empty folders that were made during the run.
     #[serde(default, with = "text")]
     pub(crate) new_folders: Vec<BString>,
+    /// While it is open, unless that could not be captured.
+    #[serde(default)]
+    pub(crate) start: Option<Start>,
+    /// The state that the changes lead to.
+    #[serde(default)]
+    pub(crate) reached: Option<CheckpointId>,
+}
+
+/// Where a run was last begun.
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct Start {
+    pub(crate) state: CheckpointId,
+    pub(crate) began: FileTime,
+    /// What it had changed before that, and the folders that this touched.
+    pub(crate) earlier: Vec<Change>,
+    pub(crate) folders: Vec<Folder>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -53,15 +69,17 @@ pub(crate) enum Side {
     Unseen,
     /// There, but not captured.
     Unknown,
-    File(Held),
+    File(FileState),
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Held {
+pub(crate) struct FileState {
+    /// Its digest is the hash of its bytes, so that any two can be compared.
     pub(crate) version: Version,
     pub(crate) size: u64,
-    /// `None` until it is stored. What a run leaves never is, if it is too large to merge.
-    pub(crate) spans: Option<Spans>,
+    /// The state that has its content.
+    #[serde(default)]
+    pub(crate) kept_in: Option<CheckpointId>,
 }
 
 /// A folder that was empty or had an unusual mode.
@@ -76,26 +94,38 @@ pub(crate) struct Folder {
 impl Side {
     pub(crate) fn seen(seen: Option<Observed>) -> Self {
         seen.map_or(Self::Absent, |seen| {
-            Self::File(Held { version: seen.version, size: seen.stamp.size, spans: None })
+            Self::File(FileState { version: seen.version, size: seen.stamp.size, kept_in: None })
         })
     }
 
-    pub(crate) fn held(&self) -> Option<&Held> {
-        if let Self::File(held) = self { Some(held) } else { None }
+    pub(crate) fn of(seen: &Seen, kept_in: Option<&CheckpointId>) -> io::Result<Self> {
+        let file = match seen {
+            Seen::File(file) => file,
+            Seen::Absent => return Ok(Self::Absent),
+            _ => return Ok(Self::Unknown),
+        };
+        let digest = match hash_of(file) {
+            Err(error) if error.kind() == io::ErrorKind::InvalidData => return Ok(Self::Unknown),
+            hash => Digest::Blake3(hash?),
+        };
+        let version = Version { digest, ..file.version };
+        Ok(Self::File(FileState { version, size: file.size, kept_in: kept_in.cloned() }))
+    }
+
+    pub(crate) fn file(&self) -> Option<&FileState> {
+        if let Self::File(file) = self { Some(file) } else { None }
     }
 
     pub(crate) fn version(&self) -> Option<Version> {
-        self.held().map(|held| held.version)
-    }
-
-    pub(crate) fn spans(&self) -> &[Span] {
-        self.held().and_then(|held| held.spans.as_deref()).unwrap_or_default()
+        self.file().map(|file| file.version)
     }
 
     /// Whether both are known to be the same.
     pub(crate) fn agrees_with(&self, other: &Self) -> bool {
         match (self, other) {
-            (Self::File(a), Self::File(b)) => a.version.agrees_with(&b.version),
+            (Self::File(a), Self::File(b)) => {
+                a.version.digest == b.version.digest && has_same_mode(&a.version, &b.version)
+            }
             (Self::Absent | Self::Unseen, Self::Absent) => true,
             _ => false,
         }
@@ -116,10 +146,6 @@ impl Change {
             }
             _ => ChangeKind::Modified,
         }
-    }
-
-    pub(crate) fn spans(&self) -> impl Iterator<Item = &Span> {
-        self.before.spans().iter().chain(self.after.spans())
     }
 }
 
@@ -144,7 +170,11 @@ impl Reader<'_> {
         unseal(&self.line(0)?, self.1)
     }
 
-    pub(crate) fn state(mut self) -> Result<State> {
+    pub(crate) fn state(self) -> Result<State> {
+        self.state_as()
+    }
+
+    pub(crate) fn state_as<T: DeserializeOwned>(mut self) -> Result<T> {
         unseal(&self.line(1)?, self.1)
     }
 
@@ -170,14 +200,6 @@ impl Saved {
     pub(crate) fn holds_only_copy(&self) -> bool {
         let mut earlier = self.state.changes.iter().filter_map(|change| change.before.version());
         earlier.any(|version| !version.loose_mode)
-    }
-
-    /// With `sync`, the earlier content and then this file would survive a power cut.
-    pub(crate) fn write_for_undo(&self, path: &Path, store: &Store, sync: bool) -> io::Result<()> {
-        if sync {
-            store.sync(self.state.changes.iter().flat_map(|change| change.before.spans()))?;
-        }
-        self.write(path, sync)
     }
 
     pub(crate) fn write(&self, path: &Path, sync: bool) -> io::Result<()> {

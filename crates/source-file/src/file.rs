@@ -5,9 +5,9 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use leftoff_core::{
-    BlobNames, Capture, CaptureContext, Declaration, FileEntry, Fingerprint, Hash, Omission,
-    Operation, Outcome, Plan, Reason, RestoreContext, Snapshot, SnapshotSource, SourceError,
-    Status, Survey, open_regular,
+    BlobNames, Capture, CaptureContext, Declaration, FileEntry, Files, Fingerprint, Hash, Omission,
+    Operation, Outcome, Plan, Reason, RestoreContext, Scratch, Snapshot, SnapshotSource,
+    SourceError, Status, Survey, open_regular,
 };
 use leftoff_git::is_dot_git;
 use leftoff_worktree::{
@@ -15,12 +15,13 @@ use leftoff_worktree::{
 };
 use rayon::prelude::*;
 
+use crate::kept::KeptFiles;
 use crate::past::with_past;
 
 /// Carries declared files and links whole, with their modes.
 pub struct FileSource;
 
-struct Files(Vec<(PathBuf, Seen)>);
+struct FileSurvey(Vec<(PathBuf, Seen)>);
 
 enum Seen {
     Read(io::Result<Observed>),
@@ -72,7 +73,7 @@ impl SnapshotSource for FileSource {
             let seen = found.map_or_else(|seen| seen, read);
             (path, seen)
         });
-        let files = Files(files.collect());
+        let files = FileSurvey(files.collect());
         memory.save();
         Box::new(files)
     }
@@ -101,9 +102,13 @@ impl SnapshotSource for FileSource {
         })?;
         Ok(plan)
     }
+
+    fn files(&self, checkpoint: &Snapshot, _: &Scratch) -> io::Result<Option<Box<dyn Files>>> {
+        Ok(Some(Box::new(KeptFiles::of(checkpoint))))
+    }
 }
 
-fn own_entries(snapshot: &Snapshot) -> impl Iterator<Item = &FileEntry> {
+pub(crate) fn own_entries(snapshot: &Snapshot) -> impl Iterator<Item = &FileEntry> {
     snapshot.manifest.files.iter().filter(|file| file.source.is_none())
 }
 
@@ -125,7 +130,7 @@ fn find(path: &Path, trail: &Trail, context: &CaptureContext) -> Result<Stamp, S
     if is_withheld { Err(Seen::Omitted(Reason::Credential)) } else { Ok(stamp) }
 }
 
-impl Files {
+impl FileSurvey {
     fn readable(&self) -> impl Iterator<Item = (&PathBuf, &Observed)> {
         self.0.iter().filter_map(|(path, seen)| {
             if let Seen::Read(Ok(observed)) = seen { Some((path, observed)) } else { None }
@@ -133,7 +138,7 @@ impl Files {
     }
 }
 
-impl Survey for Files {
+impl Survey for FileSurvey {
     fn listed(&self) -> Vec<PathBuf> {
         self.readable().map(|(path, _)| path.clone()).collect()
     }

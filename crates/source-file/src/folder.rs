@@ -6,11 +6,12 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use leftoff_core::{
-    BlobNames, Capture, CaptureContext, Declaration, FileKind, Fingerprint, Hash, Omission,
-    Operation, Plan, RestoreContext, Snapshot, SnapshotSource, SourceError, Survey, Version, text,
+    BlobNames, Capture, CaptureContext, Declaration, FileKind, Files, Fingerprint, Hash, KeptFile,
+    Omission, Operation, Plan, RestoreContext, Scratch, Snapshot, SnapshotSource, SourceError,
+    Survey, Version, text,
 };
-use leftoff_git::{HashKind, IgnoreRules, Index, is_work_tree};
-use leftoff_worktree::{Memory, Trail, Tree, under};
+use leftoff_git::is_work_tree;
+use leftoff_worktree::{list_plain, under};
 use serde::{Deserialize, Serialize};
 
 use crate::past::with_past;
@@ -23,6 +24,7 @@ pub struct FolderSource;
 struct Contents {
     found: Vec<Declaration>,
     folders: Vec<Folder>,
+    ignored: Vec<PathBuf>,
     omissions: Vec<Omission>,
 }
 
@@ -73,6 +75,30 @@ impl SnapshotSource for FolderSource {
         }
         Ok(Plan { operations: with_past(operations, context, folders_of)?, ..Plan::default() })
     }
+
+    fn files(&self, checkpoint: &Snapshot, _: &Scratch) -> io::Result<Option<Box<dyn Files>>> {
+        let here =
+            |(path, version): (PathBuf, _)| Some((checkpoint.place(&path).ok()?.path, version));
+        Ok(Some(Box::new(KeptFolders(
+            folders_of(checkpoint).into_iter().filter_map(here).collect(),
+        ))))
+    }
+}
+
+struct KeptFolders(Vec<(PathBuf, Version)>);
+
+impl Files for KeptFolders {
+    fn get(&self, _: &Path) -> io::Result<Option<KeptFile>> {
+        Ok(None)
+    }
+
+    fn suspects(&self, _: &Snapshot) -> io::Result<Vec<PathBuf>> {
+        Ok(Vec::new())
+    }
+
+    fn folders(&self) -> Vec<(PathBuf, Version)> {
+        self.0.clone()
+    }
 }
 
 fn folders_of(snapshot: &Snapshot) -> Vec<(PathBuf, Version)> {
@@ -92,25 +118,9 @@ impl Contents {
             self.found.push(Declaration::new(Declaration::REPO, root));
             return Ok(());
         }
-        let (index, ignores, memory) = (
-            Index::empty(HashKind::Sha1),
-            IgnoreRules::global(),
-            Memory::load(&context.cache, root),
-        );
-        let trail = Trail::of(context);
-        let tree = Tree {
-            root,
-            index: &index,
-            ignores: &ignores,
-            excluded: &context.excluded,
-            memory: &memory,
-            trail: Some(&trail),
-            cancel: &context.cancel,
-        };
-        let scan = tree.list()?;
-        memory.save();
-        let files = scan.named.iter().chain(scan.files.iter().map(|(path, _)| path));
-        self.found.extend(files.map(|path| Declaration::new(Declaration::FILE, under(root, path))));
+        let scan = list_plain(root, context)?;
+        self.found.extend(scan.untracked().map(|path| Declaration::file(under(root, path))));
+        self.ignored.extend(scan.ignored.iter().map(|path| under(root, path)));
         self.found.extend(
             scan.repos.iter().map(|path| Declaration::new(Declaration::REPO, under(root, path))),
         );
@@ -126,6 +136,10 @@ impl Contents {
 impl Survey for Contents {
     fn listed(&self) -> Vec<PathBuf> {
         self.folders.iter().map(|folder| folder.path.clone()).collect()
+    }
+
+    fn passed_over(&self) -> Vec<PathBuf> {
+        self.ignored.clone()
     }
 
     fn found(&self) -> Vec<Declaration> {

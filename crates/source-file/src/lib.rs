@@ -3,6 +3,7 @@
 
 mod file;
 mod folder;
+mod kept;
 mod past;
 
 pub use file::FileSource;

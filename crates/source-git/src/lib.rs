@@ -3,21 +3,25 @@
 //!
 //! A repository travels as a patch that stock `git apply` takes, whole files where a patch will not
 //! do, bundles of what its remote lacks, and a `state` blob that describes all the rest.
+//! In a checkpoint, a `pool` of objects stands in for the bundles, and there is no patch.
 //! `capture` only reads. `restore` plans against a quarantine of objects, so that nothing reaches
 //! the repository until the whole plan is known to be safe.
 
 mod bundles;
 mod cache;
 mod capture;
+mod checkouts;
 mod lfs;
+mod pool;
 mod restore;
 mod state;
 
+use std::io;
 use std::path::{Path, PathBuf};
 
 use leftoff_core::{
-    CaptureContext, Declaration, Plan, RestoreContext, SnapshotSource, SourceError, SourcePlugin,
-    Survey, inventory,
+    Cancel, CaptureContext, Declaration, Files, Plan, RestoreContext, Scratch, Snapshot,
+    SnapshotSource, SourceError, SourcePlugin, Survey, inventory,
 };
 
 /// Carries repositories, and those nested in them.
@@ -38,11 +42,37 @@ impl SnapshotSource for GitSource {
         leftoff_git::is_work_tree(folder)
     }
 
+    fn takes_projects(&self) -> bool {
+        true
+    }
+
+    fn remotes(&self, root: &Path) -> Vec<String> {
+        let repo = leftoff_git::Repo::open(root, &Cancel::default());
+        repo.map(|repo| repo.subsections("remote")).unwrap_or_default()
+    }
+
     fn survey(&self, paths: Vec<PathBuf>, context: &CaptureContext) -> Box<dyn Survey> {
         Box::new(capture::Repos::survey(paths, context))
     }
 
     fn plan(&self, context: &RestoreContext<'_>) -> Result<Plan, SourceError> {
         restore::plan(context)
+    }
+
+    fn files(
+        &self,
+        checkpoint: &Snapshot,
+        scratch: &Scratch,
+    ) -> io::Result<Option<Box<dyn Files>>> {
+        Ok(Some(Box::new(checkouts::Checkouts::of(checkpoint, scratch)?)))
+    }
+
+    fn tidy(
+        &self,
+        kept: &Path,
+        checkpoints: &mut dyn Iterator<Item = io::Result<Snapshot>>,
+        cancel: &Cancel,
+    ) -> io::Result<()> {
+        pool::tidy(kept, checkpoints, cancel)
     }
 }

@@ -10,6 +10,7 @@
 //! and [`apply`] makes the edits.
 
 mod entry;
+mod ignoring;
 mod memory;
 pub mod patch;
 mod read;
@@ -21,17 +22,19 @@ mod trail;
 mod watch;
 
 pub use entry::{Whole, capture_file};
+pub use ignoring::Ignoring;
 pub use memory::Memory;
 pub use read::{Algorithm, LARGE, Observed, read_small, read_steadily};
 pub use restore::{
     Databases, Edit, Owner, Reconciled, Replaces, Unsafe, Unwritten, apply, apply_after,
-    discard_staged, flush, flush_trees, reconcile, staged_beside, staging_folders,
+    discard_staged, flush, flush_trees, git_config_files, reconcile, staged_beside,
+    staging_folders,
 };
-pub use scan::{Differences, Scan, Tree};
+pub use scan::{Differences, Scan, Tree, list_plain};
 pub use sqlite::{database_of, has_size_of_database};
-pub use stamp::{Stamp, birth, file_clock};
+pub use stamp::{Stamp, birth, file_clock, is_usual_mode};
 pub use trail::Trail;
-pub use watch::{WORTH_WATCHING, Watcher};
+pub use watch::{WORTH_WATCHING, Watcher, is_worth_watching};
 
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;

@@ -91,6 +91,13 @@ static UMASK: LazyLock<u32> = LazyLock::new(|| {
     umask.bits() as u32
 });
 
+/// Whether permissions are what a checkout gives, here or under the common umask.
+#[inline]
+pub fn is_usual_mode(kind: FileKind, permissions: u32) -> bool {
+    let full = if permissions & 0o100 == 0 && kind != FileKind::Folder { 0o666 } else { 0o777 };
+    permissions == full & !0o022 || kind == FileKind::Link || permissions == full & !*UMASK
+}
+
 impl Stamp {
     /// What is at `path`, if anything. A final link is not followed.
     pub fn of(path: &Path) -> io::Result<Option<Self>> {
@@ -103,7 +110,7 @@ impl Stamp {
     ) -> io::Result<Option<Self>> {
         match result {
             Ok(stat) => Ok(Some(stat.into())),
-            Err(Errno::NOENT | Errno::NOTDIR) => Ok(None),
+            Err(Errno::NOENT | Errno::NOTDIR | Errno::LOOP) => Ok(None),
             Err(error) => Err(error.into()),
         }
     }
@@ -122,14 +129,7 @@ impl Stamp {
     /// Whether the permissions are what a checkout gives, here or under the common umask.
     #[inline]
     pub fn has_usual_mode(&self) -> bool {
-        let full = if self.mode & 0o100 == 0 && self.kind() != Some(FileKind::Folder) {
-            0o666
-        } else {
-            0o777
-        };
-        self.permissions() == full & !0o022
-            || self.kind() == Some(FileKind::Link)
-            || self.permissions() == full & !*UMASK
+        is_usual_mode(self.kind().unwrap_or_default(), self.permissions())
     }
 
     /// The permissions that a new folder gets here.

@@ -5,3 +5,4 @@ mod sink;
 mod source;
 
 pub use sink::PlainSink;
+pub use source::TailSource;

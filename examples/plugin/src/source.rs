@@ -15,7 +15,8 @@ use serde::{Deserialize, Serialize};
 const KIND: &str = "tail";
 const TAIL_BYTES: u64 = 4096;
 
-struct TailSource;
+/// Carries the end of each declared log.
+pub struct TailSource;
 
 inventory::submit!(SourcePlugin(&TailSource));
 

@@ -1,9 +1,32 @@
-//! The sink against the conformance suite, and all three plugins through the program.
+//! The sink and the source against their conformance suites, and all three plugins through the program.
 
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use leftoff_core::conformance;
-use leftoff_example_plugin::PlainSink;
+use leftoff_example_plugin::{PlainSink, TailSource};
+
+struct Log;
+
+impl conformance::Sample for Log {
+    fn make(&self, workspace: &Path) -> Vec<PathBuf> {
+        self.with_file(workspace, "build.log", "started\n").unwrap()
+    }
+
+    fn change(&self, workspace: &Path) {
+        self.with_file(workspace, "build.log", "started\nfailed\n");
+    }
+
+    fn with_file(&self, workspace: &Path, name: &str, content: &str) -> Option<Vec<PathBuf>> {
+        std::fs::write(workspace.join(name), content).unwrap();
+        Some(vec![workspace.join(name)])
+    }
+}
+
+#[test]
+fn the_source_conforms() {
+    conformance::run_source(&TailSource, &Log);
+}
 
 #[tokio::test]
 async fn the_sink_conforms() {

@@ -4,14 +4,14 @@ use std::io::{self, Write};
 use std::path::PathBuf;
 
 use jiff::Timestamp;
-use leftoff_driver::Listed;
-use leftoff_driver::runs::{Attribution, ChangeKind, FileChange, Record, Summary};
+use leftoff_driver::runs::{Attribution, ChangeKind, FileChange, Record, RunId, Summary};
+use leftoff_driver::{Driver, Listed};
 use serde_json::json;
 use tracing::warn;
 
-use crate::failure::{COMPLETE, Failure, PARTIAL, Result};
+use crate::failure::{COMPLETE, PARTIAL, Result};
 use crate::output::{Output, age, count, table};
-use crate::pager;
+
 use crate::settings::{Settings, variable};
 
 const LONGEST_TITLE: usize = 60;
@@ -69,14 +69,14 @@ pub(super) async fn log(settings: &Settings, limit: Option<usize>, output: Outpu
     Ok(if is_whole { COMPLETE } else { PARTIAL })
 }
 
-pub(super) async fn show(
-    settings: &Settings,
-    run: &str,
+pub(super) async fn show_run(
+    driver: &Driver,
+    run: &RunId,
     with_terminal: bool,
     output: Output,
 ) -> Result<u8> {
-    let history = settings.driver()?.history();
-    let listed = history.find(run).await?;
+    let history = driver.history();
+    let listed = history.find(run.as_str()).await?;
     let (record, terminal) = tokio::join!(history.record(&listed), async {
         if with_terminal { history.terminal(&listed).await } else { Ok(None) }
     });
@@ -150,7 +150,7 @@ pub(super) fn letter(kind: ChangeKind) -> char {
     }
 }
 
-fn file_line(file: &FileChange) -> String {
+pub(super) fn file_line(file: &FileChange) -> String {
     let notes = [
         file.lines_added
             .zip(file.lines_removed)
@@ -167,35 +167,4 @@ fn file_line(file: &FileChange) -> String {
         file.path,
         notes.into_iter().flatten().collect::<Vec<_>>().join(", ")
     )
-}
-
-pub(super) async fn diff(
-    settings: &Settings,
-    run: &str,
-    paths: &[PathBuf],
-    output: Output,
-) -> Result<u8> {
-    let driver = settings.driver()?;
-    let history = driver.history();
-    let record = history.record(&history.find(run).await?).await?;
-    // As in git, a path starts from the current folder, or from the one that `-C` names.
-    let here = settings.choices.workspace.as_deref().unwrap_or(".".as_ref());
-    let paths: Vec<_> =
-        paths.iter().map(|path| driver.workspace().relative(&here.join(path))).collect();
-    let diff = if paths.is_empty() { record.diff.clone() } else { record.diff_of(&paths) };
-    let diff = diff.ok_or_else(|| {
-        Failure::new(format!(
-            "the run has no diff: {}",
-            record.error.as_deref().unwrap_or("nothing is captured yet")
-        ))
-    })?;
-    if output.json {
-        output.print(
-            &json!({ "id": record.summary.id, "diff": leftoff_core::text::encode(&diff) }),
-            Vec::new,
-        )?;
-    } else {
-        pager::show_diff(&diff)?;
-    }
-    Ok(COMPLETE)
 }

@@ -1,6 +1,7 @@
 //! One module for each group of commands. Each command gives its exit code.
 
 mod about;
+mod compare;
 mod declare;
 mod doctor;
 mod harness;
@@ -11,6 +12,7 @@ mod report;
 mod restore;
 mod run;
 mod snapshot;
+mod timeline;
 mod undo;
 mod upkeep;
 
@@ -46,10 +48,15 @@ pub(crate) fn run(command: Command, global: &Global, output: Output) -> Result<u
         }
         Command::Watch { pace, timeouts } => block_on(run::watch(&settings()?, &timeouts, &pace)),
         Command::Log { limit } => block_on(history::log(&settings()?, limit, output)),
-        Command::Show { run, terminal } => {
-            block_on(history::show(&settings()?, &run, terminal, output))
+        Command::Timeline { limit } => timeline::list(&settings()?, limit, output),
+        Command::Checkpoint { label } => {
+            timeline::checkpoint(&settings()?, label.as_deref(), output)
         }
-        Command::Diff { run, paths } => block_on(history::diff(&settings()?, &run, &paths, output)),
+        Command::Rewind(args) => block_on(or_signal(timeline::rewind(&settings()?, args, output))),
+        Command::Show { id, terminal } => {
+            block_on(compare::show(&settings()?, &id, terminal, output))
+        }
+        Command::Diff(args) => block_on(compare::diff(&settings()?, args, output)),
         Command::Undo { run, dry_run } => block_on(undo::undo(&settings()?, &run, dry_run, output)),
         Command::Report(args) => block_on(report::report(&settings()?, args, output)),
         Command::Install(args) => harness::install(&settings()?, &args, true, output),

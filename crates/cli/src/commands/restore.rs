@@ -1,12 +1,10 @@
-use std::path::Path;
-
 use leftoff_core::blocking;
 use leftoff_driver::{RestoreOptions, Restored, restore_from_folder};
 use tracing::warn;
 
 use crate::args::Restore;
 use crate::failure::{COMPLETE, Failure, PARTIAL, Result};
-use crate::output::{Output, count, shown};
+use crate::output::{Output, count, quoted, shown};
 use crate::progress::showing;
 use crate::settings::{Settings, is_handoff_on, named_task};
 
@@ -42,7 +40,10 @@ pub(super) async fn restore(settings: &Settings, args: Restore, output: Output) 
     // Off the runtime, so that a full pipe does not hold up a signal.
     blocking(move || {
         warn_of_gaps(&restored);
-        output.print(&restored, || describe(&restored, how.outside))?;
+        let name = restored.snapshot.clone().map_or("the snapshot".into(), String::from);
+        let verb = if restored.dry_run { "Would restore" } else { "Restored" };
+        let heading = format!("{verb} {name} in {}", restored.workspace.display());
+        output.print(&restored, || describe(&heading, &restored))?;
         Ok(if restored.is_complete() { COMPLETE } else { PARTIAL })
     })
     .await
@@ -58,22 +59,17 @@ fn warn_of_gaps(restored: &Restored) {
     }
 }
 
-fn describe(restored: &Restored, outside: bool) -> Vec<String> {
+pub(super) fn describe(heading: &str, restored: &Restored) -> Vec<String> {
     let root = &restored.workspace;
     let listed = |verb: &'static str, paths: &[std::path::PathBuf]| {
         paths.iter().map(|path| format!("  {verb} {}", shown(path, root))).collect::<Vec<_>>()
     };
-    let name = restored.snapshot.clone().map_or("the snapshot".into(), String::from);
     let totals = format!(
         "{} written, {} deleted",
         count(restored.written.len(), "file"),
         restored.deleted.len()
     );
-    let mut lines = vec![format!(
-        "{} {name} in {}: {totals}",
-        if restored.dry_run { "Would restore" } else { "Restored" },
-        root.display()
-    )];
+    let mut lines = vec![format!("{heading}: {totals}")];
     if restored.dry_run {
         lines.extend(
             [listed("write", &restored.written), listed("delete", &restored.deleted)].concat(),
@@ -97,17 +93,13 @@ fn describe(restored: &Restored, outside: bool) -> Vec<String> {
         format!("  overwrite {}, which {}", shown(&conflict.path, root), conflict.reason)
     }));
     lines.extend(restored.notes.iter().map(|note| format!("Note: {note}")));
-    if let Some(saved) = restored.saved.as_ref().filter(|_| restored.was_forced) {
-        let quoted = |path: &Path| {
-            shlex::try_quote(&path.to_string_lossy()).unwrap_or_default().into_owned()
+    if let Some(saved) = &restored.saved {
+        let lead = if restored.was_forced {
+            "What was overwritten is saved. To get it back:"
+        } else {
+            "To take this back:"
         };
-        lines.push("What was overwritten is saved. To get it back:".into());
-        lines.push(format!(
-            "  leftoff restore -C {} --from {} --force{}",
-            quoted(root),
-            quoted(saved),
-            if outside { " --outside" } else { "" }
-        ));
+        lines.extend([lead.into(), format!("  leftoff -C {} rewind {saved}", quoted(root))]);
     }
     lines
 }

@@ -7,7 +7,7 @@ use std::process::Command;
 
 use leftoff_core::Registry;
 use leftoff_driver::{
-    DEFAULT_GRACE, Driver, Error, HandoffReport, RestoreOptions, Run, RunReport, variables,
+    DEFAULT_GRACE, Error, HandoffReport, RestoreOptions, Run, RunReport, variables,
 };
 use serde_json::json;
 use tracing::warn;
@@ -15,7 +15,7 @@ use tracing::warn;
 use super::{block_on, harness};
 use crate::args::{self, Global, Timeouts};
 use crate::failure::{COMPLETE, Failure, PARTIAL, Result};
-use crate::settings::{Settings, is_handoff_on};
+use crate::settings::Settings;
 
 /// As `env` and `timeout` have it.
 const NOT_STARTED: u8 = 125;
@@ -132,10 +132,8 @@ pub(super) async fn watch(
     timeouts: &Timeouts,
     pace: &args::Pace,
 ) -> Result<u8> {
-    if !is_handoff_on() {
-        return Err(Failure::new("there is nothing to watch for, since LEFTOFF_HANDOFF is off"));
-    }
-    let driver = Driver::new(settings.pipeline(timeouts.over(settings.options()))?);
+    let (driver, trouble) = settings.driver_or_local(timeouts.over(settings.options()))?;
+    trouble.map_or(Ok(()), Err)?;
     let last = driver
         .watch(
             pace.checkpoint_interval.or(settings.config.checkpoint_interval),

@@ -132,7 +132,7 @@ fn describe(removed: &Removed) -> String {
         StateKind::RemovedRepositories => "removed repositories",
         StateKind::Attachments => "attachments",
         StateKind::Session => "an idle session",
-        StateKind::Scratch => "temporary data",
+        _ => "temporary data",
     };
     format!("  {what}, {}: {}", size(removed.bytes), removed.path.display())
 }
@@ -182,6 +182,7 @@ pub(super) async fn gc(settings: &Settings, args: Gc, output: Output) -> Result<
     }
     if !drops_task {
         let (runs, bytes) = (count(records.runs, "run"), size(records.bytes));
+        let runs = format!("{runs}, {}", count(records.checkpoints, "checkpoint"));
         lines.push(match records.removed.len() {
             0 => format!("Local state: {verb} {runs} and {bytes}"),
             more => format!(

@@ -10,7 +10,7 @@ use bstr::ByteSlice;
 use tracing::warn;
 
 use super::{Declaration, lines, parse_all};
-use crate::{Hash, Task, create_private_folder, replace_file, text};
+use crate::{Hash, Lock, Task, create_private_folder, replace_file, text};
 
 const SHARED_FOLDER: &str = "/tmp/oz";
 const LARGEST: u64 = 256 << 20;
@@ -81,7 +81,7 @@ impl DeclarationsFile {
         if !exists && !self.copy.exists() {
             return Ok(Vec::new());
         }
-        let (_lock, content) = self.open(!exists)?;
+        let (_, content, _lock) = self.open(!exists)?;
         self.keep_copy(&content, &[]);
         let sharer = self.workspace.as_deref().map(|ours| (ours, &is_anothers as _));
         Ok(parse_all(&content, sharer, is_known_kind, |number, fault| {
@@ -94,7 +94,7 @@ impl DeclarationsFile {
         if declarations.is_empty() {
             return Ok(0);
         }
-        let (mut file, content) = self.open(true)?;
+        let (mut file, content, _lock) = self.open(true)?;
         let repeats = possible_repeats(&content, declarations);
         let ours =
             repeats.filter(|(_, named)| self.workspace.is_none() || *named == self.workspace);
@@ -117,7 +117,7 @@ impl DeclarationsFile {
     }
 
     /// The locked file and its content.
-    fn open(&self, writable: bool) -> Result<(File, Vec<u8>), DeclarationsError> {
+    fn open(&self, writable: bool) -> Result<(File, Vec<u8>, Option<Lock>), DeclarationsError> {
         let io = |error| self.failed(error);
         let is_foreign =
             |metadata: &fs::Metadata| metadata.uid() != rustix::process::geteuid().as_raw();
@@ -135,7 +135,9 @@ impl DeclarationsFile {
         let mut options = OpenOptions::new();
         options.read(true).append(writable).create(writable).mode(0o600).custom_flags(flags);
         let mut file = options.open(&self.path).map_err(io)?;
-        lock(&file);
+        // A holder that never lets go must not hold up the agent.
+        let (start, same) = (Instant::now(), file.try_clone().map_err(io)?);
+        let lock = Lock::wait(same, || start.elapsed() > LOCK_PATIENCE).ok().flatten();
         let metadata = file.metadata().map_err(io)?;
         if is_foreign(&metadata) {
             return Err(DeclarationsError::Foreign(self.path.clone()));
@@ -148,7 +150,7 @@ impl DeclarationsFile {
             content = fs::read(&self.copy).unwrap_or_default();
             file.write_all(&content).map_err(io)?;
         }
-        Ok((file, content))
+        Ok((file, content, lock))
     }
 
     fn create_folder(&self) -> io::Result<()> {
@@ -186,15 +188,6 @@ impl DeclarationsFile {
 
     fn failed(&self, error: io::Error) -> DeclarationsError {
         DeclarationsError::Io(self.path.clone(), error)
-    }
-}
-
-fn lock(file: &File) {
-    let start = Instant::now();
-    while matches!(file.try_lock(), Err(fs::TryLockError::WouldBlock))
-        && start.elapsed() < LOCK_PATIENCE
-    {
-        std::thread::sleep(Duration::from_micros(fastrand::u64(100..1000)));
     }
 }
 

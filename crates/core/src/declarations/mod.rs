@@ -47,6 +47,16 @@ impl Declaration {
         Self { kind: kind.to_owned(), path: path.into() }
     }
 
+    /// A declaration of one file.
+    pub fn file(path: impl Into<PathBuf>) -> Self {
+        Self::new(Self::FILE, path)
+    }
+
+    /// Whether it is of one file, which any source may turn out to carry.
+    pub fn is_file(&self) -> bool {
+        self.kind == Self::FILE
+    }
+
     /// Also gives the id of its workspace, if it names one.
     fn parse(line: &[u8]) -> Result<(Self, Option<String>), String> {
         let Line::<Self> { version, declaration, workspace } =

@@ -3,7 +3,7 @@
 
 mod entries;
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
@@ -11,7 +11,7 @@ use serde_json::Value;
 
 pub use entries::{FileEntry, Omission, Outcome, Reason, RepoEntry, Status};
 
-use crate::{Gap, Hash, Lineage, SnapshotId, Task, is_blob_name, text};
+use crate::{Declaration, Gap, Hash, Lineage, SnapshotId, Task, is_blob_name, text};
 
 /// The manifest's name among a snapshot's files.
 pub const MANIFEST_NAME: &str = "snapshot_state.json";
@@ -235,6 +235,15 @@ impl Manifest {
         repos.chain(
             self.files.iter().map(|file| (&file.path, file.snapshot_file.as_ref(), &file.outcome)),
         )
+    }
+
+    /// The kinds of the sources that it takes to restore all of it.
+    pub fn kinds(&self) -> BTreeSet<&str> {
+        let named = self.sources.keys().chain(self.files.iter().flat_map(|file| &file.source));
+        let mut kinds: BTreeSet<_> = named.map(String::as_str).collect();
+        kinds.extend((!self.repos.is_empty()).then_some(Declaration::REPO));
+        kinds.extend((!self.files.is_empty()).then_some(Declaration::FILE));
+        kinds
     }
 
     /// The bytes in all stored blobs.

@@ -1,21 +1,19 @@
 //! Taking a snapshot: discover, survey, and, if anything changed, gather and upload.
 
-mod left_behind;
 mod script;
 mod survey;
 mod upload;
+mod verdict;
 
 use std::time::Duration;
 
-use leftoff_core::{Credentials, Deadline, Manifest, Omission, Reason, Stored, Upload, heads};
+use leftoff_core::{Deadline, Manifest, Omission, Reason, Stored};
 use tracing::{error, info, warn};
 
-pub(crate) use survey::Capturer;
-use survey::Surveyed;
+use verdict::{Prepared, Standing};
 
-use crate::declare::absolute;
-use crate::error::{at, blocking};
-use crate::held::{Held, Line, TaskFiles};
+use crate::error::blocking;
+use crate::held::TaskFiles;
 use crate::pipeline::CancelOnDrop;
 use crate::records::Outbox;
 use crate::{Error, Pipeline, Result};
@@ -56,16 +54,6 @@ pub(crate) enum Occasion {
     Last,
 }
 
-/// What is known once the workspace has been surveyed and the store has answered.
-struct Prepared {
-    surveyed: Surveyed,
-    upload: Box<dyn Upload>,
-    line: Line,
-    held: Held,
-    /// By when the blobs must be stored.
-    deadline: Deadline,
-}
-
 impl Pipeline {
     /// Captures the workspace and stores it, unless it is unchanged. An entry that fails is in the
     /// manifest and costs no other; an error means that nothing was stored.
@@ -94,17 +82,15 @@ impl Pipeline {
             Deadline::after(options.upload_timeout - MANIFEST_TIME.min(options.upload_timeout / 4));
         let _lock = self.workspace.lock(deadline).await?;
         // Or all that was in it would pass for deleted.
-        self.workspace.root().metadata().map_err(at(self.workspace.root()))?;
+        self.workspace.check_exists()?;
         options.progress.enter("Scanning", 0);
 
         let cancel = CancelOnDrop::default();
-        let mut capturer = self.capturer(&cancel)?;
-        capturer.context.may_ask_watcher = occasion != Occasion::Last;
-        let (credentials, files) = (
-            capturer.context.credentials.clone(),
-            TaskFiles::new(&self.workspace, Some(&self.task)),
-        );
-        let survey = within(deadline, blocking(move || Ok(capturer.survey_declared(&declarer))));
+        let mut context = self.capture_context(cancel.0.clone());
+        context.may_ask_watcher = occasion != Occasion::Last;
+        let (credentials, pipeline) = (context.credentials.clone(), self.clone());
+        let files = TaskFiles::new(&self.workspace, Some(&self.task));
+        let survey = within(deadline, blocking(move || pipeline.survey(context, &declarer)));
         let remembered = blocking({
             let files = files.clone();
             move || Ok((files.line(), files.held()))
@@ -132,93 +118,36 @@ impl Pipeline {
         if self.workspace.is_half_restored() {
             surveyed.add_problem(Omission::new(self.workspace.root().into(), Reason::HalfRestored));
         }
-        let mut prepared = Prepared { surveyed, upload, line, held, deadline };
-        let is_stored = prepared.is_unchanged() && !prepared.needs_mending().await;
+        let mut prepared = Prepared { surveys: surveyed, upload, line, held, deadline };
+
+        let standing = prepared.standing().await;
         // The store's copy of a long manifest is at hand, and much shorter.
         let abridged = || prepared.own_head().filter(|head| head.is_abridged()).cloned();
         let whole =
             || Some(Stored::new(files.outline(self.workspace.places())?.manifest, None, ()));
-        let parent = is_stored.then(|| abridged().or_else(whole)).flatten();
-        let is_stale = !prepared.is_head();
-        // A store without history would put a record's snapshot in place of the newer one.
-        let keeps_history = self.sink.capabilities().keeps_history;
-        let has_news = parcel.runs.iter().any(|run| run.has_ended() || occasion == Occasion::Turn);
-        let carries_run = has_news && (keeps_history || !is_stale);
-        match parent {
-            Some(parent) if !carries_run => {
-                prepared.upload.abort().await;
-                info!("nothing has changed since the last snapshot");
-                Ok(Handoff::Unchanged(parent.into()))
-            }
-            parent => {
-                let manifest =
-                    self.upload(prepared, parcel, parent.is_some() && keeps_history, files).await?;
-                outbox.clear(&manifest);
-                summarise(&manifest);
-                Ok(Handoff::Stored(manifest.into()))
-            }
-        }
-    }
-
-    fn capturer(&self, cancel: &CancelOnDrop) -> Result<Capturer> {
-        let mut capturer =
-            Capturer::local(&self.workspace, self.options.clone(), cancel.0.clone())?;
-        capturer.context.excluded = self.own_files();
-        if self.sink.capabilities().leaves_machine {
-            let allowed =
-                self.options.send.iter().map(|path| absolute(path, self.workspace.root()));
-            capturer.context.credentials =
-                Credentials::withheld_except(allowed.collect()).within(self.workspace.root());
-        }
-        Ok(capturer)
+        let parent = (standing != Standing::Ahead).then(|| abridged().or_else(whole)).flatten();
+        let standing = if parent.is_some() { standing } else { Standing::Ahead };
+        let has_run_news =
+            parcel.runs.iter().any(|run| run.has_ended() || occasion == Occasion::Turn);
+        let Some(purpose) = standing.purpose(has_run_news, self.sink.capabilities().keeps_history)
+        else {
+            prepared.upload.abort().await;
+            info!("nothing has changed since the last snapshot");
+            return Ok(
+                parent.map_or(Handoff::NothingDeclared, |parent| Handoff::Unchanged(parent.into()))
+            );
+        };
+        let manifest = self.upload(prepared, parcel, purpose, files).await?;
+        outbox.clear(&manifest);
+        self.workspace.note_own_files(&self.own_files());
+        summarise(&manifest);
+        Ok(Handoff::Stored(manifest.into()))
     }
 
     pub(crate) fn runs(&self) -> leftoff_runs::Runs {
-        self.workspace.runs(self.own_files())
-    }
-
-    /// The workspace's own files, with this store and this declarations file.
-    pub(crate) fn own_files(&self) -> Vec<std::path::PathBuf> {
-        let mut own = self.workspace.own_files();
-        own.extend(self.sink.capabilities().folder.as_deref().map(crate::state::real_path));
-        own.push(absolute(self.declarer().path(), self.workspace.root()));
-        own
-    }
-}
-
-impl Prepared {
-    fn heads(&self) -> impl Iterator<Item = &Stored> {
-        heads(self.upload.latest()).into_iter()
-    }
-
-    fn own_head(&self) -> Option<&Stored> {
-        self.heads().find(|head| head.manifest.id == self.held.id)
-    }
-
-    fn is_head(&self) -> bool {
-        self.own_head().is_some()
-    }
-
-    /// Whether the workspace's snapshot is a head that has lost content.
-    async fn needs_mending(&mut self) -> bool {
-        let Some(id) = self.held.id.clone().filter(|_| self.is_head()) else { return false };
-        self.upload.has_holes(&id).await
-    }
-
-    /// Whether the store already has this very work, and no choice between heads to learn of.
-    fn is_unchanged(&self) -> bool {
-        let Some(parent) = &self.held.id else { return false };
-        let is_stored = self.heads().any(|head| {
-            head.manifest.id.as_ref() == Some(parent) || head.manifest.supersedes(parent)
-        });
-        // The workspace has given up a head that it once held, or was told to choose another.
-        let (taken, is_head) = (self.held.taken(&self.line), self.is_head());
-        let is_given_up = |id| taken.contains(id) || is_head && self.held.chosen_over.contains(id);
-        let mut others = self.heads().flat_map(|head| &head.manifest.id).filter(|id| *id != parent);
-        self.held.print == Some(self.surveyed.print)
-            && self.held.line_at == self.line.last
-            && is_stored
-            && !others.any(is_given_up)
+        let own = self.own_files();
+        self.workspace.note_own_files(&own);
+        leftoff_runs::Runs::new(self.workspace.timeline(Some(self.declarer())).excluding(own))
     }
 }
 

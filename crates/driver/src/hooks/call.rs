@@ -59,7 +59,10 @@ impl HookCall {
         }
         let cancel = &Cancel::after(PATIENCE);
         let (usual, last) = (Deadline::after(PATIENCE), Deadline::after(LAST_PATIENCE));
-        let (state, enclosing) = (State::from_env()?, enclosing_run()?);
+        // A config file that cannot be read must not stop declarations.
+        let state = Settings::load(Choices::default())
+            .map_or_else(|_| State::from_env(), |it| Ok(it.state))?;
+        let enclosing = enclosing_run()?;
         let (mut session, lock) = self.session(report, &state)?;
         let workspace = &Workspace::at(&session.root, state)?;
         // A store or a declarations file with a relative path must not follow the agent around.

@@ -4,8 +4,9 @@
 use std::path::{Path, PathBuf};
 
 use leftoff_core::{Cancel, HookEvent};
-use leftoff_runs::RunId;
-use tracing::{debug, warn};
+use leftoff_runs::{RunId, Runs};
+use leftoff_timeline::{Moment, Trigger};
+use tracing::warn;
 
 use crate::declare::absolute_paths;
 use crate::{Declarer, Workspace};
@@ -35,19 +36,28 @@ impl Tools<'_> {
         }
     }
 
-    /// The command may hold secrets.
     fn before_command(&self, run: Option<&RunId>, command: &str) {
-        debug!(?run, "a command of {} bytes is starting", command.len());
+        let moment = Moment::new(Trigger::Command).in_run(run).labelled(Some(command.into()));
+        if let Err(error) = self.runs().timeline().take(moment, self.cancel) {
+            warn!("there is no checkpoint before a command: {error}");
+        }
     }
 
     fn before_edit(&self, run: Option<&RunId>, paths: &[PathBuf]) {
-        debug!(?run, "an edit of {paths:?} is starting");
+        let moment = Moment::new(Trigger::Edit).in_run(run);
+        if let Err(error) = self.runs().timeline().take_before_edit(paths, moment, self.cancel) {
+            warn!("there is no checkpoint before an edit: {error}");
+        }
+    }
+
+    fn runs(&self) -> Runs {
+        Runs::new(self.workspace.timeline(self.declarer.clone()))
     }
 
     fn after_edit(&self, run: Option<&RunId>, paths: &[PathBuf]) {
         self.declarer.iter().for_each(|declarer| declarer.declare_edited(paths));
         if let Some(run) = run.filter(|_| !paths.is_empty())
-            && let Err(error) = self.workspace.runs(Vec::new()).claim(run, paths)
+            && let Err(error) = self.runs().claim(run, paths)
         {
             warn!("edits were not marked as those of {run}: {error}");
         }

@@ -81,6 +81,10 @@ impl Marks {
         self.anchor.as_ref().is_some_and(is_own) && self.is_anchored_in(root)
     }
 
+    pub(super) fn has_git(&self) -> bool {
+        self.git.is_some()
+    }
+
     fn is_anchored_in(&self, root: &Path) -> bool {
         self.anchor.as_ref().is_some_and(|anchor| anchor.is_unchanged_in(root))
     }

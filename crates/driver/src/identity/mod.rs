@@ -7,24 +7,25 @@
 mod marks;
 mod witness;
 
-use std::fs::{self, File};
+use std::fs;
 use std::io;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use jiff::Timestamp;
 
-use leftoff_core::{Hash, create_private_folder, replace_file, text};
+use leftoff_core::{Hash, Lock, create_private_folder, replace_file, text};
 use serde::{Deserialize, Serialize};
 
 use crate::held::TaskFiles;
+use crate::tidy::paths_in;
 use marks::{Kinship, Marks};
 pub(crate) use witness::Witness;
 
 const FILE: &str = "identity.json";
-/// What a new workspace must not inherit. Runs and saved work stay with the path, since a folder
+/// What a new workspace must not inherit. Runs and the timeline stay with the path, since a folder
 /// that was deleted is when they are needed most.
-const PERSONAL: [&str; 4] = ["task", "tasks", "restoring.json", FILE];
+const PERSONAL: [&str; 4] = ["restoring.json", "task", "tasks", FILE];
 /// How long parked state waits for its workspace to turn up.
 const PARKED_FOR: Duration = Duration::from_secs(30 * 24 * 3600);
 
@@ -51,9 +52,7 @@ impl Identity {
             return Ok(Some(known));
         }
         let all = folder.parent().unwrap_or(folder);
-        create_private_folder(all)?;
-        let one_at_a_time = File::open(all)?;
-        one_at_a_time.lock()?;
+        let _one_at_a_time = Lock::folder(all, &Default::default())?;
 
         let known = Self::read(folder);
         let Some(marks) = Marks::of(root, known.as_ref().map(|known| &known.marks)) else {
@@ -61,11 +60,23 @@ impl Identity {
         };
         let kinship = known.as_ref().map(|known| known.marks.kinship(&marks, root));
         let moved = || Self::moved_to(root, &marks, folder);
+        // A `.git` that was taken away and put back brings its workspace along.
+        let has_git_back = |known: &Self| {
+            !known.marks.has_git()
+                && marks.has_git()
+                && moved().is_some_and(|(_, it)| it.marks.has_git())
+        };
         let earlier = match (known, kinship) {
-            (known, Some(Kinship::Same)) => known,
+            (Some(known), Some(Kinship::Same)) if !has_git_back(&known) => Some(known),
             (known, _) if let Some((from, moved)) = moved() => {
-                park_whole(folder, known.as_ref().map_or("unknown", |known| &known.id))?;
-                fs::rename(from, folder)?;
+                let id = known.as_ref().map_or("unknown", |known| &known.id);
+                let is_personal = |path: &PathBuf| PERSONAL.iter().any(|name| path.ends_with(name));
+                if paths_in(&from).iter().all(is_personal) {
+                    swap_in(&from, folder, id, &PERSONAL)?;
+                } else {
+                    park_whole(folder, id)?;
+                    fs::rename(from, folder)?;
+                }
                 if !moved.marks.is_renamed_to(&marks, root) {
                     forget_what_is_not_in(root, folder)?;
                 }
@@ -91,6 +102,41 @@ impl Identity {
     /// Clears `folder` for a workspace that is about to be made.
     pub(crate) fn vacate(folder: &Path) -> io::Result<()> {
         Self::read(folder).map_or(Ok(()), |gone| gone.park(folder, gone.is_beside(&gone.root)))
+    }
+
+    /// The root of the workspace whose state `folder` is.
+    pub(crate) fn root_in(folder: &Path) -> Option<PathBuf> {
+        Some(Self::read(folder)?.root)
+    }
+
+    /// Takes the folder at `root`, which a rewind has made again, for the workspace with this `id`
+    /// if that was parked, and else for the one that `folder` has.
+    pub(crate) fn revive(folder: &Path, root: &Path, id: Option<&str>) -> io::Result<()> {
+        let all = folder.parent().unwrap_or(folder);
+        let _one_at_a_time = Lock::folder(all, &Default::default())?;
+        let mut known = Self::read(folder);
+        let is_wanted = |parked: &PathBuf| {
+            parked.extension().is_some()
+                && Self::read(parked).is_some_and(|it| Some(&*it.id) == id && it.root == root)
+        };
+        let is_another = id.is_some() && known.as_ref().map(|known| &*known.id) != id;
+        let parked = is_another.then(|| paths_in(all).into_iter().rfind(is_wanted)).flatten();
+        if let Some(parked) = parked {
+            // The rewind is not done yet, so its journal stays.
+            swap_in(
+                &parked,
+                folder,
+                known.as_ref().map_or("unknown", |it| &it.id),
+                &PERSONAL[1..],
+            )?;
+            known = Self::read(folder);
+        }
+        let Some((known, marks)) =
+            known.and_then(|it| Marks::of(root, Some(&it.marks)).map(|now| (it, now)))
+        else {
+            return Ok(());
+        };
+        replace_file(&folder.join(FILE), &serde_json::to_vec(&Self { marks, ..known })?, false)
     }
 
     pub(crate) fn has_moved(&self) -> bool {
@@ -153,11 +199,24 @@ impl Identity {
         if is_alive {
             return park_whole(folder, &self.id);
         }
-        let parked = parking_place(folder, &self.id)?;
-        create_private_folder(&parked)?;
-        let mut present = PERSONAL.iter().filter(|name| folder.join(name).exists());
-        present.try_for_each(|name| fs::rename(folder.join(name), parked.join(name)))
+        move_all(&PERSONAL, folder, &parking_place(folder, &self.id)?)
     }
+}
+
+/// Parks these files of the workspace `id`, and takes the `parked` ones in their place.
+fn swap_in(parked: &Path, folder: &Path, id: &str, names: &[&str]) -> io::Result<()> {
+    if folder.join(FILE).exists() {
+        move_all(names, folder, &parking_place(folder, id)?)?;
+    }
+    move_all(names, parked, folder)?;
+    let _ = fs::remove_dir_all(parked);
+    Ok(())
+}
+
+fn move_all(names: &[&str], from: &Path, to: &Path) -> io::Result<()> {
+    create_private_folder(to)?;
+    let mut present = names.iter().filter(|name| from.join(name).exists());
+    present.try_for_each(|name| fs::rename(from.join(name), to.join(name)))
 }
 
 /// A copy may be older than the last snapshot, and must not claim to have deleted what came since.

@@ -1,15 +1,18 @@
 //! The earlier snapshots that tell superseded content from local work. One that cannot be read is
 //! passed over, which can only make more conflicts.
 
-use std::path::Path;
+use std::collections::HashSet;
+use std::path::{Path, PathBuf};
 
 use futures::future::join_all;
-use leftoff_core::{Lineage, Proof, Snapshot, SnapshotId, Stored, Transfer, heads};
+use leftoff_core::{Aim, Lineage, Proof, Snapshot, SnapshotId, Stored, Transfer, heads};
+use leftoff_timeline::View;
+use leftoff_worktree::Ignoring;
 
 use super::Job;
-use crate::Pipeline;
 use crate::download::{fetch, patient};
 use crate::gaps::Gaps;
+use crate::{Pipeline, Result};
 
 /// How many are read to clear a conflict.
 const MOST_READ: usize = 200;
@@ -23,11 +26,19 @@ pub(super) struct Ancestors {
     gaps: [Gaps; 2],
     /// Where the base says nothing, so that what came before it counts.
     silent: Gaps,
+    /// The projects that were made since, and stay as they are ignored.
+    spared: HashSet<PathBuf>,
+    /// In a rewind, the only refs that give way.
+    touched: Option<HashSet<PathBuf>>,
 }
 
 impl Proof for Ancestors {
     fn holds(&self, ancestor: &Snapshot, path: &Path) -> bool {
-        let Some(id) = &ancestor.manifest.id else { return true };
+        let Some(id) = &ancestor.manifest.id else {
+            let is_ref = || path.iter().any(|name| name == ".git");
+            return !self.spared.contains(path)
+                && self.touched.as_ref().is_none_or(|touched| touched.contains(path) || !is_ref());
+        };
         let is_hidden = |id: &SnapshotId| self.gaps.iter().any(|gaps| gaps.hide(id, path));
         // Content from before the base is there only if someone put it back, which is work.
         let is_outdated_by = |base: &Snapshot| {
@@ -41,16 +52,30 @@ impl Proof for Ancestors {
 
 impl Ancestors {
     /// For a restore that replaces all of the `present`.
-    pub(super) fn replacing(present: Snapshot, job: &Job) -> Self {
-        let held = job.files().outline(present.here.clone());
-        Self { base: Some(present), earlier: Vec::from_iter(held), ..Self::default() }
+    pub(super) fn replacing(present: Snapshot, job: &Job) -> Result<Self> {
+        let (touched, is_rewind) = (HashSet::from_iter(job.touched()), job.aim() == Aim::Rewind);
+        let wanted = job.placed(job.snapshot.manifest.repos.iter().map(|repo| &repo.path));
+        let (now, then) = (Ignoring::new(job.workspace.root()), View::ignored_in(&job.snapshot)?);
+        let roots = present.manifest.repos.iter().map(|repo| repo.path.clone());
+        let new = roots.filter(|root| !wanted.contains(root) && !touched.contains(root));
+        let spared =
+            new.filter(|root| now.hides(root) || then.iter().any(|it| root.starts_with(it)));
+        Ok(Self {
+            spared: spared.filter(|_| is_rewind).collect(),
+            touched: is_rewind.then_some(touched),
+            earlier: Vec::from_iter(
+                job.files().outline(present.here.clone()).filter(|_| !is_rewind),
+            ),
+            base: Some(present),
+            ..Self::default()
+        })
     }
 
     /// What the workspace holds, if the wanted snapshot is that or descends from it.
     pub(super) fn held(job: &Job) -> Self {
         let wanted = job.snapshot.manifest.lineage();
         let held = job.files().outline(job.snapshot.here.clone());
-        let gaps = [job.held.gaps.clone(), Gaps::of(&job.snapshot)];
+        let gaps = [job.held.gaps.clone(), Gaps::of_source(&job.snapshot)];
         Self { gaps, ..Self::default() }
             .with_base(held.filter(|held| is_in(&wanted, &held.manifest.id)))
     }
@@ -123,12 +148,8 @@ async fn stored_ancestors(
 
 async fn outline(pipeline: &Pipeline, job: &Job, stored: Stored) -> Option<Snapshot> {
     let stored = stored.whole(pipeline.sink.as_ref(), &pipeline.task, patient()).await.ok()?;
-    let transfer = Transfer::new(patient(), job.scratch.clone());
+    let transfer = Transfer::new(patient(), job.timeline.scratch().clone());
     let (blobs, failed) =
         fetch(pipeline.sink.as_ref(), &stored, stored.manifest.outline.clone(), &transfer).await;
-    failed.is_empty().then(|| Snapshot {
-        manifest: stored.manifest,
-        blobs,
-        here: job.snapshot.here.clone(),
-    })
+    failed.is_empty().then(|| Snapshot::new(stored.manifest, blobs, job.snapshot.here.clone()))
 }

@@ -1,89 +1,68 @@
-//! Carrying out a plan, under a journal.
+//! Carrying out a plan.
 
 use std::io;
-use std::sync::Arc;
-use std::time::SystemTime;
 
-use leftoff_core::{Cancel, SinkError};
-use leftoff_worktree::{Edit, Owner, Unwritten, apply, apply_after, staging_folders};
+use leftoff_core::{Aim, SinkError};
+use leftoff_timeline::{Extent, Moment, Trigger, WriteError};
+use leftoff_worktree::Unwritten;
 
-use super::journal::{Entry, Journal};
-use super::{Job, Planned, Restored};
+use super::job::Present;
+use super::plan::Planned;
+use super::{Job, Restored};
 use crate::{Error, Result};
 
 /// Tells the store's fault from the disk's, in an error that came before any change.
-fn blame(error: io::Error) -> Error {
-    match error.get_ref().and_then(|inner| inner.downcast_ref()) {
-        Some(Unwritten { path, cause })
-            if cause.get_ref().is_some_and(|it| it.is::<SinkError>()) =>
-        {
-            Error::Damaged(vec![(path.display().to_string(), cause.to_string())])
-        }
-        _ => error.into(),
+fn blame(error: WriteError) -> Error {
+    let is_stores = |cause: &io::Error| cause.get_ref().is_some_and(|it| it.is::<SinkError>());
+    match error {
+        WriteError::Unsaved(cause) => Error::CannotSave(cause.to_string()),
+        WriteError::Step(error) => error.into(),
+        WriteError::Io(error) => match error.get_ref().and_then(|inner| inner.downcast_ref()) {
+            Some(Unwritten { path, cause }) if is_stores(cause) => {
+                Error::Damaged(vec![(path.display().to_string(), cause.to_string())])
+            }
+            _ => error.into(),
+        },
     }
 }
 
 impl Job {
-    pub(super) fn apply(&self, mut planned: Planned, cancel: &Cancel) -> Result<Restored> {
-        let journal = Journal::of(&self.workspace);
-        let interrupted = journal.interrupted();
-        journal.discard_staged();
-        let (saved_now, saved_before) = (
-            self.save(&planned, cancel)?,
-            interrupted.as_ref().and_then(|entry| entry.saved.clone()),
-        );
-        planned.restored.notes.extend(
-            saved_before
-                .as_ref()
-                .and(saved_now.as_ref())
-                .map(|also| format!("more of what was overwritten is saved in {}", also.display())),
-        );
-        planned.restored.was_forced = saved_before.is_some() || planned.overwrites_work();
-        planned.restored.saved = saved_before.or(saved_now);
+    pub(super) fn apply(&self, mut planned: Planned, present: Option<Present>) -> Result<Restored> {
+        let lock = || self.timeline.lock(&self.cancel).map(|locked| Present { locked, look: None });
+        let Present { locked, look } = present.map_or_else(lock, Ok)?;
+        let (write, restored) = (&planned.write, &mut planned.restored);
+        let changes = !write.changes_nothing();
+        restored.was_forced = !restored.conflicts.is_empty() || self.aim() != Aim::Merge && changes;
+        let is_new_work_tree = self.linked_to.is_some() && !self.workspace.root().exists();
+        let saved = (self.rewind.is_some() || changes && !is_new_work_tree)
+            .then(|| locked.save(write, look, self.moment(), self.note_to_take_back()));
+        let saved = saved.transpose().map_err(blame)?;
+        let first = self.timeline.interrupted().filter(|_| write.extent == Extent::Whole);
+        let first = first.and_then(|interrupted| interrupted.checkpoint);
+        restored.notes.extend(first.as_ref().and(saved.as_ref()).map(|saved| {
+            format!(
+                "an earlier attempt was cut off; the workspace as that left it is saved as {saved}"
+            )
+        }));
+        restored.saved = first.or(saved.clone());
 
-        let entry = Entry {
-            began: interrupted.map_or_else(SystemTime::now, |entry| entry.began),
-            folders: staging_folders(&planned.edits),
-            saved: planned.restored.saved.clone().filter(|_| planned.restored.was_forced),
-        };
-        let waiting = self.take_waiting(&mut planned).map_err(blame)?;
-        let (root, (vacating, others)) = (
-            self.workspace.root(),
-            planned.steps.iter_mut().partition::<Vec<_>, _>(|step| step.vacates().is_some()),
-        );
-        journal.begin(&entry)?;
-        apply_after(
-            || journal.sync(),
-            || journal.switch(),
-            &std::mem::take(&mut planned.edits),
-            root,
-            Owner::of(self.linked_to.as_deref().unwrap_or(root)),
-            cancel,
-        )
-        .inspect_err(|_| journal.give_up())
-        .map_err(blame)?;
-        vacating.into_iter().try_for_each(|step| step.apply())?;
-        apply(&waiting, root, cancel)?;
-        others.into_iter().try_for_each(|step| step.apply())?;
-        self.remember(&mut planned)?;
-        journal.finish()?;
+        locked.apply(&mut planned.write, saved.as_ref()).map_err(blame)?;
+        if planned.write.extent == Extent::Whole {
+            self.remember(&mut planned)?;
+        }
+        locked.finish(&planned.write)?;
         Ok(planned.restored)
     }
 
-    /// Takes out the edits whose place a step must first vacate. Their content is read now, while
-    /// a failure changes nothing.
-    fn take_waiting(&self, planned: &mut Planned) -> io::Result<Vec<Edit>> {
-        let vacated: Vec<_> = planned.steps.iter().filter_map(|step| step.vacates()).collect();
-        let waits = |edit: &mut Edit| {
-            edit.is_leaf() && vacated.iter().any(|path| path.starts_with(&edit.path))
+    fn moment(&self) -> Moment {
+        let snapshot = self.snapshot.manifest.id.clone().map(String::from);
+        let (reason, label) = match &self.rewind {
+            Some(rewind) => {
+                let to = rewind.to.as_ref().map(ToString::to_string).or(snapshot);
+                (Trigger::Rewind, format!("rewind {}", to.unwrap_or_default()))
+            }
+            None => (Trigger::Restore, format!("restore {}", snapshot.unwrap_or_default())),
         };
-        let mut waiting: Vec<_> = planned.edits.extract_if(.., waits).collect();
-        for Edit { path, wanted, .. } in &mut waiting {
-            let Some((_, content)) = wanted else { continue };
-            let mut spool = self.scratch.spool();
-            content.write_to(&mut spool).map_err(Unwritten::at(path))?;
-            *content = Arc::new(spool.finish()?);
-        }
-        Ok(waiting)
+        Moment::new(reason).labelled(Some(label.trim_end().to_owned()))
     }
 }

@@ -2,31 +2,28 @@
 
 mod ancestors;
 mod apply;
-mod journal;
+mod job;
 mod plain;
 mod plan;
 mod present;
 mod remember;
-mod save;
+mod rewind;
+mod spare;
 
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 
-use leftoff_core::{Aim, Blob, Conflict, Lineage, Manifest, Snapshot, SnapshotId, Task, text};
+use leftoff_core::{Conflict, SnapshotId, Task, text};
+use leftoff_timeline::CheckpointId;
 use serde::Serialize;
 
 use crate::choice::Choice;
-use crate::download::{Fetched, patient};
-use crate::error::{at, blocking};
-use crate::held::{Held, TaskFiles};
-use crate::pipeline::CancelOnDrop;
-use crate::state::real_path;
-use crate::{Error, Options, Pipeline, Result, Workspace, folder};
+use crate::download::Fetched;
+use crate::error::blocking;
+use crate::{Declarer, Options, Pipeline, Result, Workspace, folder};
 use ancestors::Ancestors;
-use journal::Journal;
-use plan::Planned;
-pub(crate) use save::ATTIC;
+use job::Job;
+pub use rewind::RewindOptions;
 
 /// How to restore.
 #[derive(Clone, Debug, Default)]
@@ -44,11 +41,15 @@ pub struct RestoreOptions {
     pub worktree: Option<PathBuf>,
 }
 
-/// What a restore did, or in a dry run would do.
+/// What a restore or a rewind did, or in a dry run would do.
 #[derive(Clone, Debug, Default, Serialize)]
+#[non_exhaustive]
 pub struct Restored {
     /// The snapshot's id.
     pub snapshot: Option<SnapshotId>,
+    /// Or the checkpoint's.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub checkpoint: Option<CheckpointId>,
     /// Where it was restored.
     #[serde(with = "text")]
     pub workspace: PathBuf,
@@ -67,10 +68,10 @@ pub struct Restored {
     pub steps: Vec<String>,
     /// Local work that was overwritten by force.
     pub conflicts: Vec<Conflict>,
-    /// The snapshot, as a folder, of what was overwritten.
-    #[serde(with = "text")]
-    pub saved: Option<PathBuf>,
-    /// Whether that holds local work, and not only content that an earlier snapshot has.
+    /// The checkpoint from just before, unless nothing had to change. A rewind to it takes all of
+    /// this back.
+    pub saved: Option<CheckpointId>,
+    /// Whether local work was overwritten, and not only content that an earlier snapshot has.
     pub was_forced: bool,
     /// Left out, as they lie outside the workspace.
     #[serde(with = "text")]
@@ -99,31 +100,10 @@ impl Restored {
     }
 }
 
-/// One restore, with its snapshot in hand.
-struct Job {
-    /// Where the snapshot goes.
-    workspace: Workspace,
-    /// The existing workspace, if that is a new work tree of it.
-    linked_to: Option<PathBuf>,
-    task: Option<Task>,
-    options: Options,
-    how: RestoreOptions,
-    snapshot: Snapshot,
-    held: Held,
-    /// All snapshots that the workspace has taken in or made.
-    taken: Lineage,
-    /// The heads that the user passed over by naming this snapshot.
-    chosen_over: Lineage,
-    /// leftoff's own files.
-    off_limits: Vec<PathBuf>,
-    scratch: leftoff_core::Scratch,
-    _lock: std::fs::File,
-}
-
 impl Workspace {
     /// Whether a restore may have changed some of it, and never finished.
     pub(crate) fn is_half_restored(&self) -> bool {
-        Journal::of(self).interrupted().is_some()
+        self.timeline(None).interrupted().is_some()
     }
 }
 
@@ -140,37 +120,38 @@ impl Pipeline {
         how: &RestoreOptions,
     ) -> Result<Restored> {
         choice.stored = self.whole(choice.stored).await?;
-        let mut job = Job::new(
-            &self.workspace,
-            Some(self.task.clone()),
-            &self.options,
-            how,
-            choice.stored.manifest.clone(),
-        )
-        .await?;
-        job.off_limits = self.own_files();
-        let cancel = CancelOnDrop::default();
-        let fetch = async {
-            let is_far = self.sink.capabilities().leaves_machine;
-            let present = if is_far { job.present_blobs(&cancel.0).await? } else { HashMap::new() };
-            let mut names = choice.stored.manifest.blob_names();
-            names.retain(|name| !present.contains_key(name));
-            let (mut blobs, failed) =
-                self.fetch_named(&choice.stored, names, &job.scratch, &cancel).await;
-            blobs.extend(present);
-            Result::<_>::Ok((blobs, failed))
-        };
-        let (fetched, ancestors) = tokio::join!(fetch, Ancestors::nearest(self, &job));
-        job.take(fetched?)?;
-        if how.snapshot.is_some() {
-            choice.rivals.iter().for_each(|rival| job.chosen_over.add(rival));
-        }
+        let mut job = self.job_for(&choice, how).await?;
+        let (fetched, ancestors) =
+            tokio::join!(self.fetch_for(&job, &choice), Ancestors::nearest(self, &job));
+        job.set_blobs(fetched?)?;
         let mut restored = job.run(ancestors, Some(self)).await?;
         if how.snapshot.is_none() {
             restored.missing.extend(choice.doubts());
             restored.other_heads = choice.rivals;
         }
         Ok(restored)
+    }
+
+    /// It has the manifest, which must be whole, and no blobs yet.
+    async fn job_for(&self, choice: &Choice, how: &RestoreOptions) -> Result<Job> {
+        let (timeline, task) = (self.runs().timeline().clone(), Some(self.task.clone()));
+        let mut job = Job::new(&self.workspace, timeline, task, &self.options, how).await?;
+        job.set_manifest(choice.stored.manifest.clone());
+        if how.snapshot.is_some() {
+            choice.rivals.iter().for_each(|rival| job.chosen_over.add(rival));
+        }
+        Ok(job)
+    }
+
+    async fn fetch_for(&self, job: &Job, choice: &Choice) -> Result<Fetched> {
+        let is_far = self.sink.capabilities().leaves_machine;
+        let present = if is_far { job.present_blobs(&job.cancel).await? } else { HashMap::new() };
+        let mut names = choice.stored.manifest.blob_names();
+        names.retain(|name| !present.contains_key(name));
+        let (mut blobs, failed) =
+            self.fetch_named(&choice.stored, names, job.timeline.scratch(), &job.cancel).await;
+        blobs.extend(present);
+        Ok((blobs, failed))
     }
 }
 
@@ -185,114 +166,12 @@ pub async fn restore_from_folder(
 ) -> Result<Restored> {
     let folder = folder.to_owned();
     let (manifest, fetched) = blocking(move || folder::read(&folder)).await?;
-    let mut job =
-        Job::new(workspace, task.or_else(|| manifest.task.clone()), options, how, manifest).await?;
-    job.take(fetched)?;
+    let task = task.or_else(|| manifest.task.clone());
+    let declarer = task.as_ref().map(|task| Declarer::new(workspace, Some(task), options));
+    let timeline = leftoff_runs::Runs::new(workspace.timeline(declarer)).timeline().clone();
+    let mut job = Job::new(workspace, timeline, task, options, how).await?;
+    job.set_manifest(manifest);
+    job.set_blobs(fetched)?;
     let ancestors = Ancestors::held(&job);
     job.run(ancestors, None).await
-}
-
-impl Job {
-    /// Waits for the workspace's lock.
-    async fn new(
-        workspace: &Workspace,
-        task: Option<Task>,
-        options: &Options,
-        how: &RestoreOptions,
-        mut manifest: Manifest,
-    ) -> Result<Self> {
-        let target = match &how.worktree {
-            Some(folder) => Workspace::named(real_path(folder), workspace.state().clone())?,
-            None => workspace.clone(),
-        };
-        if manifest.workspace.is_none() {
-            manifest.workspace = plain::workspace_of(&manifest, workspace.root());
-        }
-        if !target.root().exists() {
-            target.vacate()?;
-        }
-        let (_lock, files) =
-            (target.lock(patient()).await?, TaskFiles::new(&target, task.as_ref()));
-        let held = files.held();
-        let job = Self {
-            taken: held.taken(&files.line()),
-            held,
-            _lock,
-            snapshot: Snapshot { manifest, blobs: Default::default(), here: target.places() },
-            linked_to: how.worktree.as_ref().map(|_| workspace.root().to_owned()),
-            off_limits: target.own_files(),
-            scratch: target.state().scratch(),
-            workspace: target,
-            task,
-            options: options.clone(),
-            how: how.clone(),
-            chosen_over: Lineage::default(),
-        };
-        let root = job.workspace.root();
-        let is_free = || {
-            !root.exists()
-                || leftoff_git::is_work_tree(root)
-                || Journal::of(&job.workspace).may_have_staged()
-        };
-        if job.linked_to.is_some()
-            && !is_free()
-            && root.read_dir().map_err(at(root))?.next().is_some()
-        {
-            return Err(Error::NotEmpty(root.to_owned()));
-        }
-        Ok(job)
-    }
-
-    fn take(&mut self, (blobs, failed): Fetched) -> Result<()> {
-        self.snapshot.blobs = blobs;
-        if failed.is_empty() { Ok(()) } else { Err(Error::Damaged(failed)) }
-    }
-
-    /// A patch is read in parts, but not to plan, so a large one arrives meanwhile.
-    fn keep_patches(&self) -> Result<()> {
-        self.snapshot.manifest.repos.iter().flat_map(|repo| &repo.patch_file).try_for_each(|name| {
-            let kept = self.snapshot.blobs.get(name).map(|patch| patch.keep_in(&self.scratch));
-            kept.unwrap_or(Ok(()))
-                .map_err(|error| Error::Damaged(vec![(name.clone(), error.to_string())]))
-        })
-    }
-
-    fn files(&self) -> TaskFiles {
-        TaskFiles::new(&self.workspace, self.task.as_ref())
-    }
-
-    /// Older ancestors are read from the store only if they might clear a conflict.
-    async fn run(self, mut ancestors: Ancestors, store: Option<&Pipeline>) -> Result<Restored> {
-        let deferred = self.snapshot.blobs.values().filter(|blob| blob.is_deferred());
-        self.options.progress.enter("Restoring", deferred.map(Blob::size).sum());
-        let (job, cancel) = (Arc::new(self), CancelOnDrop::default());
-        let merges = job.aim() == Aim::Merge;
-        if !merges {
-            let (job, cancel) = (job.clone(), cancel.0.clone());
-            ancestors =
-                blocking(move || Ok(Ancestors::replacing(job.present(&cancel)?, &job))).await?;
-        }
-        let plan = |ancestors: Ancestors| {
-            let (job, cancel) = (job.clone(), cancel.0.clone());
-            blocking(move || Planned::new(&job, &ancestors, &cancel))
-        };
-        let patches = blocking({
-            let job = job.clone();
-            move || job.keep_patches()
-        });
-        let (planned, patches) = tokio::join!(plan(ancestors.clone()), patches);
-        let mut planned = patches.and(planned)?;
-        if let Some(pipeline) = store.filter(|_| merges && planned.overwrites_work())
-            && ancestors.add_more(pipeline, &job).await
-        {
-            planned = plan(ancestors).await?;
-        }
-        if planned.overwrites_work() && !job.how.force {
-            return Err(Error::Conflicts(planned.restored.conflicts));
-        } else if job.how.dry_run {
-            return Ok(planned.restored);
-        }
-        let cancel = cancel.0.clone();
-        blocking(move || job.apply(planned, &cancel)).await
-    }
 }

@@ -12,7 +12,7 @@ pub(super) fn workspace_of(manifest: &Manifest, here: &Path) -> Option<PathBuf> 
     if anchors.iter().any(|path| path.starts_with(here)) {
         return Some(here.to_owned());
     }
-    if leftoff_git::is_work_tree(here) && !repos.is_empty() {
+    if crate::workspace::project_source(here).is_some() && !repos.is_empty() {
         let outermost: Vec<_> = repos
             .iter()
             .filter(|repo| !repos.iter().any(|other| other != *repo && repo.starts_with(other)))

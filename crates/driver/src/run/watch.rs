@@ -4,9 +4,12 @@ use std::time::Duration;
 
 use leftoff_core::Deadline;
 use leftoff_terminal::Signals;
+use leftoff_timeline::{Moment, Trigger};
 use tracing::warn;
 
 use crate::capture::Occasion;
+use crate::error::blocking;
+use crate::pipeline::CancelOnDrop;
 use crate::{Driver, Handoff, Pipeline, Result, Retention};
 
 /// Old checkpoints are thinned once in this many.
@@ -23,7 +26,7 @@ impl Driver {
     }
 
     /// Checkpoints at once and then at each interval, until a signal. Then it takes a last snapshot
-    /// within `grace`, and gives that. Without a pipeline it only waits.
+    /// within `grace`, and gives that. Without a pipeline, they all stay on the timeline.
     pub async fn watch(
         &self,
         interval: Option<Duration>,
@@ -35,7 +38,9 @@ impl Driver {
             loop {
                 watcher = watcher.take().or_else(|| self.workspace.start_watcher());
                 let next = Deadline::after(interval);
-                if let Some(pipeline) = &self.following().pipeline {
+                let driver = self.following();
+                driver.checkpoint_on_timer().await;
+                if let Some(pipeline) = &driver.pipeline {
                     pipeline.checkpoint().await;
                 }
                 tokio::time::sleep(next.remaining()).await;
@@ -45,12 +50,24 @@ impl Driver {
             () = checkpoints => {}
             _ = signals.next() => {}
         }
-        let Some(pipeline) = self.following().pipeline else { return Ok(None) };
-        pipeline
-            .ending_by(Deadline::after(grace))
-            .snapshot_with(Occasion::Last, async {})
-            .await
-            .map(Some)
+        let (driver, by) = (self.following(), Deadline::after(grace));
+        let last = async {
+            let pipeline = driver.pipeline.as_ref()?.ending_by(by);
+            Some(pipeline.snapshot_with(Occasion::Last, async {}).await)
+        };
+        tokio::join!(last, tokio::time::timeout(grace, driver.checkpoint_on_timer())).0.transpose()
+    }
+
+    async fn checkpoint_on_timer(&self) {
+        let (driver, cancel) = (self.clone(), CancelOnDrop::default());
+        let flag = cancel.0.clone();
+        let taken = blocking(move || {
+            driver.workspace.check_exists()?;
+            Ok(driver.timeline().take(Moment::new(Trigger::Timer), &flag)?)
+        });
+        if let Err(error) = taken.await {
+            warn!("the timeline got no checkpoint: {error}");
+        }
     }
 }
 

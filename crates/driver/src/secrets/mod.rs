@@ -15,7 +15,7 @@ use std::path::{Path, PathBuf};
 use leftoff_core::secrets::{self, Suspicion};
 use leftoff_core::{open_regular, replace_file, text};
 use leftoff_terminal::{Masker, Print};
-use leftoff_worktree::{Scan, Tree};
+use leftoff_timeline::Surveys;
 use serde::{Deserialize, Serialize};
 use tracing::warn;
 
@@ -69,8 +69,8 @@ impl Workspace {
         Masker::from_env().with_prints(known.prints).with_values(&values)
     }
 
-    pub(crate) fn learn_from_scan(&self, tree: &Tree<'_>, scan: &Scan) {
-        self.learn_secrets(search::after_scan(self.root(), tree, scan).into_iter().collect());
+    pub(crate) fn learn_from(&self, surveys: &Surveys) {
+        self.learn_secrets(search::after_scan(self.root(), surveys).into_iter().collect());
     }
 
     fn known_secrets(&self) -> Known {

@@ -5,8 +5,9 @@ use std::ffi::OsStr;
 use std::fs;
 use std::path::{Path, PathBuf};
 
+use leftoff_core::Survey;
 use leftoff_core::secrets::Suspicion;
-use leftoff_worktree::{Scan, Tree, under};
+use leftoff_timeline::Surveys;
 use rayon::prelude::*;
 
 /// How many names are read in one folder, and in all of a tree's ignored folders.
@@ -32,17 +33,22 @@ pub(super) fn throughout(root: &Path) -> Vec<PathBuf> {
 }
 
 /// The scan has named all that is uncommitted, except what is inside ignored folders.
-pub(super) fn after_scan(root: &Path, tree: &Tree<'_>, scan: &Scan) -> Vec<PathBuf> {
-    let Ok(top) = tree.root.strip_prefix(root) else { return Vec::new() };
-    let ignored: Vec<_> = scan.ignored.iter().map(|path| under(top, path)).collect();
+pub(super) fn after_scan(root: &Path, surveys: &Surveys) -> Vec<PathBuf> {
+    let inside = |paths: fn(&dyn Survey) -> Vec<PathBuf>| -> Vec<PathBuf> {
+        surveys
+            .all()
+            .flat_map(paths)
+            .filter_map(|it| Some(it.strip_prefix(root).ok()?.into()))
+            .collect()
+    };
+    let ignored = inside(|survey| survey.passed_over());
     // It does not say which of these are folders.
     let mut folders = ignored.clone();
     folders.sort_by_cached_key(|path| (path.extension().is_some(), depth(path)));
     folders.truncate(NAMES_IGNORED / 10);
 
-    let tracked = (0..tree.index.len()).into_par_iter().map(|at| tree.index.path(at));
-    let tracked = tracked.filter(|path| hints_at_secrets(path)).map(|path| under(top, path));
-    let changed = scan.files.par_iter().map(|(path, _)| under(top, path));
+    let tracked = inside(|survey| survey.committed(&hints_at_secrets));
+    let changed = inside(|survey| survey.listed()).into_par_iter();
     likeliest(changed.chain(tracked).chain(ignored).chain(listed(root, folders, NAMES_IGNORED)))
 }
 

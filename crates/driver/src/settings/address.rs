@@ -3,9 +3,9 @@
 use std::net::Ipv4Addr;
 use std::path::Path;
 
-use leftoff_core::{Cancel, Registry};
-use leftoff_git::{Repo, is_work_tree};
+use leftoff_core::Registry;
 
+use crate::workspace::project_source;
 use crate::{Error, Result};
 
 const DOMAINS: [&str; 5] = [".com", ".org", ".net", ".io", ".dev"];
@@ -50,9 +50,10 @@ fn is_scheme(word: &str) -> bool {
 
 fn remotes(within: &Path) -> Vec<String> {
     let folder = within.canonicalize().unwrap_or_default();
-    let root = folder.ancestors().find(|root| is_work_tree(root));
-    let repo = root.and_then(|root| Repo::open(root, &Cancel::default()).ok());
-    let mut names = repo.map(|repo| repo.subsections("remote")).unwrap_or_default();
+    let mut names = folder
+        .ancestors()
+        .find_map(|root| Some(project_source(root)?.remotes(root)))
+        .unwrap_or_default();
     names.retain(|name| !name.is_empty());
     names
 }

@@ -23,7 +23,8 @@ pub struct Config {
     /// The time between checkpoints.
     #[serde(with = "humantime_serde")]
     pub checkpoint_interval: Option<Duration>,
-    /// How long old snapshots and records are kept.
+    pub(super) timeline_budget: Option<bytesize::ByteSize>,
+    /// How long `gc` keeps old snapshots, checkpoints and records.
     #[serde(with = "humantime_serde")]
     pub keep_for: Option<Duration>,
 }

@@ -50,13 +50,22 @@ impl Settings {
         let xdg = etcetera::base_strategy::Xdg::new().map_err(io::Error::other)?;
         let config_path = xdg.config_dir().join("leftoff/config.toml");
         let config = Config::read(&config_path)?;
-        Ok(Self { choices, state: State::from_env()?, config, config_path })
+        let mut state = State::from_env()?;
+        state.timeline_budget =
+            config.timeline_budget.map_or(state.timeline_budget, |it| it.as_u64());
+        Ok(Self { choices, state, config, config_path })
     }
 
     /// The chosen workspace, or else the one around the working folder.
     pub fn workspace(&self) -> Result<Workspace> {
         match &self.choices.workspace {
             Some(folder) => Workspace::at(folder, self.state.clone()),
+            // The shell still knows the name of a folder that was deleted under it.
+            None if std::env::current_dir().is_err()
+                && let Some(folder) = variable("PWD") =>
+            {
+                Workspace::around(folder.as_ref(), self.state.clone())
+            }
             None => Workspace::around(Path::new("."), self.state.clone()),
         }
     }

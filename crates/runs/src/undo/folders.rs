@@ -38,7 +38,7 @@ impl<'a> Folders<'a> {
             .filter(|folder| touched.contains(&folder.path[..]) || (folder.is_gone && was_alone));
         // A killed undo may have made a folder again, and not yet given it its mode, or removed
         // one that it had emptied, and not yet put it back.
-        let disk = Disk::new(&runs.workspace);
+        let disk = Disk::new(runs.root());
         let was_there = |folder: &Folder| match was_killed {
             true => !folder.is_gone,
             false => disk.is_folder(&folder.path).unwrap_or(true),
@@ -55,7 +55,7 @@ impl<'a> Folders<'a> {
     }
 
     pub(super) fn undo(self, cancel: &Cancel) {
-        let path = |path: &[u8]| under(&self.runs.workspace, path);
+        let path = |path: &[u8]| under(self.runs.root(), path);
         let deletion =
             |relative: &[u8], base| Operation { base, ..Operation::new(path(relative), None) };
         let deleted = self.deleted.iter().map(|file| deletion(&file.path, file.after.version()));
@@ -63,7 +63,7 @@ impl<'a> Folders<'a> {
         for made in self.made.iter().rev() {
             self.edit(vec![deletion(made, Some(Version::folder(0o755)))], cancel);
         }
-        let disk = Disk::new(&self.runs.workspace);
+        let disk = Disk::new(self.runs.root());
         for (folder, was_there) in &self.earlier {
             let is_there = disk.is_folder(&folder.path).unwrap_or(true);
             let went_later = !was_there && !is_there && !folder.is_gone;
@@ -76,7 +76,7 @@ impl<'a> Folders<'a> {
 
     /// Does nothing if a file is in the way.
     fn edit(&self, operations: Vec<Operation>, cancel: &Cancel) {
-        let Runs { excluded, workspace, .. } = self.runs;
+        let (workspace, excluded) = (self.runs.root(), self.runs.timeline.excluded());
         let edits = reconcile(operations, workspace, excluded, &[], false, cancel)
             .unwrap_or_default()
             .edits;

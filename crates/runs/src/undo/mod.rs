@@ -1,35 +1,30 @@
-//! Taking back one run's edits. All of it is planned and checked first. Then what it overwrites is
-//! saved, as the record of a new run, and only then is anything written.
+//! Taking back one run's edits. All of it is planned and checked first. Then a checkpoint is saved,
+//! the undo is recorded as a new run, and only then is anything written.
 
 mod folders;
 mod plan;
 
 use std::fs;
 use std::io;
-use std::path::PathBuf;
-use std::sync::Arc;
 
 use bstr::BString;
 use jiff::Timestamp;
-use leftoff_core::{Cancel, Conflict, Content, Operation, text};
+use leftoff_core::{Cancel, Conflict, Lock, Operation, text};
+use leftoff_timeline::{CheckpointId, Extent, Locked, Moment, Seen, Trigger, Write};
 use leftoff_worktree::{
-    Edit, Observed, Replaces, apply, discard_staged, flush, read_steadily, reconcile,
-    staging_folders, under,
+    Algorithm, Edit, Memory, Observed, Owner, Replaces, flush, reconcile, under,
 };
 use rayon::prelude::*;
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 
 use self::folders::Folders;
 use self::plan::{Current, Verdict};
-use crate::baseline::Baseline;
 use crate::compare::Found;
-use crate::content::{Store, Stored};
-use crate::describe::Describer;
+use crate::contents::Contents;
+use crate::describe::describe;
 use crate::disk::{Disk, changed_at};
-use crate::files::{append, optional, remove_folder, seal, unseal};
-use crate::intake::{batches, keep, take_in};
-use crate::lock::Lock;
-use crate::saved::{Change, Held, Saved, Side, State};
+use crate::files::{append, optional, remove_folder};
+use crate::saved::{Change, Saved, Side, State};
 use crate::{Attribution, ChangeKind, Error, Result, RunId, Runs, Status};
 
 /// In a run's folder: the ids of its undos, one on each line.
@@ -72,14 +67,9 @@ pub struct Spared {
     pub reason: &'static str,
 }
 
-/// Where an undo in progress may have staged content.
-#[derive(Serialize, Deserialize)]
-struct Staging(#[serde(with = "text")] Vec<PathBuf>);
-
 /// One file to write. The change goes from what is there now.
 struct Step {
-    change: Change,
-    seen: Option<Observed>,
+    found: Found,
     merged: bool,
 }
 
@@ -88,10 +78,8 @@ impl Runs {
     /// [`Error::Conflicts`] or [`Error::Damaged`] nothing has changed. Killed, it can be run again.
     pub fn undo(&self, id: &RunId, dry_run: bool, cancel: &Cancel) -> Result<Undone> {
         self.reap(None, cancel);
+        let _workspace = self.timeline.keep_still(|| cancel.check().is_err())?;
         let _run = self.lock(id, cancel)?;
-        let _one_undo = Lock::exclusive(&self.undo_folder(), cancel)?;
-        self.discard_staging()?;
-        let store = Store::open(&self.folder, cancel)?;
         let run = self.read(id, |file| file.all())?;
         if self.is_open(id) {
             return Err(Error::StillOpen(id.clone()));
@@ -100,15 +88,17 @@ impl Runs {
         }
 
         let (own, spared) = sort_out(&run);
-        let mut steps = self.plan(id, &own, &store, cancel).map_err(damage)?;
-        let files = steps.iter().map(|Step { change, merged, .. }| Reverted {
+        let locked = self.timeline.lock(cancel)?;
+        let steps = self.plan(id, &own, cancel).map_err(damage)?;
+        let edits = self.edits(&steps, cancel)?;
+        let files = steps.iter().map(|Step { found: Found { change, .. }, merged }| Reverted {
             path: change.path.clone(),
             kind: change.kind(),
             merged: *merged,
         });
         let mut undone = Undone { run: None, files: files.collect(), spared };
         if dry_run {
-            return self.edits(&steps, &store, cancel).map(|_| undone);
+            return Ok(undone);
         }
         let [unfinished, undone_by] =
             [UNFINISHED, UNDONE_BY].map(|name| self.run_folder(id).join(name));
@@ -118,62 +108,44 @@ impl Runs {
         }
         let folders = Folders::new(self, &run, &own, was_killed);
         fs::write(&unfinished, "")?;
-        if !steps.is_empty() {
-            self.save_current(&mut steps, &store, cancel)?;
-            let edits = self.edits(&steps, &store, cancel)?;
-            undone.run = Some(self.record_and_apply(&run, steps, &edits, &store, cancel)?);
+        if steps.is_empty() {
+            folders.undo(cancel);
+        } else {
+            undone.run = Some(self.record_and_apply(&run, steps, edits, folders, &locked, cancel)?);
         }
-        folders.undo(cancel);
         fs::remove_file(unfinished)?;
         Ok(undone)
     }
 
-    fn plan(
-        &self,
-        id: &RunId,
-        own: &[&Change],
-        store: &Store,
-        cancel: &Cancel,
-    ) -> Result<Vec<Step>> {
+    fn plan(&self, id: &RunId, own: &[&Change], cancel: &Cancel) -> Result<Vec<Step>> {
         // Merging twice could take back too much, so what an undo of this run wrote stays.
         let undos =
             optional(fs::read_to_string(self.run_folder(id).join(UNDONE_BY)))?.unwrap_or_default();
         let state = |undo: &str| self.read(&undo.parse().ok()?, |file| file.state()).ok();
         let undos: Vec<_> = undos.lines().filter_map(state).collect();
-        let disk = Disk::new(&self.workspace);
+        let (disk, contents) = (Disk::new(self.root()), &Contents::new(&self.timeline));
         let decide = |change: &&Change| {
-            let path = under(&self.workspace, &change.path);
-            let current = Current::new(&path, disk.file(&change.path)?, change, cancel)?;
-            for written in undos.iter().filter_map(|undo| undo.change(&change.path)) {
-                if current.has_content(&written.after)? && current.has_mode(&written.after) {
-                    return Ok((Verdict::Done, None));
-                }
+            let path = &under(self.root(), &change.path);
+            let observe =
+                |it| Observed::new(path, it, Algorithm::Blake3, &Memory::default(), cancel);
+            let seen = disk.file(&change.path)?.map(observe).transpose()?;
+            let current = Current { path, seen, contents };
+            let mut written = undos.iter().filter_map(|undo| undo.change(&change.path));
+            if written.any(|it| current.has_content(&it.after) && current.has_mode(&it.after)) {
+                return Ok((Verdict::Done, None));
             }
-            let read = || {
-                let all = |_, content: &mut dyn io::Read| {
-                    let mut bytes = Vec::new();
-                    content.read_to_end(&mut bytes).map(|_| bytes)
-                };
-                let (stamp, bytes) = read_steadily(&path, Default::default(), cancel, all)?;
-                let is_same = current.seen.is_some_and(|seen| seen.stamp == stamp);
-                is_same.then_some(bytes).ok_or_else(|| changed_meanwhile(&change.path))
-            };
-            let verdict = current.verdict(change, read, store)?;
-            if let Verdict::Write(wanted, _) = &verdict {
-                store.write_to(wanted.spans(), &mut io::sink())?;
-            }
-            io::Result::Ok((verdict, current.seen))
+            io::Result::Ok((current.verdict(change)?, seen))
         };
         let verdicts = own.par_iter().map(decide).collect::<io::Result<Vec<_>>>()?;
         let (mut steps, mut conflicts) = (Vec::new(), Vec::new());
         for (change, (verdict, seen)) in own.iter().zip(verdicts) {
             match verdict {
                 Verdict::Done => {}
-                Verdict::Write(wanted, merged) => steps.push(Step {
-                    change: Change::new(change.path.clone(), Side::seen(seen), wanted),
-                    seen,
-                    merged,
-                }),
+                Verdict::Write(wanted) => {
+                    let change = Change::new(change.path.clone(), Side::seen(seen), wanted.side);
+                    let found = Found { change, contents: [None, wanted.content] };
+                    steps.push(Step { found, merged: wanted.merged });
+                }
                 Verdict::Conflict(reason) => conflicts.push(Conflict {
                     path: under("".as_ref(), &change.path),
                     reason: reason.into(),
@@ -183,54 +155,25 @@ impl Runs {
         if conflicts.is_empty() { Ok(steps) } else { Err(Error::Conflicts(conflicts)) }
     }
 
-    /// Stores what the steps overwrite, and reads it back.
-    fn save_current(&self, steps: &mut [Step], store: &Store, cancel: &Cancel) -> io::Result<()> {
-        for batch in batches(steps, |step| step.seen.map_or(0, |seen| seen.stamp.size)) {
-            let read = |Step { change, seen, .. }: &mut Step| {
-                let Some(seen) = seen else { return Ok(None) };
-                let take = || take_in(&under(&self.workspace, &change.path), seen, store, cancel);
-                let is_intact = |held: &Held| {
-                    held.spans.iter().all(|spans| store.write_to(spans, &mut io::sink()).is_ok())
-                };
-                let (mut held, mut bytes) = take()?;
-                if !is_intact(&held) {
-                    (held, bytes) = take()?;
-                }
-                if held.version != seen.version {
-                    return Err(changed_meanwhile(&change.path));
-                }
-                change.before = Side::File(held);
-                Ok(bytes)
-            };
-            let contents = batch.par_iter_mut().map(read).collect::<io::Result<Vec<_>>>()?;
-            let sides = batch.iter_mut().map(|step| &mut step.change.before);
-            keep(store, sides.zip(contents.iter().map(Option::as_deref)))?;
-            for Step { change, .. } in batch {
-                // Only its mode changes.
-                if let Side::File(wanted @ Held { spans: None, .. }) = &mut change.after {
-                    wanted.spans = Some(change.before.spans().to_vec());
-                }
-            }
-        }
-        let check = |step: &Step| store.write_to(step.change.before.spans(), &mut io::sink());
-        steps.par_iter().try_for_each(check)
-    }
-
-    fn edits(&self, steps: &[Step], store: &Arc<Store>, cancel: &Cancel) -> Result<Vec<Edit>> {
-        let operations = steps.iter().map(|Step { change, .. }| {
-            let content: Arc<dyn Content> =
-                Arc::new(Stored(store.clone(), change.after.spans().to_vec()));
-            let wanted = change.after.version().map(|version| (version, content));
+    fn edits(&self, steps: &[Step], cancel: &Cancel) -> Result<Vec<Edit>> {
+        let operations = steps.iter().map(|Step { found: Found { change, contents }, .. }| {
+            let wanted = change.after.version().zip(contents[1].clone());
             Operation {
                 base: change.before.version(),
-                ..Operation::new(under(&self.workspace, &change.path), wanted)
+                ..Operation::new(under(self.root(), &change.path), wanted)
             }
         });
-        let reconciled =
-            reconcile(operations.collect(), &self.workspace, &self.excluded, &[], false, cancel)?;
+        let reconciled = reconcile(
+            operations.collect(),
+            self.root(),
+            self.timeline.excluded(),
+            &[],
+            false,
+            cancel,
+        )?;
         let lost = reconciled.edits.iter().filter(|edit| edit.replaces == Replaces::LocalWork);
         let conflicts = lost.map(|edit| &edit.path).chain(&reconciled.kept).map(|path| Conflict {
-            path: path.strip_prefix(&self.workspace).unwrap_or(path).to_owned(),
+            path: path.strip_prefix(self.root()).unwrap_or(path).to_owned(),
             reason: "it is not the run's, and is in the way".into(),
         });
         let conflicts: Vec<_> = conflicts.collect();
@@ -242,21 +185,32 @@ impl Runs {
         &self,
         run: &Saved,
         steps: Vec<Step>,
-        edits: &[Edit],
-        store: &Store,
+        edits: Vec<Edit>,
+        folders: Folders<'_>,
+        locked: &Locked,
         cancel: &Cancel,
     ) -> Result<RunId> {
         let (id, undone) = (RunId::generate(), &run.record.summary);
-        let _lock = Lock::exclusive(&self.run_folder(&id), cancel)?;
-        let mut found: Vec<_> =
-            steps.into_iter().map(|Step { change, .. }| Found { change, seen: None }).collect();
-        let describer = Describer { runs: self, baseline: &Baseline::default(), store, cancel };
-        let (files, diff) = describer.describe(&mut found)?;
+        let _lock = Lock::folder(&self.run_folder(&id), cancel)?;
+        let title = format!("Undo {}", undone.title.as_deref().unwrap_or(undone.id.as_str()));
+        let moment = |reason| Moment::new(reason).in_run(Some(&id));
+        let owner = Owner::of(self.root());
+        let mut write = Write { edits, steps: Vec::new(), extent: Extent::Paths, owner };
+        let start =
+            locked.save(&write, None, moment(Trigger::Undo).labelled(Some(title.clone())), None)?;
+        let (view, mut found) = (self.timeline.view(&start)?, Vec::new());
+        for Step { found: mut step, .. } in steps {
+            if let Seen::File(file) = view.get(&under(self.root(), &step.change.path))? {
+                step.contents[0] = Some(file.content);
+            }
+            keep_in(&mut step.change.before, &start);
+            found.push(step);
+        }
+        let (files, diff) = describe(&mut found)?;
         let mut saved = self.blank(&id);
         saved.record.set_changes(files, diff);
         let summary = &mut saved.record.summary;
-        summary.title =
-            Some(format!("Undo {}", undone.title.as_deref().unwrap_or(undone.id.as_str())));
+        summary.title = Some(title);
         (summary.task, summary.undoes) = (undone.task.clone(), Some(undone.id.clone()));
         (summary.status, summary.ended_at) = (Status::Interrupted, Some(Timestamp::now()));
         saved.state = State {
@@ -264,52 +218,40 @@ impl Runs {
             changes: found.into_iter().map(|found| found.change).collect(),
             ..State::default()
         };
-        self.claim(&id, &Vec::from_iter(edits.iter().map(|edit| &edit.path)))?;
+        self.claim(&id, &Vec::from_iter(write.edits.iter().map(|edit| &edit.path)))?;
         self.enter(&id, cancel)?;
         saved.record.overlapping = self.overlapping(&id)?;
-        store.sync(saved.state.changes.iter().flat_map(Change::spans))?;
+
         saved.write(&self.ended_file(&id), true)?;
         let undone_by = self.run_folder(&undone.id).join(UNDONE_BY);
         append(&undone_by, format!("\n{id}").as_bytes())?;
-        fs::write(self.staging_file(), seal(&Staging(staging_folders(edits)))?)?;
-        let notes = [undone_by, self.staging_file(), self.order(), self.run_folder(&id)];
+        let notes = [undone_by, self.order(), self.run_folder(&id)];
         flush(&Vec::from_iter(notes.iter().flat_map(|note| note.ancestors().take(2))))?;
 
-        let applied = apply(edits, &self.workspace, cancel);
+        let applied = locked.apply(&mut write, Some(&start));
+        if applied.is_ok() {
+            folders.undo(cancel);
+            // Only a merge needs it, when this undo is undone.
+            if let Ok(end) =
+                locked.look(Vec::new()).and_then(|it| locked.keep(it, moment(Trigger::RunEnd)))
+            {
+                saved.state.changes.iter_mut().for_each(|it| keep_in(&mut it.after, &end.state));
+            }
+        }
         let Saved { record, .. } = &mut saved;
         record.summary.status = if applied.is_ok() { Status::Completed } else { Status::Failed };
         record.summary.ended_at = Some(Timestamp::now());
         record.error = applied.as_ref().err().map(ToString::to_string);
         saved.write(&self.ended_file(&id), true)?;
-        fs::remove_file(self.staging_file())?;
+        locked.finish(&write)?;
         remove_folder(&self.open_folder(&id))?;
         Ok(applied.map(|()| id)?)
     }
+}
 
-    /// Its lock is held for the whole of an undo.
-    fn undo_folder(&self) -> PathBuf {
-        self.folder.join("undo")
-    }
-
-    fn staging_file(&self) -> PathBuf {
-        self.undo_folder().join("staging")
-    }
-
-    pub(crate) fn clear_killed_undo(&self) {
-        if self.staging_file().exists()
-            && let Some(_lock) = Lock::if_free(&self.undo_folder())
-        {
-            let _ = self.discard_staging();
-        }
-    }
-
-    fn discard_staging(&self) -> io::Result<()> {
-        let path = self.staging_file();
-        let Some(line) = optional(fs::read(&path))? else { return Ok(()) };
-        if let Ok(Staging(folders)) = unseal(&line, &path) {
-            discard_staged(&folders);
-        }
-        fs::remove_file(path)
+fn keep_in(side: &mut Side, state: &CheckpointId) {
+    if let Side::File(file) = side {
+        file.kept_in.get_or_insert_with(|| state.clone());
     }
 }
 
@@ -331,11 +273,7 @@ fn sort_out(run: &Saved) -> (Vec<&Change>, Vec<Spared>) {
     (own, spared)
 }
 
-fn changed_meanwhile(path: &BString) -> io::Error {
-    io::Error::other(format!("{path:?} changed during the undo; nothing was written"))
-}
-
-/// The store reports content that fails its hash as invalid data.
+/// The timeline reports content that fails its hash as invalid data.
 fn damage(error: Error) -> Error {
     match error {
         Error::Io(error) if error.kind() == io::ErrorKind::InvalidData => {

@@ -3,91 +3,74 @@
 
 use std::io;
 use std::path::Path;
+use std::sync::Arc;
 
-use leftoff_core::{Blob, Cancel, FileKind, Version};
+use leftoff_core::{Blob, BlobInfo, Content, Digest, Version};
+use leftoff_timeline::has_same_mode;
+use leftoff_worktree::Observed;
 use leftoff_worktree::patch::is_binary;
-use leftoff_worktree::{Algorithm, LARGE, Memory, Observed, Stamp};
 
-use crate::content::Store;
-use crate::describe::LARGEST_MERGED;
-use crate::saved::{Change, Held, Side};
+use crate::contents::Contents;
+use crate::saved::{Change, FileState, Side};
+
+/// No larger file is merged by lines.
+const LARGEST_MERGED: u64 = 4 << 20;
 
 pub(super) enum Verdict {
     /// The run's edit is not there any more.
     Done,
-    /// What to put there, and whether that keeps later edits.
-    Write(Side, bool),
+    Write(Wanted),
     Conflict(&'static str),
+}
+
+/// What to put at a path.
+pub(super) struct Wanted {
+    pub(super) side: Side,
+    pub(super) content: Option<Arc<dyn Content>>,
+    /// It keeps later edits.
+    pub(super) merged: bool,
 }
 
 /// What is at a path now.
 pub(super) struct Current<'a> {
     pub(super) path: &'a Path,
     pub(super) seen: Option<Observed>,
-    pub(super) cancel: &'a Cancel,
+    pub(super) contents: &'a Contents,
 }
 
-impl<'a> Current<'a> {
-    pub(super) fn new(
-        path: &'a Path,
-        stamp: Option<Stamp>,
-        change: &Change,
-        cancel: &'a Cancel,
-    ) -> io::Result<Self> {
-        let small = [&change.after, &change.before].into_iter().filter_map(Side::version);
-        let small = small
-            .map(|version| Algorithm::of(version.digest))
-            .find(|algorithm| *algorithm != Algorithm::Blake3);
-        let observe = |stamp: Stamp| {
-            let algorithm = small.filter(|_| stamp.size <= LARGE).unwrap_or(Algorithm::Blake3);
-            Observed::new(path, stamp, algorithm, &Memory::default(), cancel)
-        };
-        Ok(Self { path, seen: stamp.map(observe).transpose()?, cancel })
-    }
+fn bytes_of(content: &dyn Content) -> io::Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    content.write_to(&mut bytes).map(|()| bytes)
+}
 
+impl Current<'_> {
     /// Whether this is that side, whatever the mode.
-    pub(super) fn has_content(&self, side: &Side) -> io::Result<bool> {
-        let (Some(seen), Some(held)) = (self.seen, side.held()) else {
-            return Ok(self.seen.is_none() && side.held().is_none());
-        };
-        let (algorithm, mut digest) = (Algorithm::of(held.version.digest), seen.version.digest);
-        if seen.stamp.size == held.size && Algorithm::of(digest) != algorithm {
-            let again =
-                Observed::new(self.path, seen.stamp, algorithm, &Memory::default(), self.cancel);
-            digest = again?.version.digest;
-        }
-        Ok(seen.version.kind == held.version.kind && digest == held.version.digest)
+    pub(super) fn has_content(&self, side: &Side) -> bool {
+        let content = |version: Version| (version.kind, version.digest);
+        self.seen.map(|seen| content(seen.version)) == side.version().map(content)
     }
 
     pub(super) fn has_mode(&self, side: &Side) -> bool {
-        self.seen.zip(side.version()).is_none_or(|(seen, version)| match version.loose_mode {
-            true => {
-                seen.stamp.has_usual_mode()
-                    && seen.version.is_executable() == version.is_executable()
-            }
-            false => seen.version.mode == version.mode,
-        })
+        self.seen.zip(side.version()).is_none_or(|(seen, it)| has_same_mode(&seen.version, &it))
     }
 
-    /// `now` reads the file, if it has to be merged.
-    pub(super) fn verdict(
-        &self,
-        Change { before, after, .. }: &Change,
-        now: impl FnOnce() -> io::Result<Vec<u8>>,
-        store: &Store,
-    ) -> io::Result<Verdict> {
-        let (is_before, is_after) = (self.has_content(before)?, self.has_content(after)?);
-        let files = (before.held(), after.held(), self.seen);
-        let (old, new, seen) = match files {
+    /// Its content is read through now, so that damage changes nothing.
+    fn earlier(&self, side: Side) -> io::Result<Verdict> {
+        let content = side.file().map(|file| self.contents.of(file, self.path)).transpose()?;
+        content.iter().try_for_each(|content| content.write_to(&mut io::sink()))?;
+        Ok(Verdict::Write(Wanted { side, content, merged: false }))
+    }
+
+    pub(super) fn verdict(&self, Change { before, after, .. }: &Change) -> io::Result<Verdict> {
+        let (is_before, is_after) = (self.has_content(before), self.has_content(after));
+        let (old, new, seen) = match (before.file(), after.file(), self.seen) {
             (Some(old), Some(new), Some(seen))
-                if [old.version, new.version, seen.version]
-                    .iter()
-                    .all(|version| version.kind.is_file()) =>
+                if [old.version, new.version, seen.version].iter().all(|it| it.kind.is_file()) =>
             {
                 (old, new, seen)
             }
             _ if is_before => return Ok(Verdict::Done),
-            _ if is_after => return Ok(Verdict::Write(before.clone(), false)),
+            _ if is_after => return self.earlier(before.clone()),
             (None, ..) => {
                 return Ok(Verdict::Conflict("the run added it, and it was edited later"));
             }
@@ -97,54 +80,38 @@ impl<'a> Current<'a> {
             (.., None) => return Ok(Verdict::Conflict("it was deleted later")),
             _ => return Ok(Verdict::Conflict("it was replaced later")),
         };
-
         // A later chmod stays.
         let keeps_mode = self.has_mode(before) || !self.has_mode(after);
-        let with_mode = |held: &Held| {
-            let mode = if keeps_mode { seen.version } else { old.version };
-            Side::File(Held {
-                version: Version { digest: held.version.digest, ..mode },
-                ..held.clone()
-            })
+        let mode = if keeps_mode { seen.version } else { old.version };
+        let write = |blob: Blob, merged| {
+            let version = Version { digest: Digest::Blake3(blob.info().hash), ..mode };
+            let side = Side::File(FileState { version, size: blob.size(), kept_in: None });
+            match keeps_mode && self.has_content(&side) {
+                true => Ok(Verdict::Done),
+                false => Ok(Verdict::Write(Wanted { side, content: Some(Arc::new(blob)), merged })),
+            }
         };
-        if is_before && keeps_mode {
-            return Ok(Verdict::Done);
-        } else if is_before || is_after {
-            return Ok(Verdict::Write(with_mode(old), false));
-        } else if old.version.digest == new.version.digest {
-            let same = Held { version: seen.version, size: seen.stamp.size, spans: None };
-            return Ok(if keeps_mode {
-                Verdict::Done
-            } else {
-                Verdict::Write(with_mode(&same), true)
-            });
-        }
-
-        let fits = [old.size, new.size, seen.stamp.size].iter().all(|size| *size <= LARGEST_MERGED);
-        let (true, Some(old_spans), Some(new_spans)) = (fits, &old.spans, &new.spans) else {
+        let Digest::Blake3(hash) = seen.version.digest else { return Ok(Verdict::Done) };
+        let now = Blob::in_file(self.path.to_owned(), BlobInfo { size: seen.stamp.size, hash });
+        if is_before || old.version.digest == new.version.digest {
+            return write(now, !is_before);
+        } else if is_after {
+            let version = Version { digest: old.version.digest, ..mode };
+            return self.earlier(Side::File(FileState { version, ..old.clone() }));
+        } else if [old.size, new.size, seen.stamp.size].iter().any(|size| *size > LARGEST_MERGED) {
             return Ok(Verdict::Conflict("it was edited later, and is too large to merge"));
+        }
+        let read = |file| bytes_of(&*self.contents.of(file, self.path)?);
+        let Ok(left) = read(new) else {
+            return Ok(Verdict::Conflict("it was edited later, and what the run left is not kept"));
         };
-        let texts = [store.read(new_spans)?, now()?, store.read(old_spans)?];
+        let texts = [left, bytes_of(&now).map_err(io::Error::other)?, read(old)?];
         if texts.iter().any(|text| is_binary(text)) {
             return Ok(Verdict::Conflict("it was edited later, and is not text"));
         }
-        let Ok(merged) = diffy::merge_bytes(&texts[0], &texts[1], &texts[2]) else {
-            return Ok(Verdict::Conflict("the same lines were edited later"));
-        };
-        if merged == texts[1] && keeps_mode {
-            return Ok(Verdict::Done);
+        match diffy::merge_bytes(&texts[0], &texts[1], &texts[2]) {
+            Ok(merged) => write(Blob::from_bytes(merged), true),
+            Err(_) => Ok(Verdict::Conflict("the same lines were edited later")),
         }
-        let size = merged.len() as u64;
-        let algorithm =
-            if size > LARGE { Algorithm::Blake3 } else { Algorithm::of(seen.version.digest) };
-        let digest = algorithm.digest(&merged)?;
-        let spans = if size > LARGE {
-            Some(store.put_large(digest, &Blob::from_bytes(merged))?)
-        } else {
-            store.put_small(&[(digest, &merged)])?;
-            store.find(digest)
-        };
-        let version = Version::new(FileKind::File, 0, digest);
-        Ok(Verdict::Write(with_mode(&Held { version, size, spans }), true))
     }
 }

@@ -32,7 +32,7 @@ fn a_run_that_was_killed_while_it_began_overlaps_nothing() {
     let world = World::repo("");
     world.begin("me");
     world.begin("killed");
-    world.sh("rm ../state/open/killed/run; echo 1 >> a");
+    world.sh("rm ../state/runs/open/killed/run; echo 1 >> a");
     let record = world.end("me");
     assert_eq!((record.overlapping, record.files[0].attribution), (vec![], Own));
 }
@@ -63,7 +63,9 @@ fn eight_runs_and_a_sweep_at_once_lose_nothing() {
     std::thread::scope(|scope| {
         let threads: Vec<_> = (0..8).map(|n| scope.spawn(move || run(n))).collect();
         while !threads.iter().all(|thread| thread.is_finished()) {
-            world.runs().remove(&[], false, &go()).unwrap();
+            let runs = world.runs();
+            runs.remove(&[], false, &go()).unwrap();
+            runs.timeline().lock(&go()).unwrap().collect(std::time::Duration::MAX, false).unwrap();
             std::thread::sleep(std::time::Duration::from_millis(5));
         }
         for thread in threads {

@@ -1,5 +1,6 @@
 //! What needs a process of its own: being killed, another home folder, and peak memory.
 
+use std::os::unix::process::ExitStatusExt;
 use std::path::Path;
 use std::process::{Child, Command, Stdio};
 use std::time::Duration;
@@ -14,7 +15,7 @@ use crate::world::*;
 fn child() {
     let Ok(steps) = std::env::var("STEPS") else { return };
     let workspace = std::env::current_dir().unwrap();
-    let (runs, run) = (runs_at(&workspace.with_file_name("state"), &workspace), id("r"));
+    let (runs, run) = (runs_at(&workspace.with_file_name("state"), &workspace, u64::MAX), id("r"));
     for step in steps.split(' ') {
         match step {
             "own" => runs
@@ -46,11 +47,24 @@ fn complete(world: &World, steps: &str) {
     assert!(spawn(world, steps).wait().unwrap().success());
 }
 
-fn kill_after(world: &World, steps: &str, milliseconds: u64) {
-    let mut child = spawn(world, steps);
-    std::thread::sleep(Duration::from_millis(milliseconds));
-    child.kill().unwrap();
-    child.wait().unwrap();
+/// Kills it at seeded points, until so many kills have landed after it had changed its state.
+fn kill_often(world: &World, steps: &str, wanted: usize, mut after_each: impl FnMut()) {
+    let (mut random, mut landed) = (fastrand::Rng::with_seed(1), 0);
+    for _ in 0..50 * wanted {
+        let state = || {
+            world.state.exists().then(|| world.sh("find ../state -printf '%p %T@\n' 2>&1 || true"))
+        };
+        let (before, mut child) = (state(), spawn(world, steps));
+        while state() == before && child.try_wait().unwrap().is_none() {}
+        std::thread::sleep(Duration::from_millis(random.u64(..40)));
+        child.kill().unwrap();
+        landed += usize::from(child.wait().unwrap().signal().is_some());
+        after_each();
+        if landed == wanted {
+            return;
+        }
+    }
+    panic!("only {landed} kills landed in `{steps}`");
 }
 
 #[test]
@@ -67,7 +81,7 @@ fn a_run_whose_owner_died_is_its_last_checkpoint() {
     owner.wait().unwrap();
     let record = world.runs().get("r").unwrap();
     assert_eq!((record.summary.status, changed(&record)), (Status::Interrupted, vec!["a".into()]));
-    assert_eq!(world.sh("ls ../state/open"), "");
+    assert_eq!(world.sh("ls ../state/runs/open"), "");
     world.undo("r").unwrap();
     assert_eq!(world.sh("git status -s"), " M b\n");
 }
@@ -84,17 +98,20 @@ fn a_dead_owners_run_can_be_resumed() {
 #[test]
 fn a_kill_at_any_point_blocks_and_loses_nothing() {
     let world = World::repo("for n in $(seq 150); do seq 20 > f$n; done");
-    for wait in 0..12 {
-        kill_after(&world, "own checkpoint end", wait * wait);
+    kill_often(&world, "own checkpoint end", 8, || {
         assert!(world.runs().list(9).unwrap().iter().all(|run| run.status != Status::Running));
-        assert_eq!(world.sh("mkdir -p ../state/open; ls ../state/open"), "");
-    }
+        assert_eq!(world.sh("mkdir -p ../state/runs/open; ls ../state/runs/open"), "");
+    });
     world.run("r", "sed -i 2d f*");
     world.sh("for f in f*; do echo later >> $f; done");
     let edited = world.files();
-    for wait in 0..14 {
-        kill_after(&world, "undo", wait * wait * 2);
-    }
+    kill_often(&world, "undo", 4, || {
+        // Or the next one might have nothing left to do.
+        let last = world.runs().list(1).unwrap().remove(0);
+        if last.undoes == Some(id("r")) && last.status == Status::Completed {
+            world.undo(last.id.as_str()).unwrap();
+        }
+    });
     world.undo("r").unwrap();
     world.sh("for f in f*; do (seq 20; echo later) | cmp - $f; done");
     assert!(world.files().keys().eq(edited.keys()));

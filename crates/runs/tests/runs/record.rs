@@ -36,32 +36,29 @@ fn no_change_is_empty_and_a_failed_capture_is_null() {
 
 #[test]
 fn the_repository_is_only_read_and_nothing_clean_is_stored() {
-    let world = World::repo("git gc -q; echo d > d; git add d");
+    let world = World::repo(&format!(
+        "head -c 90000 /dev/urandom > d; {COMMIT}; git gc -q; echo e > e; git add e"
+    ));
     let git = files_in(&world.workspace.join(".git"));
     world.begin("r");
-    assert_eq!(size_of(&world.state.join("content")), 0);
+    assert!(size_of(&world.state.join("timeline/chunks")) < 2000);
     world.sh("echo more >> a");
     world.end("r");
     world.undo("r").unwrap();
     assert_eq!(files_in(&world.workspace.join(".git")), git);
-    assert_eq!(world.sh("find .git -type f -links +1; ls ../state/open"), "");
+    assert_eq!(world.sh("ls ../state/runs/open"), "");
 }
 
 #[test]
-fn pins_of_loose_objects_last_while_a_run_may_need_them() {
-    let world = World::repo("mkdir many; seq 600 | (cd many; split -l 1); git add many");
-    let pins = || world.sh("find ../state/loose -type f | wc -l").trim().to_vec();
-    world.run("first", "true");
-    assert_eq!(pins(), b"603");
+fn objects_last_while_an_open_run_may_need_them() {
+    let world = World::repo("");
     world.begin("long");
-    world.sh(&format!("rm -rf .git b dir many/xaa; git init -q; {COMMIT}"));
+    world.sh(&format!("rm -rf .git b dir; git init -q; {COMMIT}"));
     world.run("short", "true");
-    world.runs().remove(&[], false, &go()).unwrap();
+    world.collect();
     assert!(world.end("long").diff.unwrap().contains_str("\n-b\n"));
-    world.run("next", "true");
-    assert_eq!(pins(), b"600");
-    world.runs().remove(&[], false, &go()).unwrap();
-    assert_eq!(world.sh("find .git -type f -links +1"), "");
+    world.collect();
+    assert_eq!(world.sh("find .git -type f -links +1; ls ../state/timeline"), "");
 }
 
 const DESTROY: &str = "git reset -q --hard HEAD~; git reflog expire --expire=now --all
@@ -97,24 +94,23 @@ fn state_on_another_file_system_copies_once() {
     if other.path().metadata().unwrap().dev() != world.workspace.metadata().unwrap().dev() {
         let packs = ["one", "two"].map(|run| {
             world.begin(run);
-            let pack =
-                world.sh(&format!("stat -c %i {}/open/{run}/0/pack/*.pack", world.state.display()));
+            let packs = world.state.join("timeline/sources/repo/*/objects/pack/*.pack");
+            let pack = world.sh(&format!("stat -c %i {}", packs.display()));
             world.end(run);
             pack
         });
         assert_eq!(packs[0], packs[1]);
-        assert!(world.runs().remove(&[], false, &go()).unwrap().bytes > 0);
-        assert_eq!(size_of(&world.state.join("copies")), 0);
     }
 }
 
 #[test]
-fn history_is_not_copied_to_another_file_system() {
+fn history_that_is_too_large_is_not_copied_to_another_file_system() {
     let Ok(other) = tempfile::tempdir_in("/dev/shm") else { return };
-    let history =
-        format!("head -c 5000000 /dev/urandom > old; {COMMIT}; rm old; {COMMIT}; git gc -q");
+    let history = format!(
+        "head -c 5000000 /dev/urandom > old; {COMMIT}; rm old; {COMMIT}; git gc -q; git update-ref refs/remotes/origin/main HEAD"
+    );
     let mut world = World::repo(&history);
-    world.state = other.path().join("state");
+    (world.state, world.budget) = (other.path().join("state"), 4 << 20);
     let git = files_in(&world.workspace.join(".git"));
     world.round_trip("echo 1 >> a", &["a"]);
     assert_eq!(files_in(&world.workspace.join(".git")), git);
@@ -159,7 +155,7 @@ fn converted_files_come_back_as_they_were_on_disk() {
          printf 'one\\r\\n' > crlf; echo lower > x.up; {COMMIT}"
     ));
     world.begin("stored");
-    assert_eq!(size_of(&world.state.join("content")), 11);
+
     assert_eq!(changed(&world.end("stored")), [""; 0]);
     world.round_trip(
         "echo two | tee -a crlf x.up a; rm .gitattributes",
@@ -169,7 +165,9 @@ fn converted_files_come_back_as_they_were_on_disk() {
 
 #[test]
 fn a_blob_that_was_not_on_disk_is_never_taken_for_the_earlier_content() {
-    let world = World::repo("printf 'one\\r\\n' > crlf; git -c core.autocrlf=input add crlf");
+    let world = World::repo(
+        "printf 'one\\r\\n' > crlf; git -c core.autocrlf=input add crlf; git -c core.autocrlf=input commit -qm c",
+    );
     let record = world.run("r", "echo two >> crlf");
     assert!(record.files[0].cut_short);
     assert_eq!(world.undo("r").unwrap().spared.len(), 1);

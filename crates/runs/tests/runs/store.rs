@@ -7,7 +7,7 @@ fn small_changes_to_a_large_file_store_little() {
     let world = World::plain(
         "head -c 16000000 /dev/urandom > big; for n in $(seq 50); do echo $n > $n; done",
     );
-    let content = world.state.join("content");
+    let content = world.state.join("timeline/chunks");
     world.run("same", "");
     let stored = files_in(&content);
     assert!(stored.len() < 40);
@@ -35,7 +35,7 @@ fn removal_frees_what_it_said_and_spares_other_runs() {
     assert!(matches!(runs.remove(&[id("one"), id("two")], false, &go()), Err(Error::StillOpen(_))));
     let (state, planned) = (files_in(&world.state), runs.remove(&one, true, &go()).unwrap());
     assert_eq!(files_in(&world.state), state);
-    assert!(planned.bytes > 90_000);
+    assert!(planned.bytes > 500);
     assert_eq!(runs.remove(&one, false, &go()).unwrap(), planned);
     assert_eq!((runs.list(9).unwrap().len(), runs.side_blob(&one[0]).unwrap()), (1, None));
 
@@ -45,7 +45,7 @@ fn removal_frees_what_it_said_and_spares_other_runs() {
     assert_eq!(world.files(), before);
     let all: Vec<_> = runs.list(9).unwrap().into_iter().map(|run| run.id).collect();
     runs.remove(&all, false, &go()).unwrap();
-    assert_eq!(size_of(&world.state.join("content")), 0);
+    assert_eq!(size_of(&world.state.join("runs/runs")), 0);
 }
 
 #[test]

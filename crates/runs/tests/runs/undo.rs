@@ -77,9 +77,11 @@ fn any_doubt_changes_nothing() {
 #[test]
 fn damaged_state_changes_nothing() {
     for damage in [
-        "for f in content/*; do printf XX | dd of=$f bs=1 seek=9 conv=notrunc; done",
-        "rm content/*",
-        "sed -i '2s/\"new\"/\"a\"/' runs/r/run",
+        "for f in timeline/chunks/*; do printf XX | dd of=$f bs=1 seek=9 conv=notrunc; done",
+        "rm timeline/chunks/*",
+        "rm timeline/documents/*",
+        "rm -r timeline/sources",
+        "sed -i '2s/\"new\"/\"a\"/' runs/runs/r/run",
     ] {
         let world = World::repo("");
         world.run("r", "echo 1 >> a; touch new");

@@ -5,9 +5,11 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use bstr::{BString, ByteSlice};
-use leftoff_core::{Cancel, Hash, Scratch};
+use leftoff_core::{Cancel, Hash, Places, Scratch};
 use leftoff_runs::{About, Record, Result, RunId, Runs, Status, Undone};
+use leftoff_timeline::Timeline;
 use tempfile::TempDir;
+use {leftoff_source_file as _, leftoff_source_git as _};
 
 /// Each file's mode and the hash of its content.
 pub(crate) type Files = BTreeMap<PathBuf, (u32, Hash)>;
@@ -19,6 +21,7 @@ pub(crate) struct World {
     pub(crate) home: TempDir,
     pub(crate) workspace: PathBuf,
     pub(crate) state: PathBuf,
+    pub(crate) budget: u64,
 }
 
 pub(crate) fn id(id: &str) -> RunId {
@@ -29,16 +32,19 @@ pub(crate) fn go() -> Cancel {
     Cancel::default()
 }
 
-pub(crate) fn runs_at(state: &Path, workspace: &Path) -> Runs {
+pub(crate) fn runs_at(state: &Path, workspace: &Path, budget: u64) -> Runs {
     let scratch = Scratch::new(state.with_extension("tmp"));
-    Runs::new(state.into(), workspace.into(), vec![workspace.join("excluded")], scratch)
+    let timeline =
+        Timeline::new(state.into(), Places { workspace: workspace.into(), home: None }, scratch);
+    Runs::new(timeline.excluding([workspace.join("excluded")]).within(budget))
 }
 
 impl World {
     pub(crate) fn plain(script: &str) -> Self {
         let home = tempfile::tempdir().unwrap();
         let root = home.path().canonicalize().unwrap();
-        let world = Self { home, workspace: root.join("ws"), state: root.join("state") };
+        let world =
+            Self { home, workspace: root.join("ws"), state: root.join("state"), budget: u64::MAX };
         fs::create_dir(&world.workspace).unwrap();
         world.sh(script);
         world
@@ -70,7 +76,12 @@ impl World {
     }
 
     pub(crate) fn runs(&self) -> Runs {
-        runs_at(&self.state, &self.workspace)
+        runs_at(&self.state, &self.workspace, self.budget)
+    }
+
+    /// Removes every checkpoint that can go.
+    pub(crate) fn collect(&self) {
+        self.runs().timeline().lock(&go()).unwrap().collect(Default::default(), false).unwrap();
     }
 
     pub(crate) fn begin(&self, run: &str) {

@@ -9,40 +9,45 @@ use leftoff_worktree::{capture_file, under};
 
 use super::history::{self, Packed};
 use super::patch::{self, Patched};
-use super::survey::Surveyed;
-use super::withhold;
+use super::survey::RepoSurvey;
+use super::{keep, withhold};
 use crate::state::{Change, Origin, RepoState};
 
 const BINARY: &str = "application/octet-stream";
 
-pub(super) struct Gathered {
+pub(super) struct RepoCapture {
     state: RepoState,
     patched: Patched,
     packed: Packed,
     omissions: Vec<Omission>,
 }
 
-impl Gathered {
-    pub(super) fn new(mut surveyed: Surveyed, context: &CaptureContext) -> Result<Self> {
+impl RepoCapture {
+    pub(super) fn new(mut surveyed: RepoSurvey, context: &CaptureContext) -> Result<Self> {
         let repo = withhold::from_stashes(
             &surveyed.repo,
             &mut surveyed.state.setup,
             &mut surveyed.omissions,
             context,
         )?;
-        let (patched, packed) = rayon::join(
-            || patch::write(&surveyed, context),
-            || history::pack(&repo, &surveyed.state, context),
-        );
-        let Surveyed { mut state, folders, omissions, .. } = surveyed;
+        let (patched, packed) = match surveyed.state.local.as_ref().zip(context.keeping.as_ref()) {
+            Some((local, keeping)) => keep::keep(&surveyed, local, keeping, context)?,
+            None => {
+                let pack = || history::pack(&repo, &surveyed.state, context);
+                let (patched, packed) = rayon::join(|| patch::write(&surveyed, context), pack);
+                (patched?, packed?)
+            }
+        };
+        let RepoSurvey { mut state, folders, omissions, .. } = surveyed;
         let folders = folders.into_iter().map(|(path, version)| Change {
             path,
             version: Some(version),
             from: Origin::Nowhere,
             clean: false,
+            disproves: None,
         });
         state.files = folders.collect();
-        Ok(Self { state, patched: patched?, packed: packed?, omissions })
+        Ok(Self { state, patched, packed, omissions })
     }
 
     /// Fills in `entry`, the `number`th repository, and adds all else to `capture`.

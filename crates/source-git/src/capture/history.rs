@@ -40,7 +40,8 @@ impl Packed {
         context: &CaptureContext,
     ) -> Result<()> {
         let (refs, history) = (&state.setup.refs, &mut self.history);
-        let tips: BTreeSet<_> = refs.tips().chain(state.setup.operation.commits(repo)).collect();
+        let tips: BTreeSet<_> =
+            refs.tips().chain(state.setup.operation.commits(repo.objects())).collect();
         let scope = scope(repo, state, &history.shallow, context);
         if tips.is_subset(&scope.lasting) && scope.tags.is_empty() && scope.shallow.is_empty() {
             history.bases = tips.into_iter().collect();

@@ -1,8 +1,10 @@
 //! Capturing repositories. Nothing here writes to one, or takes its locks.
 
+mod broken;
 mod databases;
 mod gather;
 mod history;
+mod keep;
 mod patch;
 mod survey;
 mod withhold;
@@ -11,27 +13,31 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 use leftoff_core::{
-    BlobNames, Capture, CaptureContext, Declaration, Fingerprint, Omission, Outcome, Reason,
+    BlobNames, Capture, CaptureContext, Declaration, Fingerprint, Hash, Omission, Outcome, Reason,
     RepoEntry, Status, Survey,
 };
 use leftoff_git::{Result, is_work_tree};
-use leftoff_worktree::Trail;
+use leftoff_worktree::{Trail, under};
 use rayon::prelude::*;
 
 use crate::state::{Scope, ref_path};
-use survey::Surveyed;
+use broken::Broken;
+use survey::RepoSurvey;
 
-/// Every repository that was declared or found, by root.
-pub(crate) struct Repos(BTreeMap<PathBuf, Result<Surveyed>>);
+/// Every repository that was declared or found, by root. For a checkpoint, those that cannot be
+/// read are apart.
+pub(crate) struct Repos(BTreeMap<PathBuf, Result<RepoSurvey>>, Broken);
 
 impl Repos {
     pub(crate) fn survey(declared: Vec<PathBuf>, context: &CaptureContext) -> Self {
-        let mut repos = Self(BTreeMap::new());
+        let mut repos = Self(BTreeMap::new(), Broken::default());
         let mut pending: BTreeSet<_> =
             around_edited_files(&declared, context).chain(declared.clone()).collect();
         while !pending.is_empty() {
-            let surveyed: Vec<_> =
-                pending.into_par_iter().map(|root| (Surveyed::new(&root, context), root)).collect();
+            let surveyed: Vec<_> = pending
+                .into_par_iter()
+                .map(|root| (RepoSurvey::new(&root, context), root))
+                .collect();
             let failed = surveyed.iter().filter(|(surveyed, _)| surveyed.is_err());
             failed.for_each(|(_, root)| Trail::of(context).missed(root));
             pending = surveyed
@@ -39,9 +45,19 @@ impl Repos {
                 .flat_map(|(surveyed, _)| surveyed)
                 .flat_map(|surveyed| surveyed.nested.clone())
                 .collect();
+            for (surveyed, root) in surveyed.iter().filter(|_| context.keeping.is_some()) {
+                pending.extend(
+                    surveyed
+                        .as_ref()
+                        .err()
+                        .into_iter()
+                        .flat_map(|it| repos.1.add(root, it, context)),
+                );
+            }
             repos.0.extend(surveyed.into_iter().map(|(surveyed, root)| (root, surveyed)));
             pending.retain(|root| !repos.0.contains_key(root));
         }
+        repos.0.retain(|_, surveyed| surveyed.is_ok() || context.keeping.is_none());
         let (roots, mains) = (Vec::from_iter(repos.0.keys().cloned()), repos.mains());
         repos.0.par_iter_mut().for_each(|(_, surveyed)| {
             if let Err(error) = surveyed.iter_mut().try_for_each(|it| it.narrow(&roots, &mains)) {
@@ -57,7 +73,7 @@ impl Repos {
         mains.map(|main| (main.common_dir().to_owned(), main.root().to_owned())).collect()
     }
 
-    fn sound(&self) -> impl Iterator<Item = &Surveyed> {
+    fn sound(&self) -> impl Iterator<Item = &RepoSurvey> {
         self.0.values().flatten()
     }
 
@@ -91,12 +107,16 @@ impl Repos {
     }
 }
 
-impl Surveyed {
+impl RepoSurvey {
     /// Leaves out the refs of other work trees, and says which refs may be missing.
     fn narrow(&mut self, roots: &[PathBuf], mains: &BTreeMap<PathBuf, PathBuf>) -> Result<()> {
         let (repo, setup) = (&self.repo, &mut self.state.setup);
         let is_apart = !mains.contains_key(repo.common_dir());
-        let names = Scope::of(repo, setup, roots, is_apart)?.narrow(setup)?;
+        // A checkpoint goes nowhere, and any of them may have to be brought back.
+        let names = match self.state.local {
+            Some(_) => Vec::new(),
+            None => Scope::of(repo, setup, roots, is_apart)?.narrow(setup)?,
+        };
         self.omissions.extend(names.iter().map(|name| Omission {
             detail: Some("it is another work tree's".into()),
             ..Omission::new(ref_path(repo.root(), name), Reason::LeftBehind)
@@ -134,11 +154,32 @@ impl Survey for Repos {
     }
 
     fn listed(&self) -> Vec<PathBuf> {
-        self.sound().flat_map(Surveyed::listed).chain(self.0.keys().cloned()).collect()
+        self.sound().flat_map(RepoSurvey::listed).chain(self.0.keys().cloned()).collect()
+    }
+
+    fn passed_over(&self) -> Vec<PathBuf> {
+        let ignored =
+            self.sound().flat_map(|it| it.ignored.iter().map(|path| under(it.repo.root(), path)));
+        ignored.chain(self.1.ignored.iter().cloned()).collect()
+    }
+
+    fn committed(&self, is_wanted: &(dyn Fn(&[u8]) -> bool + Sync)) -> Vec<PathBuf> {
+        let wanted = |survey: &RepoSurvey| {
+            let paths = (0..survey.index.len()).into_par_iter().map(|at| survey.index.path(at));
+            let paths = paths.filter(|path| is_wanted(path));
+            paths.map(|path| under(survey.repo.root(), path)).collect::<Vec<_>>()
+        };
+        self.sound().flat_map(wanted).collect()
+    }
+
+    fn surroundings(&self) -> Option<Hash> {
+        let all = self.sound().map(|it| (it.state.setup.fingerprint(), &it.state.local));
+        Some(Hash::of_json(&Vec::from_iter(all)))
     }
 
     fn found(&self) -> Vec<Declaration> {
-        self.0.keys().map(|root| Declaration::new(Declaration::REPO, root)).collect()
+        let repos = self.0.keys().map(|root| Declaration::new(Declaration::REPO, root));
+        repos.chain(self.1.files.iter().map(Declaration::file)).collect()
     }
 
     fn fingerprint(&self) -> Fingerprint {
@@ -147,7 +188,13 @@ impl Survey for Repos {
                 .sound()
                 .map(|repo| (repo.repo.root().to_owned(), repo.work_fingerprint()))
                 .collect(),
-            setup: self.sound().map(|repo| repo.state.setup.fingerprint()).collect(),
+            setup: self
+                .sound()
+                .map(|RepoSurvey { state, .. }| match state.local {
+                    Some(_) => state.setup.own_fingerprint(),
+                    None => state.setup.fingerprint(),
+                })
+                .collect(),
         }
     }
 
@@ -155,6 +202,7 @@ impl Survey for Repos {
         let omitted = self
             .sound()
             .flat_map(|repo| &repo.omissions)
+            .chain(&self.1.omissions)
             .filter(|omission| omission.reason.is_problem());
         let failed = self.0.iter().filter(|(_, repo)| repo.is_err()).map(|(root, _)| root);
         omitted.map(|omission| &omission.path).chain(failed).cloned().collect()
@@ -162,10 +210,11 @@ impl Survey for Repos {
 
     fn gather(mut self: Box<Self>, names: &mut BlobNames, context: &CaptureContext) -> Capture {
         self.link_work_trees();
+        keep::fill_pools(self.0.values_mut().collect(), context);
         let gathered = self.0.into_par_iter().map(|(root, surveyed)| {
-            (root, surveyed.and_then(|surveyed| gather::Gathered::new(surveyed, context)))
+            (root, surveyed.and_then(|surveyed| gather::RepoCapture::new(surveyed, context)))
         });
-        let mut capture = Capture::default();
+        let mut capture = Capture { omissions: self.1.omissions, ..Capture::default() };
         for (number, (path, gathered)) in (1..).zip(gathered.collect::<Vec<_>>()) {
             let repo_name = path.file_name().unwrap_or_default().to_string_lossy().into_owned();
             let mut entry = RepoEntry { path, repo_name, ..RepoEntry::default() };

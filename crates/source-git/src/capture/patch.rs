@@ -11,7 +11,7 @@ use leftoff_worktree::patch::{Binary, Side, write_change};
 use leftoff_worktree::{LARGE, Observed, Trail, Whole, read_small, under};
 use rayon::prelude::*;
 
-use super::survey::{Changed, Surveyed};
+use super::survey::{Changed, RepoSurvey};
 use crate::lfs;
 use crate::state::{Change, Origin, with_crlf};
 
@@ -36,7 +36,7 @@ struct Piece {
     whole: Option<io::Result<Whole>>,
 }
 
-pub(super) fn write(surveyed: &Surveyed, context: &CaptureContext) -> Result<Patched> {
+pub(super) fn write(surveyed: &RepoSurvey, context: &CaptureContext) -> Result<Patched> {
     let (mut patched, mut spool) = (Patched::default(), context.scratch.spool());
     let make = |batch: &[Changed]| -> Vec<io::Result<Piece>> {
         let lookup = || surveyed.conversions.as_ref().map(|conversions| conversions.lookup());
@@ -98,6 +98,7 @@ impl Patched {
             version,
             from,
             clean: changed.clean_as.is_some(),
+            disproves: None,
         });
     }
 }
@@ -181,9 +182,9 @@ impl Piece {
 
 /// LFS can only if it has the content. If it does and the remote may not, the object travels.
 fn can_be_made_again(repo: &Repo, blob: Id) -> bool {
-    lfs::pointee(repo, blob).map_or_else(
+    lfs::pointee(repo.objects(), blob).map_or_else(
         || lfs::reversible_filter(repo, blob).is_some(),
-        |pointee| lfs::object_path(repo, pointee).exists(),
+        |pointee| lfs::object_path(repo.common_dir(), pointee).exists(),
     )
 }
 

@@ -5,7 +5,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use bstr::{BStr, BString, ByteSlice};
-use leftoff_core::{CaptureContext, FileKind, Hash, Omission, Version, text};
+use leftoff_core::{CaptureContext, FileKind, Hash, Keeping, Omission, Reason, Version, text};
 use leftoff_git::{
     Conversions, Index, Mode, Repo, Result, TreeEntry, TreeView, is_attributes_file,
 };
@@ -15,9 +15,9 @@ use leftoff_worktree::{
 use rayon::prelude::*;
 
 use super::{databases, withhold};
-use crate::state::{IndexState, RepoState, Setup, covers};
+use crate::state::{IndexState, Local, RepoState, Setup, covers};
 
-pub(super) struct Surveyed {
+pub(super) struct RepoSurvey {
     pub(super) repo: Repo,
     pub(super) index: Index,
     /// All but `history` and `files`.
@@ -27,6 +27,7 @@ pub(super) struct Surveyed {
     pub(super) folders: Vec<(BString, Version)>,
     pub(super) conversions: Option<Conversions>,
     pub(super) nested: Vec<PathBuf>,
+    pub(super) ignored: Vec<BString>,
     pub(super) omissions: Vec<Omission>,
 }
 
@@ -41,7 +42,7 @@ pub(super) struct Changed {
     pub(super) in_submodule: bool,
 }
 
-impl Surveyed {
+impl RepoSurvey {
     pub(super) fn new(root: &Path, context: &CaptureContext) -> Result<Self> {
         let repo = Repo::open(root, &context.cancel)?;
         let (index, (setup, memory)) = rayon::join(
@@ -71,6 +72,13 @@ impl Surveyed {
         };
         let (scan, against_head) = rayon::join(|| tree.scan(), against_head);
         let (mut scan, (index_state, head, attribute_files)) = (scan?, against_head?);
+        if context.keeping.is_some() {
+            // A checkpoint says that the file is gone, so that a rewind puts it back.
+            let special = scan.omissions.iter().filter(|it| it.reason == Reason::Special);
+            let special = special.filter_map(|it| relative(root, &it.path));
+            scan.absent.extend(special.filter(|it| index.staged(it).is_some()).map(Into::into));
+            scan.absent.sort_unstable();
+        }
         databases::add_to(&mut scan, &tree, context);
 
         let untracked = scan
@@ -106,12 +114,18 @@ impl Surveyed {
                 .collect(),
             conversions,
             nested: scan.repos.iter().map(|path| under(root, path)).collect(),
+            ignored: scan.ignored,
             omissions: scan.omissions,
             index: Index::empty(repo.hash_kind()),
             repo: repo.clone(),
         };
         withhold::from_files_and_index(&mut surveyed, &head, context);
         surveyed.index = index;
+        let state = &mut surveyed.state;
+        let local = |it: &Keeping| {
+            Local::read(&repo, &mut state.setup.refs, &context.workspace, &it.folder)
+        };
+        state.local = context.keeping.as_ref().map(local);
         Ok(surveyed)
     }
 

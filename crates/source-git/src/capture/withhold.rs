@@ -5,10 +5,10 @@ use std::io::Cursor;
 
 use bstr::{BStr, ByteSlice};
 use leftoff_core::{CaptureContext, Credentials, Omission, Reason, open_regular};
-use leftoff_git::{Id, Mode, Repo, Result, TreeEntry, TreeView};
+use leftoff_git::{Id, Mode, Repo, Result, TreeChange, TreeEntry, TreeView};
 use leftoff_worktree::{LARGE, Trail, under};
 
-use super::survey::Surveyed;
+use super::survey::RepoSurvey;
 use crate::state::Setup;
 
 fn content(repo: &Repo, blob: Option<Id>) -> Option<Vec<u8>> {
@@ -34,7 +34,7 @@ fn omission(repo: &Repo, path: &BStr, place: Option<&str>) -> Omission {
 }
 
 pub(super) fn from_files_and_index(
-    surveyed: &mut Surveyed,
+    surveyed: &mut RepoSurvey,
     head: &TreeView<'_>,
     context: &CaptureContext,
 ) {
@@ -42,7 +42,7 @@ pub(super) fn from_files_and_index(
     if !credentials.is_active() {
         return;
     }
-    let Surveyed { repo, changed, state, omissions, .. } = surveyed;
+    let RepoSurvey { repo, changed, state, omissions, .. } = surveyed;
     let files = changed.extract_if(.., |changed| {
         let path = under(repo.root(), &changed.path);
         let is_uncommitted = changed.disk.is_some_and(|disk| {
@@ -123,20 +123,15 @@ impl StashCopier<'_> {
     ) -> Result<Id> {
         let (repo, kind) = (self.repo, self.repo.hash_kind());
         let mut reverts = Vec::new();
-        let base = base.unwrap_or(kind.hash(&b"tree 0\0"[..])?);
-        let changes = repo
-            .git("diff-tree")
-            .args(["-r", "-z", "--no-renames", &base.to_string(), &commit.to_string()])
-            .run()?;
-        for change in changes.split_str("\0").collect::<Vec<_>>().chunks_exact(2) {
-            let (path, fields) = (change[1].as_bstr(), change[0].fields().collect::<Vec<_>>());
-            let [old_mode, _, old_id, new_id, _] = fields[..] else { continue };
-            if Id::from_hex(new_id).is_some_and(|id| {
-                id != kind.null()
-                    && new_id != old_id
-                    && withholds_blob(repo, path, (id, Id::from_hex(old_id)), self.credentials)
-            }) {
-                reverts.extend([&old_mode[1..], b" ", old_id, b"\t", path, b"\0"].concat());
+        for TreeChange { path, old, new } in repo.objects().changes(base, commit)? {
+            let (path, old_id) = (path.as_bstr(), old.map(|old| old.id));
+            let is_secret = |id| {
+                Some(id) != old_id && withholds_blob(repo, path, (id, old_id), self.credentials)
+            };
+            if new.is_some_and(|new| is_secret(new.id)) {
+                let (mode, id) =
+                    (old.map_or(0, |old| old.mode.bits()), old_id.unwrap_or(kind.null()));
+                reverts.extend([format!("{mode:o} {id}\t").as_bytes(), path, b"\0"].concat());
                 self.omissions.push(omission(repo, path, Some("in a stash")));
             }
         }

@@ -31,7 +31,7 @@ impl Arrival<'_> {
     ) -> bool {
         match self.context.aim {
             Aim::Merge => is_spare(),
-            Aim::Return => true,
+            Aim::Return | Aim::Rewind => true,
             _ => self.sides.earlier.iter().any(is_in),
         }
     }
@@ -56,7 +56,7 @@ impl Arrival<'_> {
 
     /// For the changes between pairs of commits. In any doubt, no.
     fn has_all(&self, pairs: &[(Option<Id>, Id)]) -> bool {
-        let changes = pairs.iter().map(|&(old, new)| self.target.repo.changes(old, new));
+        let changes = pairs.iter().map(|&(old, new)| self.target.repo.objects().changes(old, new));
         let changes = changes.collect::<Result<Vec<_>, _>>().unwrap_or_default().concat();
         let operations = self.operations.iter().map(|it| (it.path.as_path(), it)).collect();
         !changes.is_empty()

@@ -215,7 +215,7 @@ impl Planner<'_> {
 
     fn filtered(&self, blob: Id, path: &BStr, version: Version) -> Option<Recipe> {
         let (repo, wanted) = (&self.target.repo, &self.sides.wanted);
-        if let Some(pointee) = lfs::pointee(repo, blob) {
+        if let Some(pointee) = lfs::pointee(repo.objects(), blob) {
             let carried = wanted
                 .state
                 .history
@@ -223,7 +223,11 @@ impl Planner<'_> {
                 .iter()
                 .find(|(id, _)| *id == pointee)
                 .and_then(|(_, name)| wanted.snapshot.blob(Some(name)));
-            let stored = || Blob::from_file(lfs::object_path(repo, pointee)).ok();
+            let pool = self.target.pool.iter().map(|pool| pool.folder());
+            let stored = || {
+                let mut folders = pool.chain([repo.common_dir()]);
+                folders.find_map(|folder| Blob::from_file(lfs::object_path(folder, pointee)).ok())
+            };
             if let Some(object) = carried.cloned().or_else(stored) {
                 return Some(Recipe::Copy(object.into()));
             }

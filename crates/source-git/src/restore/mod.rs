@@ -33,7 +33,8 @@ use leftoff_worktree::under;
 use rayon::prelude::*;
 
 use arrival::Arrival;
-use recorded::{Recorded, Sides};
+pub(crate) use recorded::Recorded;
+use recorded::Sides;
 use removal::Removals;
 use step::RepoStep;
 use steps::Steps;
@@ -179,6 +180,8 @@ fn plan_repo<'a>(
     );
     plan.operations.push(Operation::folder(root.to_owned()));
     plan.off_limits.extend(target.git_folders());
+    let excluded = sides.wanted.state.setup.settings.info.first();
+    plan.ignore_rules.extend(excluded.map(|rules| (root.to_owned(), rules.to_vec())));
     // As a folder, so that it is no fault if the repository is deleted later.
     plan.declare.extend(
         (root != context.snapshot.here.workspace)

@@ -5,14 +5,19 @@ use std::fs;
 use std::io;
 use std::path::{Path, PathBuf};
 
+use std::sync::Arc;
+
 use bstr::ByteSlice;
-use leftoff_core::{Blob, RestoreContext, SourceError};
+use leftoff_core::{Blob, Cancel, RestoreContext, SourceError};
 use leftoff_git::{Git, Id, Repo};
 
 use super::target::{Standing, Target, move_into_place};
 use super::unpack::unpack;
 use super::{Result, Sides, fetch, shallow};
 use crate::bundles::{Chain, Contents};
+use crate::pool::{Needs, Pool};
+
+type Bundles = Vec<(Blob, Contents)>;
 
 /// What waits outside the repository until the plan is carried out.
 pub(super) struct Brought {
@@ -21,9 +26,12 @@ pub(super) struct Brought {
     cut: Vec<Id>,
     uncut: Vec<Id>,
     chain: Chain,
-    bundles: Vec<(Blob, Contents)>,
+    bundles: Bundles,
     /// What the user should know.
     pub(super) note: Option<String>,
+    /// A checkpoint's pool, and what the repository needs of it, unless that is everything.
+    pool: Option<(Arc<Pool>, Option<Vec<Id>>)>,
+    cancel: Cancel,
 }
 
 /// Fills the quarantine.
@@ -32,6 +40,40 @@ pub(super) fn bring(
     sides: &Sides<'_>,
     context: &RestoreContext<'_>,
 ) -> Result<Brought> {
+    let (repo, state) = (&target.repo, &sides.wanted.state);
+    let chain = Chain::new(context.cache, &context.snapshot.here.workspace, &target.root);
+    let (bundles, note) = match &target.pool {
+        Some(pool) => shallow::recut(repo, &[pool.cuts(), state.history.shallow.clone()].concat())
+            .map(|()| (Vec::new(), None))?,
+        None => from_bundles_and_remotes(target, sides, &chain, context)?,
+    };
+    let is_new = matches!(target.standing, Standing::New(_));
+    let needs = (!is_new).then(|| Needs::of(state, repo.objects()).all());
+    let (old_cuts, cuts) = (target.before.shallow(), repo.shallow());
+    let is_cut = |pool: &Arc<Pool>| pool.cuts().iter().any(|cut| cuts.contains(cut));
+    let cut_note = target.pool.as_ref().is_some_and(is_cut).then(|| {
+        let root = target.root.display();
+        format!("{root} is shallow, as its history was too large to keep; `git fetch --unshallow` mends that")
+    });
+    Ok(Brought {
+        quarantine: (!is_new).then(|| repo.objects().folder().to_owned()),
+        cut: cuts.iter().filter(|id| !old_cuts.contains(id)).copied().collect(),
+        uncut: old_cuts.into_iter().filter(|id| !cuts.contains(id)).collect(),
+        chain,
+        bundles,
+        note: note.or(cut_note),
+        pool: target.pool.clone().map(|pool| (pool, needs)),
+        cancel: context.cancel.clone(),
+    })
+}
+
+/// Gives the bundles that a capture can go on from, and what the user should know.
+fn from_bundles_and_remotes(
+    target: &Target,
+    sides: &Sides<'_>,
+    chain: &Chain,
+    context: &RestoreContext<'_>,
+) -> Result<(Bundles, Option<String>)> {
     let (repo, state) = (&target.repo, &sides.wanted.state);
     let history = &state.history;
     shallow::recut(repo, &[])?;
@@ -64,8 +106,7 @@ pub(super) fn bring(
             .stream(io::empty(), &mut io::sink())?;
     }
 
-    let chain = Chain::new(context.cache, &context.snapshot.here.workspace, &target.root);
-    let bundles = unpack(target, history, &chain, context)?;
+    let bundles = unpack(target, history, chain, context)?;
     shallow::recut(repo, &history.shallow)?;
     let tips: Vec<_> = state.setup.refs.tips().collect();
     let ours: HashSet<_> = target.setup.refs.tips().collect();
@@ -81,16 +122,7 @@ pub(super) fn bring(
         let root = target.root.display();
         format!("{root} is shallow and could not be deepened, so a merge there may find no base")
     });
-    let (old_cuts, cuts) = (target.before.shallow(), repo.shallow());
-    Ok(Brought {
-        quarantine: (!matches!(target.standing, Standing::New(_)))
-            .then(|| repo.objects().folder().to_owned()),
-        cut: cuts.iter().filter(|id| !old_cuts.contains(id)).copied().collect(),
-        uncut: old_cuts.into_iter().filter(|id| !cuts.contains(id)).collect(),
-        chain,
-        bundles,
-        note,
-    })
+    Ok((bundles, note))
 }
 
 impl Brought {
@@ -102,6 +134,9 @@ impl Brought {
         repo.set_shallow(&cuts)?;
         if let Some(quarantine) = &self.quarantine {
             admit(quarantine, repo.objects().folder())?;
+        }
+        if let Some((pool, needs)) = &self.pool {
+            pool.give(repo, needs.as_deref(), &self.cancel)?;
         }
         cuts.retain(|id| !self.uncut.contains(id));
         repo.set_shallow(&cuts)?;

@@ -64,6 +64,7 @@ pub(super) fn convert<'a>(
                 version,
                 from: Origin::Blob,
                 clean: false,
+                disproves: None,
             });
         }
     }

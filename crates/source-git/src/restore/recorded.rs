@@ -13,12 +13,12 @@ use super::{Result, check_path};
 use crate::state::{Change, Origin, RepoState, branch_of_key, ref_path};
 
 /// A repository as one snapshot recorded it.
-pub(super) struct Recorded<'a> {
+pub(crate) struct Recorded<'a> {
     pub(super) snapshot: &'a Snapshot,
     pub(super) entry: &'a RepoEntry,
-    pub(super) state: RepoState,
+    pub(crate) state: RepoState,
     /// The content of each file that travelled whole.
-    pub(super) whole: HashMap<&'a BStr, Option<&'a Blob>>,
+    pub(crate) whole: HashMap<&'a BStr, Option<&'a Blob>>,
 }
 
 /// The repository to reproduce, and what its ancestors had.
@@ -45,7 +45,7 @@ impl<'a> Sides<'a> {
 
 impl<'a> Recorded<'a> {
     /// `None` if the snapshot has no state for it, as a plain Oz snapshot does not.
-    pub(super) fn read(snapshot: &'a Snapshot, entry: &'a RepoEntry) -> Result<Option<Self>> {
+    pub(crate) fn read(snapshot: &'a Snapshot, entry: &'a RepoEntry) -> Result<Option<Self>> {
         let Some(blob) = snapshot.blob(entry.state_file.as_ref()) else { return Ok(None) };
         let damaged = |error| {
             SourceError::Refused(format!("the state of {:?} is damaged: {error}", entry.path))
@@ -60,7 +60,9 @@ impl<'a> Recorded<'a> {
         state.files.sort_by(|a, b| a.path.cmp(&b.path));
         state.index.staged.sort_by(|a, b| a.path.cmp(&b.path));
         state.setup.refs.refs.sort_by(|a, b| a.name.cmp(&b.name));
-        state.setup.operation = state.setup.operation.made_harmless();
+        if snapshot.kept.is_none() {
+            (state.setup.operation, state.local) = (state.setup.operation.made_harmless(), None);
+        }
 
         let own = snapshot
             .manifest
@@ -111,8 +113,7 @@ impl<'a> Recorded<'a> {
     }
 
     pub(super) fn change(&self, path: &BStr) -> Option<&Change> {
-        let files = &self.state.files;
-        files.binary_search_by(|change| change.path.as_bstr().cmp(path)).ok().map(|at| &files[at])
+        self.state.change(path)
     }
 
     /// What it had on disk, unless that was a plain checkout.

@@ -60,6 +60,11 @@ impl RefPlan {
         dropped.chain(moves).chain(aliases).chain(switch).collect()
     }
 
+    pub(super) fn touches(&self) -> impl Iterator<Item = BString> {
+        let aliases = self.new_aliases.iter().map(|alias| &alias.name).chain(&self.old_aliases);
+        self.moves.keys().chain(aliases).cloned()
+    }
+
     /// In git's own words, by which `git switch -` and later snapshots know the branch that was left.
     fn switch_message(&self) -> Vec<u8> {
         let name = |head: &Head| {

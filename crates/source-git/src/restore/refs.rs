@@ -15,7 +15,7 @@ use super::settings::SettingsPlan;
 use super::target::{Standing, Target};
 use super::{Recorded, Result, Sides};
 use crate::state::reflog::{RESTORE, RESTORE_FORWARD, RETURN, Reflog};
-use crate::state::{Alias, Ref, Scope, is_carried, ref_path};
+use crate::state::{Alias, Local, Ref, Scope, is_carried, ref_path};
 
 /// Starts the name of a branch that keeps the commits of a detached HEAD.
 const DETACHED: &str = "refs/heads/leftoff-detached-";
@@ -31,6 +31,7 @@ struct Planner<'a> {
     moves: Moves,
     /// A branch moves to a commit that does not build on its tip.
     rewrites: bool,
+    aim: Aim,
     /// The tags of the target's remote, asked for if one is in dispute.
     remote_tags: OnceCell<BTreeMap<BString, Id>>,
 }
@@ -72,6 +73,7 @@ pub(super) fn plan(
         busy,
         moves: Moves::new(),
         rewrites: false,
+        aim: context.aim,
         remote_tags: OnceCell::new(),
     };
     let old_aliases = planner.drop_old_aliases();
@@ -90,7 +92,9 @@ pub(super) fn plan(
         let (is_current, is_busy) =
             (Some(&found.name) == current.as_ref(), planner.busy.contains(&found.name));
         if left_alone.contains(&found.name) || is_current && is_busy {
-            let why = if is_busy { "is checked out elsewhere" } else { "has moved on here" };
+            let moved =
+                if context.aim == Aim::Rewind { "has moved since" } else { "has moved on here" };
+            let why = if is_busy { "is checked out elsewhere" } else { moved };
             plan.notes.push(format!("{} {why}, and is left alone", short(found.name.as_ref())));
             if is_current {
                 stand_in = Some(planner.stand_in(Some(found), context)?);
@@ -119,25 +123,32 @@ pub(super) fn plan(
             short(first.as_ref())
         ));
     }
-    planner.follow_remotes(settings)?;
+    let remote_aliases = match &sides.wanted.state.local {
+        // They come with the main work tree.
+        Some(_) if sides.wanted.state.linked_to.is_some() => Vec::new(),
+        Some(local) => planner.bring_back_remotes(local),
+        None => planner.follow_remotes(settings).map(|()| Vec::new())?,
+    };
 
     let old_head = target.setup.refs.head.clone();
     let head = Head {
         branch: wanted.refs.head.branch.clone().map(|branch| stand_in.clone().unwrap_or(branch)),
         commit: wanted.refs.head.commit,
     };
-    plan.notes.extend(planner.keep_detached_commits(&head)?.map(|name| {
+    // What a rewind takes back is in the checkpoint that it saves.
+    let kept = (context.aim != Aim::Rewind).then(|| planner.keep_detached_commits(&head));
+    plan.notes.extend(kept.transpose()?.flatten().map(|name| {
         format!("the commits of the detached HEAD are kept on {}", short(name.as_ref()))
     }));
     Ok(RefPlan {
-        has_own_work: planner.has_own_work(scope)?,
+        has_own_work: target.pool.is_some() || planner.has_own_work(scope)?,
         message: match context.aim {
-            Aim::Return => RETURN,
+            Aim::Return | Aim::Rewind => RETURN,
             _ if planner.rewrites => RESTORE,
             _ => RESTORE_FORWARD,
         },
         old_aliases,
-        new_aliases: planner.new_aliases(plan),
+        new_aliases: [planner.new_aliases(plan), remote_aliases].concat(),
         moves: planner.moves,
         old_head,
         head,
@@ -224,6 +235,10 @@ impl Planner<'_> {
             {
                 true
             }
+            Some(_) if self.aim == Aim::Rewind => {
+                Some(name) == self.sides.wanted.state.setup.branch().as_ref().map(AsRef::as_ref)
+                    || self.in_base(name).is_some()
+            }
             Some(tip) if wanted.is_tag() => {
                 let is_as_before = self.in_base(name).is_some_and(|had| had.id == wanted.id);
                 self.replaced_tips(wanted).contains(&tip)
@@ -306,8 +321,15 @@ impl Planner<'_> {
             let is_in = |side: &Recorded<'_>| {
                 side.state.setup.refs.get(name).is_some_and(|had| had.id == found.id)
             };
+            let is_transient =
+                [&b"refs/bisect/"[..], b"refs/rewritten/"].iter().any(|it| name.starts_with(it));
             let was_deleted = match &self.sides.base {
+                _ if self.aim == Aim::Rewind && is_transient => true,
                 Some(side) if base.is_some_and(|base| proof.holds(base, &path)) => is_in(side),
+                _ if self.aim == Aim::Rewind => {
+                    notes.push(format!("{} was made since, and stays", short(name)));
+                    false
+                }
                 _ => {
                     wanted.deleted.contains(&found.name)
                         && repo.is_contained(&[found.id], &wanted.visited)?
@@ -387,6 +409,27 @@ impl Planner<'_> {
             }
         }
         Ok(())
+    }
+
+    /// Gives each remote that has no remote-tracking refs left those that it had, and gives their
+    /// aliases. Any other remote's are no older than the checkpoint's.
+    fn bring_back_remotes(&mut self, local: &Local) -> Vec<Alias> {
+        let remote_of = |name: &BString| name.split_str("/").nth(2).map(<[u8]>::to_vec);
+        let tracked: BTreeSet<_> =
+            self.target.setup.refs.remote_refs.iter().map(|it| remote_of(&it.name)).collect();
+        for Ref { name, id, .. } in
+            local.remote_refs.iter().filter(|it| !tracked.contains(&remote_of(&it.name)))
+        {
+            if self.target.repo.objects().has(*id) {
+                self.set(name.as_ref(), Some(*id));
+            }
+        }
+        local
+            .remote_aliases
+            .iter()
+            .filter(|it| self.moves.contains_key(&it.target))
+            .cloned()
+            .collect()
     }
 
     /// Takes out the aliases that the source has deleted or changed, and that are here as they were.

@@ -2,16 +2,14 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use bstr::{BStr, ByteSlice};
-use leftoff_core::{
-    Aim, Hash, Operation, Place, Plan, RestoreContext, Step, create_private_folder,
-};
+use leftoff_core::{Aim, Hash, Operation, Place, Plan, RestoreContext, Step};
 use leftoff_git::{Id, Mode, Repo, TreeEntry, is_work_tree};
 use leftoff_worktree::{flush, under};
 
-use super::target::move_into_place;
+use super::target::{in_attic, move_away};
 use super::{Recorded, Result, check_path};
 use crate::state::Setup;
 
@@ -101,10 +99,10 @@ impl<'a> Removals<'a> {
     fn may_go(&self, root: &PathBuf) -> bool {
         let workspace = &self.context.snapshot.here.workspace;
         root.starts_with(workspace)
-            && root != workspace
+            && (root != workspace || self.context.snapshot.kept.is_some())
             && !self.wanted.contains(root)
             && !self.decided.contains_key(root)
-            && !self.spared.iter().any(|path| root.starts_with(path))
+            && !self.spared.iter().any(|path| root.join(".git").starts_with(path))
             && is_work_tree(root)
             && root.canonicalize().is_ok_and(|real| real == *root)
     }
@@ -125,7 +123,9 @@ impl<'a> Removals<'a> {
             refs.tips().collect()
         };
         let had = base.iter().flat_map(|base| base.state.setup.refs.tips()).chain(gitlink);
-        if !repo.is_contained(&ours, &had.chain(refs.published).collect::<Vec<_>>())? {
+        // A rewind has just saved all of it.
+        let is_saved = self.context.aim == Aim::Rewind && base.is_some();
+        if !is_saved && !repo.is_contained(&ours, &had.chain(refs.published).collect::<Vec<_>>())? {
             plan.notes.push(format!(
                 "the source deleted {}, which stays here as it has commits of its own",
                 root.display()
@@ -134,12 +134,12 @@ impl<'a> Removals<'a> {
             return Ok(None);
         }
         plan.operations.extend(deletions(&repo, refs.head.commit, base)?);
-        let name = format!("{:.12}.git", Hash::of(root.as_os_str().as_encoded_bytes()));
+
         let removal = Removal {
             repo: repo.clone(),
             commit: refs.head.commit,
             stays: self.context.snapshot.here.workspace.clone(),
-            kept_at: self.context.attic.join(name),
+            kept_at: in_attic(self.context.attic, &root),
         };
         self.decided.insert(root, Some(removal));
         Ok(Some(repo))
@@ -150,14 +150,6 @@ fn submodules(repo: &Repo) -> Result<Vec<(PathBuf, Id)>> {
     let index = repo.index()?;
     let gitlinks = index.entries().filter(|indexed| indexed.entry.mode == Mode::Gitlink);
     Ok(gitlinks.map(|indexed| (under(repo.root(), indexed.path), indexed.entry.id)).collect())
-}
-
-/// Across file systems, a move makes a copy.
-fn move_away(from: &Path, to: &Path) -> std::io::Result<()> {
-    move_into_place(from, to)?;
-    flush(&Vec::from_iter(to.ancestors().skip(1).take(2)))?;
-    let _ = fs::remove_file(from).or_else(|_| fs::remove_dir_all(from));
-    Ok(())
 }
 
 fn deletions(repo: &Repo, head: Option<Id>, base: Option<&Recorded<'_>>) -> Result<Vec<Operation>> {
@@ -188,13 +180,17 @@ impl Step for Removal {
         Some(self.repo.root().join(".git"))
     }
 
+    fn keep_within(&mut self, paths: &[PathBuf]) -> bool {
+        paths.iter().any(|path| self.repo.root().starts_with(path))
+    }
+
     fn apply(&mut self) -> Result<()> {
         let (repo, root) = (&self.repo, self.repo.root());
         // So that its branch is free wherever this is killed.
         if let Some(commit) = self.commit.filter(|_| repo.is_linked()) {
             repo.git("update-ref").args(["--no-deref", "HEAD", &commit.to_string()]).run()?;
         }
-        create_private_folder(self.kept_at.parent().unwrap_or(Path::new("/")))?;
+
         move_away(&root.join(".git"), &self.kept_at)?;
         if repo.is_linked() {
             move_away(repo.git_dir(), &self.kept_at.with_extension("worktree"))?;

@@ -4,6 +4,7 @@ use std::collections::HashSet;
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 
+use bstr::BString;
 use leftoff_core::{Aim, Plan};
 use leftoff_git::{Id, LogEntry, Repo};
 
@@ -38,11 +39,23 @@ pub(super) fn plan(arrival: &Arrival<'_>, scope: &Scope, plan: &mut Plan) -> Sta
     let ids = |stashes: &[Stash]| {
         stashes.iter().map(|stash| copy_of(stash.entry.id)).collect::<HashSet<_>>()
     };
-    let (our_ids, wanted_ids) = (ids(ours), ids(wanted));
+    let (mut our_ids, wanted_ids) = (ids(ours), ids(wanted));
+    // A stash can only be added on top, so those that were above a lost one are added again.
+    let is_exact = context.aim == Aim::Rewind && state.linked_to.is_none();
+    let is_here = |stash: &&Stash| {
+        ours.iter()
+            .any(|it| it.entry.id == stash.entry.id && (it.is_listed() || !stash.is_listed()))
+    };
+    let above = wanted.iter().skip_while(is_here);
+    let again: HashSet<_> = above.filter(|_| is_exact).map(|stash| stash.entry.id).collect();
+    our_ids.retain(|id| !again.contains(id));
 
     let (mut dropped, mut has_own_work) = (Vec::new(), false);
     for (at, stash @ Stash { entry, .. }) in ours.iter().enumerate() {
-        if state.linked_to.is_some()
+        if again.contains(&entry.id) {
+            dropped.push((ours.len() - 1 - at, entry.clone()));
+            continue;
+        } else if state.linked_to.is_some()
             || wanted_ids.contains(&copy_of(entry.id))
             || !scope.has_stash(stash)
         {
@@ -60,12 +73,14 @@ pub(super) fn plan(arrival: &Arrival<'_>, scope: &Scope, plan: &mut Plan) -> Sta
             continue;
         }
         has_own_work = true;
-        plan.notes.extend(was_dropped.then(|| {
-            format!(
-                "the snapshot lacks the stash {:.12} ({}), which stays as it was made here",
-                entry.id, entry.message
-            )
-        }));
+        let (id, message) = (entry.id, &entry.message);
+        if is_exact {
+            plan.notes.push(format!("the stash {id:.12} ({message}) was made since, and stays"));
+        } else if was_dropped {
+            plan.notes.push(format!(
+                "the snapshot lacks the stash {id:.12} ({message}), which stays as it was made here"
+            ));
+        }
     }
     let foreign = wanted.iter().filter(|stash| !scope.has_stash(stash));
     plan.left_out.extend(foreign.map(|stash| ref_path(&target.root, &stash.name())));
@@ -73,13 +88,18 @@ pub(super) fn plan(arrival: &Arrival<'_>, scope: &Scope, plan: &mut Plan) -> Sta
     let added = wanted.iter().filter(|stash| !our_ids.contains(&stash.entry.id));
     StashPlan {
         added: added.map(|stash| stash.entry.clone()).collect(),
-        are_own: context.aim == Aim::Return,
+        are_own: matches!(context.aim, Aim::Return | Aim::Rewind),
         dropped,
         has_own_work,
     }
 }
 
 impl StashPlan {
+    pub(super) fn touches(&self) -> impl Iterator<Item = BString> {
+        let dropped: HashSet<_> = self.dropped.iter().map(|(_, stash)| stash.id).collect();
+        let new = self.added.iter().filter(move |stash| !dropped.contains(&stash.id));
+        new.map(|entry| Stash { entry: entry.clone(), original: None }.name())
+    }
     pub(super) fn describe(&self) -> Vec<String> {
         let dropped = self
             .dropped
@@ -95,8 +115,12 @@ impl StashPlan {
     }
 
     pub(super) fn apply(&self, repo: &Repo) -> Result<()> {
-        for (place, _) in &self.dropped {
-            repo.git("stash").args(["drop", "--quiet", &format!("stash@{{{place}}}")]).run()?;
+        for (place, entry) in &self.dropped {
+            match *entry == Stash::unlisted(entry.id) {
+                true => repo.git("update-ref").args(["-d", "refs/stash"]),
+                false => repo.git("stash").args(["drop", "--quiet", &format!("stash@{{{place}}}")]),
+            }
+            .run()?;
         }
         for stash in &self.added {
             let message = if stash.message.is_empty() || stash.message.contains(&0) {

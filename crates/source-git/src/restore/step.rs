@@ -20,7 +20,7 @@ use super::settings::{self, SettingsPlan};
 use super::stashes::{self, StashPlan};
 use super::target::Standing;
 use crate::lfs;
-use crate::state::{Operation, PSEUDO_REFS, Scope, Setup};
+use crate::state::{Operation, PSEUDO_REFS, Scope, Setup, ref_path};
 
 /// Long enough for a git process that outlived a killed restore to finish and drop its lock.
 const LOCK_PATIENCE: Duration = Duration::from_secs(1);
@@ -30,6 +30,8 @@ pub(super) struct RepoStep {
     /// Where the files that its work trees share were, when it was planned.
     pub(super) common_dir: PathBuf,
     standing: Standing,
+    /// In a rewind, where to put what is left of the repository that was there.
+    attic: Option<PathBuf>,
     objects: Brought,
     lfs: Vec<(Id, Blob)>,
     settings: SettingsPlan,
@@ -80,9 +82,10 @@ impl RepoStep {
         }
         let harmless = found.made_harmless();
         let is_known = context.interrupted.is_some()
-            || sides.ancestors().any(|ancestor| ancestor.state.setup.operation == harmless);
+            || sides.ancestors().any(|it| [&harmless, &found].contains(&&it.state.setup.operation));
+        let comparable = if target.pool.is_some() { &found } else { &harmless };
         let differs =
-            harmless != wanted && (found.is_in_progress() || !wanted.0.is_empty() || is_known);
+            *comparable != wanted && (found.is_in_progress() || !wanted.0.is_empty() || is_known);
         if differs && found.is_in_progress() && !is_known {
             plan.conflicts.push(Conflict {
                 path: target.root.clone(),
@@ -104,6 +107,7 @@ impl RepoStep {
             root: target.root.clone(),
             common_dir: target.before.common_dir().to_owned(),
             standing: target.standing.clone(),
+            attic: target.pool.is_some().then(|| context.attic.to_owned()),
             objects,
             lfs: history
                 .lfs
@@ -136,7 +140,7 @@ impl RepoStep {
     fn add_objects(&self, repo: &Repo) -> Result<()> {
         self.objects.add_to(repo)?;
         for (id, blob) in &self.lfs {
-            let path = lfs::object_path(repo, *id);
+            let path = lfs::object_path(repo.common_dir(), *id);
             if !path.exists() && HashKind::Sha256.hash(blob.open()?)? == *id {
                 let next = path.with_extension("leftoff");
                 fs::create_dir_all(path.parent().unwrap_or(&path))?;
@@ -153,7 +157,13 @@ impl Step for RepoStep {
     fn describe(&self) -> Vec<String> {
         let made = match &self.standing {
             Standing::Existing => None,
-            Standing::New(_) => Some("create the repository".to_owned()),
+            Standing::New(_) => Some(match &self.attic {
+                Some(attic) if self.root.join(".git").exists() => format!(
+                    "make the repository again, keeping its broken .git in {}",
+                    attic.display()
+                ),
+                _ => "create the repository".to_owned(),
+            }),
             Standing::Linked(main) => Some(format!("link it as a work tree of {}", main.display())),
         };
         let operation = self.operation.as_ref().map(|(_, wanted)| {
@@ -173,7 +183,14 @@ impl Step for RepoStep {
         lines.map(|line| format!("{}: {line}", self.root.display())).collect()
     }
 
+    fn touches(&self) -> Vec<PathBuf> {
+        let names = self.refs.touches().chain(self.stashes.touches());
+        let made = (self.standing != Standing::Existing).then(|| self.root.clone());
+        names.map(|name| ref_path(&self.root, &name)).chain(made).collect()
+    }
+
     fn apply(&mut self) -> Result<()> {
+        self.attic.iter().try_for_each(|it| self.standing.clear(&self.root, it, &self.cancel))?;
         if let Standing::Linked(main) = &self.standing {
             self.add_objects(&Repo::open(main, &self.cancel)?)?;
         }

@@ -39,6 +39,16 @@ impl Step for Steps {
         self.families.iter().flatten().flat_map(Step::describe).collect()
     }
 
+    fn touches(&self) -> Vec<PathBuf> {
+        self.families.iter().flatten().flat_map(Step::touches).collect()
+    }
+
+    fn keep_within(&mut self, paths: &[PathBuf]) -> bool {
+        let is_within = |step: &RepoStep| paths.iter().any(|path| step.root.starts_with(path));
+        self.families.iter_mut().for_each(|family| family.retain(is_within));
+        true
+    }
+
     fn apply(&mut self) -> Result<()> {
         let steps = self.families.iter().flatten();
         settle::before(&Vec::from_iter(steps.map(|step| (step.arriving(), &*step.root))))?;

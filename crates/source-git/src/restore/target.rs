@@ -5,10 +5,13 @@ use std::fs;
 use std::io;
 use std::path::{Path, PathBuf};
 
-use leftoff_core::{RestoreContext, SourceError};
-use leftoff_git::{Git, Head, Index, Repo, is_work_tree};
+use std::sync::Arc;
+
+use leftoff_core::{Hash, RestoreContext, SourceError, create_private_folder};
+use leftoff_git::{Git, HashKind, Head, Index, Repo, is_work_tree};
 
 use super::Result;
+use crate::pool::Pool;
 use crate::state::{RepoState, Setup, is_per_work_tree};
 
 pub(super) struct Target {
@@ -20,6 +23,8 @@ pub(super) struct Target {
     pub(super) before: Repo,
     pub(super) index: Index,
     pub(super) setup: Setup,
+    /// Where a checkpoint has its objects. `repo` reads them too.
+    pub(super) pool: Option<Arc<Pool>>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -41,31 +46,30 @@ impl Target {
         let recorded_main =
             state.and_then(|state| context.snapshot.place(state.linked_to.as_ref()?).ok());
         let planned_main = recorded_main.and_then(|main| planned.get_key_value(&main.path));
+        let local = state.and_then(|state| Some((state.local.as_ref()?, state.hash)));
+        let pool = local.zip(context.snapshot.kept.as_ref());
+        let pool = pool.map(|((local, hash), kept)| Pool::of(kept, local, hash)).transpose()?;
+        let is_usable = |root: &Path| local.is_none_or(|(_, hash)| is_sound(root, hash, context));
+        let own_main = local.and_then(|(local, _)| local.main.as_deref());
+        let new_main = context.linked_to.filter(|_| root == context.snapshot.here.workspace);
         // Behind a link, it is some other repository.
-        let (standing, before) = if is_work_tree(root) && root.canonicalize()? == root {
-            (Standing::Existing, Repo::open(root, context.cancel)?)
-        } else if let Some((main, repo)) = planned_main {
-            (Standing::Linked(main.clone()), repo.clone())
-        } else if let Some(main) =
-            context.linked_to.filter(|_| root == context.snapshot.here.workspace)
-        {
-            (Standing::Linked(main.to_owned()), Repo::open(main, context.cancel)?)
-        } else {
-            let state = state.ok_or_else(|| {
-                SourceError::Unavailable(format!(
-                    "{} is not a repository, and the snapshot names no remote to clone",
-                    root.display()
-                ))
-            })?;
-            let folder = context.scratch.folder()?;
-            Git::new("init", context.cancel)
-                .args(["--quiet", "--object-format", state.hash.name()])
-                .arg(&folder)
-                .run()?;
-            // A failure shows later, as the commits that are missing.
-            let _ = super::fetch::clone(&Repo::open(&folder, context.cancel)?, state);
-            (Standing::New(folder.clone()), Repo::open(&folder, context.cancel)?)
-        };
+        let (standing, before) =
+            if is_work_tree(root) && root.canonicalize()? == root && is_usable(root) {
+                (Standing::Existing, Repo::open(root, context.cancel)?)
+            } else if let Some((main, repo)) = planned_main {
+                (Standing::Linked(main.clone()), repo.clone())
+            } else if let Some(main) = new_main.or(own_main.filter(|main| is_usable(main))) {
+                (Standing::Linked(main.to_owned()), Repo::open(main, context.cancel)?)
+            } else {
+                let state = state.ok_or_else(|| {
+                    SourceError::Unavailable(format!(
+                        "{} is not a repository, and the snapshot names no remote to clone",
+                        root.display()
+                    ))
+                })?;
+                let folder = made_anew(state, context)?;
+                (Standing::New(folder.clone()), Repo::open(&folder, context.cancel)?)
+            };
         if !before.is_trusted() {
             return Err(SourceError::Unavailable(format!(
                 "another user owns {}; add it to git's safe.directory to restore into it",
@@ -85,13 +89,23 @@ impl Target {
                 (Index::empty(before.hash_kind()), Head::default(), Default::default());
             setup.settings.config.retain(|key, _| !is_per_work_tree(key));
         }
-        let repo = match standing {
-            Standing::New(_) => before.clone(),
-            _ => before
-                .quarantined(&context.scratch.folder()?)?
-                .with_own_cuts(&context.scratch.folder()?)?,
+        let borrowing = || {
+            before.borrowing(&context.scratch.folder()?, pool.as_ref().map(|it| &**it.objects()))
         };
-        Ok(Self { root: root.to_owned(), standing, repo, before, index, setup })
+        let repo = match standing {
+            Standing::New(_) if pool.is_none() => before.clone(),
+            Standing::New(_) => borrowing()?,
+            _ => borrowing()?.with_own_cuts(&context.scratch.folder()?)?,
+        };
+        Ok(Self {
+            root: root.to_owned(),
+            standing,
+            repo,
+            before,
+            index,
+            setup,
+            pool: pool.map(Arc::new),
+        })
     }
 
     /// A git folder can have any name and be anywhere.
@@ -100,7 +114,68 @@ impl Target {
     }
 }
 
+/// Whether a checkpoint can be restored into the repository at `root`, and need not replace it.
+fn is_sound(root: &Path, hash: HashKind, context: &RestoreContext<'_>) -> bool {
+    let mut omitted = context.base.iter().flat_map(|present| &present.manifest.omissions);
+    !omitted.any(|omission| omission.path == root.join(".git"))
+        && Repo::open(root, context.cancel).is_ok_and(|repo| repo.hash_kind() == hash)
+}
+
+/// A scratch folder with a new repository, which has what it can of the recorded one's.
+fn made_anew(state: &RepoState, context: &RestoreContext<'_>) -> Result<PathBuf> {
+    let (folder, local) = (context.scratch.folder()?, state.local.as_ref());
+    let mut init =
+        Git::new("init", context.cancel).args(["--quiet", "--object-format", state.hash.name()]);
+    if let Some(local) = local {
+        init = init
+            .env("GIT_DEFAULT_REF_FORMAT", if local.has_reftable() { "reftable" } else { "files" });
+    }
+    init.arg(&folder).run()?;
+    let Some(local) = local else {
+        // A failure shows later, as the commits that are missing.
+        let _ = super::fetch::clone(&Repo::open(&folder, context.cancel)?, state);
+        return Ok(folder);
+    };
+    local.write_files(&folder.join(".git"))?;
+    // Its git folder may have been elsewhere, as a submodule's is.
+    let config = |file: &str| {
+        let git = Git::new("config", context.cancel).within(Path::new("/"));
+        git.arg("--file").arg(folder.join(".git").join(file))
+    };
+    // That fails if the key is not set.
+    for file in ["config", "config.worktree"] {
+        let _ = config(file).args(["--unset-all", "core.worktree"]).run();
+    }
+    config("config").args(["core.bare", "false"]).run()?;
+    Ok(folder)
+}
+
 impl Standing {
+    /// Moves to the `attic` what is left of the repository that was at `root`.
+    pub(super) fn clear(
+        &self,
+        root: &Path,
+        attic: &Path,
+        cancel: &leftoff_core::Cancel,
+    ) -> Result<()> {
+        let git = root.join(".git");
+        let mut left = Vec::from_iter(git.symlink_metadata().is_ok().then(|| git.clone()));
+        match self {
+            Self::Existing => return Ok(()),
+            Self::New(_) => {}
+            Self::Linked(main) => {
+                let listed = fs::read_dir(Repo::open(main, cancel)?.common_dir().join("worktrees"));
+                let is_its = |folder: &PathBuf| {
+                    let named = fs::read(folder.join("gitdir")).unwrap_or_default();
+                    named.trim_ascii_end() == git.as_os_str().as_encoded_bytes()
+                };
+                left.extend(
+                    listed.into_iter().flatten().flatten().map(|it| it.path()).filter(is_its),
+                );
+            }
+        }
+        Ok(left.iter().try_for_each(|path| move_away(path, &in_attic(attic, path)))?)
+    }
     /// Makes `root`, which exists, a work tree.
     pub(super) fn establish(
         &self,
@@ -149,6 +224,20 @@ pub(super) fn move_into_place(from: &Path, to: &Path) -> io::Result<()> {
         }
         result => result,
     }
+}
+
+/// Where the attic keeps a git folder, or what stands for one.
+pub(super) fn in_attic(attic: &Path, path: &Path) -> PathBuf {
+    attic.join(format!("{:.12}.git", Hash::of(path.as_os_str().as_encoded_bytes())))
+}
+
+/// Across file systems, a move makes a copy.
+pub(super) fn move_away(from: &Path, to: &Path) -> io::Result<()> {
+    create_private_folder(to.parent().unwrap_or(to))?;
+    move_into_place(from, to)?;
+    leftoff_worktree::flush(&Vec::from_iter(to.ancestors().skip(1).take(2)))?;
+    let _ = fs::remove_file(from).or_else(|_| fs::remove_dir_all(from));
+    Ok(())
 }
 
 fn copy(from: &Path, to: &Path) -> io::Result<()> {

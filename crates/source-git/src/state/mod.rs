@@ -3,6 +3,7 @@
 
 mod harmless;
 mod index;
+mod local;
 mod operation;
 pub(crate) mod reflog;
 mod refs;
@@ -11,12 +12,13 @@ mod settings;
 
 use std::path::PathBuf;
 
-use bstr::BString;
+use bstr::{BStr, BString, ByteSlice};
 use leftoff_core::{Hash, Version, text};
 use leftoff_git::{HashKind, Id, Repo, Result};
 use serde::{Deserialize, Serialize};
 
 pub(crate) use index::{IndexState, Slot, covers};
+pub(crate) use local::Local;
 pub(crate) use operation::{Operation, PSEUDO_REFS};
 pub(crate) use refs::{Alias, Ref, RefState, Stash, is_carried};
 pub(crate) use scope::{Scope, branch_of_key, ref_path};
@@ -34,6 +36,15 @@ pub(crate) struct RepoState {
     pub(crate) index: IndexState,
     /// Where the disk is not a plain checkout of HEAD, sorted by path.
     pub(crate) files: Vec<Change>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) local: Option<Local>,
+}
+
+impl RepoState {
+    pub(crate) fn change(&self, path: &BStr) -> Option<&Change> {
+        let at = self.files.binary_search_by(|change| change.path.as_bstr().cmp(path)).ok()?;
+        Some(&self.files[at])
+    }
 }
 
 /// All of a repository but its objects, index and files.
@@ -77,6 +88,13 @@ impl Setup {
     /// The branch that is checked out, or being rebased.
     pub(crate) fn branch(&self) -> Option<BString> {
         self.refs.head.branch.clone().or(self.operation.rebased_branch().map(|(_, branch)| branch))
+    }
+
+    /// Leaves out where refs point, since other work trees move those too.
+    pub(crate) fn own_fingerprint(&self) -> Hash {
+        let RefState { head, refs, stashes, .. } = &self.refs;
+        let names: Vec<_> = refs.iter().map(|found| text::encode(&found.name)).collect();
+        Hash::of_json(&(head, names, stashes, &self.operation))
     }
 
     /// Leaves out reflogs and remote-tracking refs, so that a fetch alone is no change.
@@ -123,6 +141,9 @@ pub(crate) struct Change {
     /// Git converts the file and calls it unchanged.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub(crate) clean: bool,
+    /// In a checkpoint: a blob that passed for the file before this change, and was not its bytes.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) disproves: Option<Id>,
 }
 
 /// Where a [`Change`]'s content comes from.

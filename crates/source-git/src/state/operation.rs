@@ -7,7 +7,7 @@ use std::path::Path;
 
 use bstr::{BString, ByteSlice};
 use leftoff_core::text;
-use leftoff_git::{Id, ObjectKind, Repo, Result};
+use leftoff_git::{Id, ObjectKind, Objects, Repo, Result};
 use serde::{Deserialize, Serialize};
 
 use super::harmless::harmless;
@@ -79,7 +79,8 @@ impl Operation {
         }
         let has_files = !operation.0.is_empty();
         for name in PSEUDO_REFS.into_iter().filter(|name| has_files || !LINGERING.contains(name)) {
-            if let Some(id) = repo.pseudo_ref(name) {
+            // `git gc` does not keep what these name.
+            if let Some(id) = repo.pseudo_ref(name).filter(|&id| repo.objects().has(id)) {
                 operation.set(name, format!("{id}\n"));
             }
         }
@@ -123,7 +124,7 @@ impl Operation {
     }
 
     /// The commits that continuing or aborting it needs.
-    pub(crate) fn commits(&self, repo: &Repo) -> Vec<Id> {
+    pub(crate) fn commits(&self, objects: &Objects) -> Vec<Id> {
         let names_commits = |name: &str| {
             let file = name.rsplit('/').next().unwrap_or(name);
             PSEUDO_REFS.contains(&name)
@@ -140,9 +141,9 @@ impl Operation {
             lines.filter(|line| !line.starts_with(b"#")).flat_map(|line| line.fields().take(3));
         let ids = words
             .filter(|word| word.len() >= 7)
-            .filter_map(|word| repo.objects().expand(word.to_str().ok()?));
+            .filter_map(|word| objects.expand(word.to_str().ok()?));
         ids.filter(|&id| {
-            matches!(repo.objects().header(id), Some((ObjectKind::Commit | ObjectKind::Tag, _)))
+            matches!(objects.header(id), Some((ObjectKind::Commit | ObjectKind::Tag, _)))
         })
         .collect()
     }

@@ -44,6 +44,11 @@ pub(crate) struct RefState {
     /// All that the remote is known to have now.
     #[serde(skip)]
     pub(crate) published: Vec<Id>,
+    /// Every remote-tracking ref.
+    #[serde(skip)]
+    pub(crate) remote_refs: Vec<Ref>,
+    #[serde(skip)]
+    pub(crate) remote_aliases: Vec<Alias>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -74,6 +79,17 @@ pub(crate) struct Stash {
     pub(crate) original: Option<Id>,
 }
 
+impl Stash {
+    /// The entry for a stash whose log has expired, so that `git stash list` does not show it.
+    pub(crate) fn unlisted(id: Id) -> LogEntry {
+        LogEntry { id, time: 0, message: "stash".into(), email: "".into() }
+    }
+
+    pub(crate) fn is_listed(&self) -> bool {
+        self.entry != Self::unlisted(self.entry.id)
+    }
+}
+
 impl RefState {
     pub(crate) fn read(repo: &Repo, settings: &Settings) -> Result<Self> {
         let all = repo.refs()?;
@@ -87,14 +103,19 @@ impl RefState {
             }
             state.refs.push(Ref { name: name.clone(), id, former });
         }
-        let aliases = all.symbolic.iter().filter(|(name, _)| is_carried(name.as_ref()));
-        state.aliases = aliases
-            .map(|(name, target)| Alias { name: name.clone(), target: target.clone() })
-            .collect();
+        let is_remote = |name: &BStr| name.starts_with(b"refs/remotes/");
+        let aliases = |is_wanted: &dyn Fn(&BStr) -> bool| {
+            let wanted = all.symbolic.iter().filter(|(name, _)| is_wanted(name.as_ref()));
+            wanted.map(|(name, to)| Alias { name: name.clone(), target: to.clone() }).collect()
+        };
+        (state.aliases, state.remote_aliases) = (aliases(&is_carried), aliases(&is_remote));
+        let remote = all.direct.iter().filter(|(name, _)| is_remote(name.as_ref()));
+        state.remote_refs =
+            remote.map(|(name, &id)| Ref { name: name.clone(), id, former: Vec::new() }).collect();
         if let Some(&id) = all.direct.get(b"refs/stash".as_bstr()) {
             let mut log = repo.reflog("refs/stash".into(), usize::MAX)?;
             if log.is_empty() {
-                log.push(LogEntry { id, time: 0, message: "stash".into(), email: "".into() });
+                log.push(Stash::unlisted(id));
             }
             state.stashes =
                 log.into_iter().rev().map(|entry| Stash { entry, original: None }).collect();

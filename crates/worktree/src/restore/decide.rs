@@ -95,8 +95,12 @@ pub(super) fn decide(
         // Only the mode can be left to take back, where the source has undone a chmod.
         let was_chmodded = wanted.is_some_and(|wanted| wanted.loose_mode)
             && file.is_some_and(|stamp| !stamp.has_usual_mode());
-        let is_ours = was_chmodded && base.is_some_and(|base| !base.loose_mode) && holds(base)?;
-        return if is_ours { make(Replaces::Committed) } else { Ok(Decision::Done) };
+        for past in [base].into_iter().chain(&operation.earlier).filter(|_| was_chmodded) {
+            if past.is_some_and(|past| !past.loose_mode) && holds(past)? {
+                return make(Replaces::Committed);
+            }
+        }
+        return Ok(Decision::Done);
     }
     let is_untouched = match (wanted, base) {
         (Some(wanted), Some(base)) => wanted.agrees_with(base),

@@ -23,7 +23,7 @@ use leftoff_core::{Content, FileKind, Version};
 pub use databases::Databases;
 pub use durable::{flush, flush_trees};
 pub use owner::Owner;
-pub use reconcile::{Reconciled, Unsafe, reconcile};
+pub use reconcile::{Reconciled, Unsafe, git_config_files, reconcile};
 pub use sealed::{apply, apply_after};
 pub(crate) use staged::is_staged_name;
 pub use staged::{discard_staged, staged_beside, staging_folders};
@@ -89,6 +89,11 @@ impl Edit {
     /// Whether it removes a file or link, or puts something in place of one.
     fn finds_leaf(&self) -> bool {
         self.exists() && !self.finds_folder()
+    }
+
+    /// The same, unless that is a socket, FIFO or device, which has nothing to save.
+    pub fn finds_content(&self) -> bool {
+        self.finds_leaf() && self.found.is_some_and(|found| found.kind().is_some())
     }
 
     /// Whether it only keeps a folder that is there already, or clears up after a deletion.

@@ -112,6 +112,14 @@ pub fn reconcile(
     Ok(reconciled)
 }
 
+/// The user's and the system's git configuration, which a snapshot must never write.
+pub fn git_config_files(home: Option<&Path>) -> Vec<PathBuf> {
+    let in_home = home.iter().flat_map(|it| [it.join(".gitconfig"), it.join(".config/git/config")]);
+    let in_xdg = std::env::var_os("XDG_CONFIG_HOME").map(|it| Path::new(&it).join("git/config"));
+    let named = ["GIT_CONFIG_GLOBAL", "GIT_CONFIG_SYSTEM"].into_iter().filter_map(std::env::var_os);
+    in_home.chain(in_xdg).chain(named.map(PathBuf::from)).chain(["/etc/gitconfig".into()]).collect()
+}
+
 /// The one spelling of a path, with no `.` and no spare `/`.
 fn normal(path: &Path) -> PathBuf {
     let mut normal = PathBuf::with_capacity(path.as_os_str().len());

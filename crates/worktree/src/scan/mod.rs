@@ -13,7 +13,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::SystemTime;
 
 use bstr::BString;
-use leftoff_core::{Cancel, Hash, Omission};
+use leftoff_core::{Cancel, CaptureContext, Hash, Omission};
 use leftoff_git::{IgnoreRules, Index};
 use rayon::prelude::*;
 
@@ -72,7 +72,26 @@ enum Untracked {
     Named,
 }
 
+/// [Lists](Tree::list) a folder as if no repository had it.
+pub fn list_plain(root: &Path, context: &CaptureContext) -> io::Result<Scan> {
+    let (memory, trail) = (Memory::load(&context.cache, root), Trail::of(context));
+    let tree = Tree {
+        root,
+        index: &Index::empty(Default::default()),
+        ignores: &IgnoreRules::global(),
+        excluded: &context.excluded,
+        memory: &memory,
+        trail: Some(&trail),
+        cancel: &context.cancel,
+    };
+    tree.list().inspect(|_| memory.save())
+}
+
 impl Scan {
+    /// The files and links that a listing against an empty index found.
+    pub fn untracked(&self) -> impl Iterator<Item = &BString> {
+        self.named.iter().chain(self.files.iter().map(|(path, _)| path))
+    }
     /// Every path that was not simply as the index has it.
     fn findings<'a>(&'a self, root: &'a Path) -> impl Iterator<Item = &'a [u8]> {
         let stamped = self.files.iter().chain(&self.folders).map(|(path, _)| path);

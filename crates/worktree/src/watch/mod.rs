@@ -49,6 +49,12 @@ impl Watcher {
 /// Below this many tracked files, a full scan takes about as long as asking.
 pub const WORTH_WATCHING: usize = 5000;
 
+/// Whether a folder is a repository large enough to gain from a watcher.
+pub fn is_worth_watching(root: &Path) -> bool {
+    let index = leftoff_git::Repo::open(root, &Default::default()).and_then(|repo| repo.index());
+    index.is_ok_and(|index| index.len() >= WORTH_WATCHING)
+}
+
 /// Relative paths, each ended by a NUL.
 type Paths = Vec<u8>;
 

@@ -1,6 +1,7 @@
-//! The checks that every [`SnapshotSink`] must pass, and fixtures for a sink's own tests.
+//! The checks that every [`SnapshotSink`] and every source must pass, and fixtures for a sink's own
+//! tests.
 //!
-//! Call [`run`] from a test. It panics on the first breach of the contract. A sink's
+//! Call [`run`] or [`run_source`] from a test. It panics on the first breach of the contract. A sink's
 //! [`Capabilities`](crate::Capabilities) decide which checks apply.
 
 mod fixtures;
@@ -16,6 +17,7 @@ pub use fixtures::{
     try_save,
 };
 
+pub use crate::source::conformance::{Sample, run_source};
 use crate::{
     Blob, Deadline, ErrorKind, Manifest, NamedBlob, Outcome, PutOutcome, SnapshotId, SnapshotSink,
     Status, Stored, Task,

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use leftoff_core::{Manifest, Omission, Reason};
 use leftoff_worktree::{Stamp, is_behind_link};
 
-use super::survey::Surveyed;
+use super::Surveys;
 
 /// Above this many, whole folders are named in place of their files.
 const NAMED_ONE_BY_ONE: usize = 100;
@@ -16,10 +16,10 @@ fn may_exist(path: &Path) -> bool {
     !matches!(Stamp::of(path), Ok(None)) && !is_behind_link(path)
 }
 
-impl Surveyed {
+impl Surveys {
     /// Adds an omission for each of the paths that were `listed` before, and are here but no longer
     /// carried. Gives those to list next.
-    pub(super) fn note_left_behind(&mut self, before: &[PathBuf]) -> Vec<PathBuf> {
+    pub fn note_left_behind(&mut self, before: &[PathBuf]) -> Vec<PathBuf> {
         let mut listed: Vec<_> =
             self.surveys.iter().flat_map(|(_, survey)| survey.listed()).collect();
         let is_carried = |path: &Path| self.surveys.iter().any(|(_, survey)| survey.carries(path));
@@ -30,7 +30,7 @@ impl Surveyed {
         // A folder in a file's place means that the file was deleted, unless all of it is left behind.
         if !still_here.is_empty() {
             let in_use: HashSet<_> = listed.iter().flat_map(|path| path.ancestors()).collect();
-            let root = &self.context().workspace;
+            let root = &self.context.workspace;
             let is_idle = |folder: &&Path| {
                 folder.starts_with(root)
                     && folder != root
@@ -56,26 +56,28 @@ impl Surveyed {
 }
 
 /// What a capture failed at.
-pub(super) struct Failures<'a>(HashSet<&'a Path>);
+pub struct Failures<'a>(HashSet<&'a Path>);
 
 impl<'a> Failures<'a> {
-    pub(super) fn of(manifest: &'a Manifest) -> Self {
+    /// Those that a manifest names.
+    pub fn of(manifest: &'a Manifest) -> Self {
         let problems = manifest.lacking().filter(|(_, is_problem)| *is_problem);
         Self(problems.map(|(path, _)| path.as_path()).collect())
     }
 
-    pub(super) fn cover(&self, path: &Path) -> bool {
+    /// Whether a path is at or under one.
+    pub fn cover(&self, path: &Path) -> bool {
         !self.0.is_empty() && path.ancestors().any(|path| self.0.contains(path))
     }
 
     /// Whether they cost the whole workspace, or work that was `listed` before. A folder that could
     /// never be read, such as a container's, must not keep all later work from being restored.
-    pub(super) fn cost_work(&self, root: &Path, before: &[PathBuf]) -> bool {
+    pub fn cost_work(&self, root: &Path, before: &[PathBuf]) -> bool {
         self.cover(root) || before.iter().any(|path| self.cover(path))
     }
 
     /// Takes out of `listed` what no snapshot has, and adds what only earlier ones have.
-    pub(super) fn correct(&self, listed: &mut Vec<PathBuf>, before: &[PathBuf]) {
+    pub fn correct(&self, listed: &mut Vec<PathBuf>, before: &[PathBuf]) {
         listed.retain(|path| !self.cover(path));
         listed.extend(before.iter().filter(|path| self.cover(path)).cloned());
     }

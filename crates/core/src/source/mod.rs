@@ -1,9 +1,16 @@
+#[cfg(feature = "conformance")]
+pub(crate) mod conformance;
+mod files;
+
 use std::any::Any;
 use std::error::Error;
+use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use serde_json::Value;
+
+pub use files::{Files, KeptFile};
 
 use crate::{
     BlobNames, Cancel, Credentials, Declaration, FileEntry, Hash, NamedBlob, Omission, Plan,
@@ -20,6 +27,7 @@ use crate::{
 ///   data, and costs no other entry. It honours [`CaptureContext::credentials`].
 /// - Planning changes nothing outside [`RestoreContext::scratch`], and treats the snapshot as
 ///   untrusted. The driver checks and applies all sources' operations as one plan.
+/// - `conformance::run_source`, behind the feature of that name, checks all this.
 /// - Every method may block. Long work polls the context's `cancel` flag.
 ///
 /// # Example
@@ -83,12 +91,40 @@ pub trait SnapshotSource: Send + Sync {
         false
     }
 
+    /// Whether a folder that it recognises is a project's root, and so a workspace of its own.
+    fn takes_projects(&self) -> bool {
+        false
+    }
+
+    /// What the project at `root` calls its remotes. A user who gives one of these names for a
+    /// store does not mean a folder.
+    fn remotes(&self, _root: &Path) -> Vec<String> {
+        Vec::new()
+    }
+
     /// Looks at the declared `paths`, which may be none. This runs at every checkpoint, so it does
     /// no more than it takes to tell whether anything changed.
     fn survey(&self, paths: Vec<PathBuf>, context: &CaptureContext) -> Box<dyn Survey>;
 
     /// Says what it takes to reproduce this source's part of a snapshot, which may be nothing.
     fn plan(&self, context: &RestoreContext<'_>) -> Result<Plan, SourceError>;
+
+    /// Reads its part of a checkpoint file by file. Without that, diffs and run records do not show
+    /// what only this source carries.
+    fn files(&self, _checkpoint: &Snapshot, _: &Scratch) -> io::Result<Option<Box<dyn Files>>> {
+        Ok(None)
+    }
+
+    /// Removes what it has put in a [`Keeping::folder`] and none of the `checkpoints` needs. One
+    /// that is [`io::ErrorKind::InvalidData`] needs nothing.
+    fn tidy(
+        &self,
+        _kept: &Path,
+        _checkpoints: &mut dyn Iterator<Item = io::Result<Snapshot>>,
+        _: &Cancel,
+    ) -> io::Result<()> {
+        Ok(())
+    }
 }
 
 /// What a source saw, before any blob is made.
@@ -102,6 +138,22 @@ pub trait Survey: Send {
     /// no longer carried, the driver records that, so that no restore takes it for deleted.
     fn listed(&self) -> Vec<PathBuf> {
         Vec::new()
+    }
+
+    /// The files, and the outermost folders, that it passed over as ignored.
+    fn passed_over(&self) -> Vec<PathBuf> {
+        Vec::new()
+    }
+
+    /// The committed files that it carries, of those whose relative paths are wanted.
+    fn committed(&self, _is_wanted: &(dyn Fn(&[u8]) -> bool + Sync)) -> Vec<PathBuf> {
+        Vec::new()
+    }
+
+    /// A hash of what a checkpoint keeps besides the [`fingerprint`](Self::fingerprint)'s work, and
+    /// others change too, such as a remote's branches.
+    fn surroundings(&self) -> Option<Hash> {
+        None
     }
 
     /// What it came across. Sources of a later rank are given those of their kind.
@@ -153,6 +205,7 @@ pub struct Capture {
 
 /// What a capture may use.
 #[derive(Clone, Debug)]
+#[non_exhaustive]
 pub struct CaptureContext {
     /// The workspace's root.
     pub workspace: PathBuf,
@@ -166,6 +219,8 @@ pub struct CaptureContext {
     pub cache: PathBuf,
     /// Whether a watcher's word will do. It does not for the last snapshot of a run.
     pub may_ask_watcher: bool,
+    /// Set if the capture is for a checkpoint, which stays on this machine.
+    pub keeping: Option<Keeping>,
     /// What the built-in sources share, which is the scanner's record of what they have seen.
     pub shared: Arc<dyn Any + Send + Sync>,
     /// Room for content.
@@ -174,8 +229,46 @@ pub struct CaptureContext {
     pub cancel: Cancel,
 }
 
+impl CaptureContext {
+    /// For a full scan that excludes and withholds nothing.
+    pub fn new(workspace: PathBuf, cache: PathBuf, scratch: Scratch, cancel: Cancel) -> Self {
+        let (edited, excluded, credentials, may_ask_watcher, keeping) = Default::default();
+        let shared = Arc::new(());
+        Self {
+            workspace,
+            edited,
+            excluded,
+            credentials,
+            cache,
+            may_ask_watcher,
+            keeping,
+            shared,
+            scratch,
+            cancel,
+        }
+    }
+}
+
+/// Where a source may keep what many checkpoints build on, in place of putting it in each.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Keeping {
+    /// Private, and perhaps not made yet. Each source keeps to a folder in it, named for its kind.
+    pub folder: PathBuf,
+    /// How many bytes it may take.
+    pub room: u64,
+}
+
+impl Keeping {
+    /// That folder, with that much room.
+    pub fn new(folder: PathBuf, room: u64) -> Self {
+        Self { folder, room }
+    }
+}
+
 /// What planning a restore may use.
 #[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
 pub struct RestoreContext<'a> {
     /// What to reproduce.
     pub snapshot: &'a Snapshot,
@@ -205,11 +298,46 @@ pub struct RestoreContext<'a> {
     pub cancel: &'a Cancel,
 }
 
+impl<'a> RestoreContext<'a> {
+    /// For taking a snapshot into a workspace that has had no other.
+    pub fn new(
+        snapshot: &'a Snapshot,
+        [attic, cache]: [&'a Path; 2],
+        scratch: &'a Scratch,
+        cancel: &'a Cancel,
+    ) -> Self {
+        let (base, earlier, task, linked_to, outside, interrupted) = Default::default();
+        let (proof, aim) = (&(), Aim::Merge);
+        Self {
+            snapshot,
+            base,
+            earlier,
+            proof,
+            aim,
+            task,
+            linked_to,
+            outside,
+            attic,
+            cache,
+            interrupted,
+            scratch,
+            cancel,
+        }
+    }
+}
+
 /// Tells where an ancestor proves anything. The snapshot's workspace, or this one, may never have
 /// taken in a part of it.
 pub trait Proof: Sync + std::fmt::Debug {
     /// Whether what `ancestor` had at `path`, which is a path here, may be replaced or deleted.
     fn holds(&self, ancestor: &Snapshot, path: &Path) -> bool;
+}
+
+/// Every ancestor counts everywhere.
+impl Proof for () {
+    fn holds(&self, _: &Snapshot, _: &Path) -> bool {
+        true
+    }
 }
 
 /// What a restore is for. Unless it is `Merge`, the base is a capture of what is here now, and the
@@ -224,10 +352,14 @@ pub enum Aim {
     Match,
     /// To be just as this workspace was.
     Return,
+    /// To have the files as they were, and all else that has been deleted since. A branch or the
+    /// like that was not in use stays as it is now, unless the proof holds for it.
+    Rewind,
 }
 
 /// Why a source cannot restore.
 #[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
 pub enum SourceError {
     /// The snapshot is damaged or unsafe, or does not belong here.
     #[error("the snapshot is refused: {0}")]

@@ -1,0 +1,138 @@
+//! `show` and `diff`, for whatever an id names.
+
+use std::path::Path;
+
+use leftoff_driver::runs::{Changes, Record};
+use leftoff_driver::settings::Settings;
+use leftoff_driver::{Driver, Error, Point};
+use serde_json::json;
+
+use super::history::{file_line, show_run};
+use super::timeline::{absolute, find, occasion};
+use crate::args::Diff;
+use crate::failure::{COMPLETE, Failure, Result};
+use crate::output::{Output, age, count};
+use crate::pager;
+
+/// A shorter word in second place is a path, unless it is all of a label or an id.
+const SHORTEST_START: usize = 4;
+
+fn id_of(point: &Point) -> String {
+    match point {
+        Point::Checkpoint(checkpoint) => checkpoint.id.to_string(),
+        Point::Run(run) => run.to_string(),
+        Point::Snapshot(snapshot) => snapshot.to_string(),
+    }
+}
+
+pub(super) async fn show(
+    settings: &Settings,
+    id: &str,
+    with_terminal: bool,
+    output: Output,
+) -> Result<u8> {
+    let driver = settings.driver()?;
+    let point = find(&driver, id).await?;
+    let (mut value, fields) = match &point {
+        Point::Run(run) => return show_run(&driver, run, with_terminal, output).await,
+        Point::Checkpoint(checkpoint) => {
+            let (id, time, moment) = (&checkpoint.id, checkpoint.time, &checkpoint.moment);
+            let taken = format!("{time:.0} ({}), {}", age(Some(time)), occasion(checkpoint));
+            let fields = vec![
+                ("Checkpoint", Some(id.to_string())),
+                ("Taken", Some(taken)),
+                ("Run", moment.run.clone()),
+                ("Label", moment.label.clone()),
+            ];
+            (
+                json!({ "id": id, "time": time, "reason": moment.reason, "run": moment.run, "label": moment.label }),
+                fields,
+            )
+        }
+        Point::Snapshot(id) => {
+            let manifest = driver.stored_manifest(id).await?;
+            let taken = manifest.created_at.map(|time| format!("{time:.0} ({})", age(Some(time))));
+            let fields = vec![
+                ("Snapshot", Some(id.to_string())),
+                ("Task", manifest.task.as_ref().map(ToString::to_string)),
+                ("Taken", taken),
+                ("Parent", manifest.parent.as_ref().map(ToString::to_string)),
+            ];
+            (
+                json!({ "id": id, "time": manifest.created_at, "task": manifest.task, "parent": manifest.parent }),
+                fields,
+            )
+        }
+    };
+    let Changes { files, diff, .. } = driver.changes(&point, None, Vec::new()).await?;
+    let paths = files.iter().map(|file| leftoff_core::text::encode(&file.path));
+    (value["changed_files"], value["files"]) = (json!(Vec::from_iter(paths)), json!(files));
+    value["diff"] = json!(leftoff_core::text::encode(&diff));
+    let since = ("Since then", Some(format!("{} changed", count(files.len(), "file"))));
+    let fields = fields.into_iter().chain([since]);
+    let fields = fields.filter_map(|(name, value)| Some(format!("{name:10} {}", value?)));
+    output.print(&value, || fields.chain(files.iter().map(file_line)).collect())?;
+    Ok(COMPLETE)
+}
+
+pub(super) async fn diff(settings: &Settings, args: Diff, output: Output) -> Result<u8> {
+    let driver = settings.driver()?;
+    let (from, history) = (find(&driver, &args.from).await?, driver.history());
+    let record = match &from {
+        Point::Run(run) => Some(history.record(&history.find(run.as_str()).await?).await?),
+        _ => None,
+    };
+    let mut paths = absolute(settings, &driver, &[&args.rest[..], &args.paths].concat());
+    let to = match args.rest.first() {
+        Some(word) => second(&driver, word, &paths[0], record.as_ref()).await?,
+        None => None,
+    };
+    paths.drain(..usize::from(to.is_some()));
+    let diff = match (record, &to) {
+        (Some(record), None) => {
+            let paths: Vec<_> =
+                paths.iter().map(|path| driver.workspace().relative(path)).collect();
+            let diff = if paths.is_empty() { record.diff.clone() } else { record.diff_of(&paths) };
+            let cause = record.error.as_deref().unwrap_or("nothing is captured yet");
+            diff.ok_or_else(|| Failure::new(format!("the run has no diff: {cause}")))?
+        }
+        _ => driver.changes(&from, to.as_ref(), paths.clone()).await?.diff,
+    };
+    // Then it was more likely a mistyped id than a path.
+    if let (Point::Checkpoint(_) | Point::Snapshot(_), None, Some(word)) =
+        (&from, &to, args.rest.first())
+        && diff.is_empty()
+        && paths[0].symlink_metadata().is_err()
+    {
+        return Err(Error::NoSuchMoment(word.display().to_string()).into());
+    }
+    if output.json {
+        let mut value = json!({ "id": id_of(&from), "diff": leftoff_core::text::encode(&diff) });
+        to.iter().for_each(|to| value["to"] = json!(id_of(to)));
+        output.print(&value, Vec::new)?;
+    } else {
+        pager::show_diff(&diff)?;
+    }
+    Ok(COMPLETE)
+}
+
+/// What the word after the first id names, unless it is a path.
+async fn second(
+    driver: &Driver,
+    word: &Path,
+    path: &Path,
+    record: Option<&Record>,
+) -> Result<Option<Point>> {
+    let was_changed = |record: &Record| {
+        record.diff_of(&[driver.workspace().relative(path)]).is_some_and(|diff| !diff.is_empty())
+    };
+    let is_path = path.symlink_metadata().is_ok() || record.is_some_and(was_changed);
+    let Some(word) = word.to_str().filter(|_| !is_path) else { return Ok(None) };
+    let is_start = |point: &Point| id_of(point) != word && id_of(point).starts_with(word);
+    match driver.find(word).await {
+        Ok(point) => Ok((word.len() >= SHORTEST_START || !is_start(&point)).then_some(point)),
+        Err(Error::NoSuchMoment(_)) => Ok(None),
+        Err(_) if word.len() < SHORTEST_START => Ok(None),
+        Err(error) => Err(error.into()),
+    }
+}

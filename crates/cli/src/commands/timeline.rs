@@ -1,0 +1,132 @@
+//! Listing and taking checkpoints, and going back to one.
+
+use std::path::PathBuf;
+
+use leftoff_core::{Cancel, blocking};
+use leftoff_driver::checkpoints::{Checkpoint, Trigger};
+use leftoff_driver::settings::Settings;
+use leftoff_driver::{Driver, Error, Point, RewindOptions};
+use serde_json::json;
+use tracing::warn;
+
+use super::restore::describe;
+use crate::args::Rewind;
+use crate::failure::{COMPLETE, Failure, PARTIAL, Result};
+use crate::output::{Output, age, count, quoted, size, table};
+
+/// So many checkpoints are listed for people, unless they ask for more.
+const SHOWN: usize = 30;
+const LONGEST_LABEL: usize = 72;
+
+/// What was about to happen, or had.
+pub(super) fn occasion(checkpoint: &Checkpoint) -> &'static str {
+    match checkpoint.moment.reason {
+        Trigger::RunStart => "before run",
+        Trigger::RunEnd => "after run",
+        Trigger::Command => "before command",
+        Trigger::Edit => "before edit",
+        Trigger::Timer => "timer",
+        Trigger::Manual => "by hand",
+        _ => "before leftoff",
+    }
+}
+
+pub(super) fn list(settings: &Settings, limit: Option<usize>, output: Output) -> Result<u8> {
+    let driver = Driver::local(settings.workspace()?);
+    let checkpoints =
+        driver.checkpoints(limit.unwrap_or(if output.json { usize::MAX } else { SHOWN }))?;
+    let listed = |Checkpoint { id, time, moment, .. }: &Checkpoint| json!({ "id": id, "time": time, "reason": moment.reason, "run": moment.run, "label": moment.label });
+    let usage = (!output.json).then(|| driver.timeline().usage()).transpose()?;
+    let rows = checkpoints.iter().enumerate().map(|(at, checkpoint)| {
+        let changed =
+            at.checked_sub(1).is_some_and(|next| checkpoints[next].state != checkpoint.state);
+        let label = checkpoint.moment.label.as_deref().unwrap_or_default();
+        let label = label.split_whitespace().collect::<Vec<_>>().join(" ");
+        let more = if label.chars().count() > LONGEST_LABEL { "…" } else { "" };
+        [
+            format!("{}{}", checkpoint.id, if changed { " *" } else { "" }),
+            age(Some(checkpoint.time)),
+            occasion(checkpoint).into(),
+            format!("{label:.LONGEST_LABEL$}{more}"),
+        ]
+    });
+    output.print(&Vec::from_iter(checkpoints.iter().map(listed)), || match usage {
+        Some(usage) if usage.checkpoints > 0 => {
+            let mut lines = table(["CHECKPOINT", "AGE", "TAKEN", "LABEL"], rows);
+            let all = count(usage.checkpoints, "checkpoint");
+            let (bytes, budget) = (size(usage.bytes), size(usage.budget));
+            lines.push(format!("{all} in {bytes}, of a budget of {budget}. * marks those after which something changed."));
+            lines.extend((usage.checkpoints > checkpoints.len() && limit.is_none()).then(|| "`--limit N` lists more.".into()));
+            lines
+        }
+        _ => vec![
+            "No checkpoints yet. `leftoff checkpoint` takes one, and after `leftoff install HARNESS` an agent does.".into(),
+        ]
+        .into_iter()
+        .chain(elsewhere(&driver))
+        .collect(),
+    })?;
+    Ok(COMPLETE)
+}
+
+/// Without its `.git`, a workspace is not found from a folder in it.
+fn elsewhere(driver: &Driver) -> Option<String> {
+    let root = driver.workspace().enclosing()?;
+    Some(format!("A folder above this one has a timeline: `leftoff -C {} timeline`", quoted(root)))
+}
+
+pub(super) fn checkpoint(settings: &Settings, label: Option<&str>, output: Output) -> Result<u8> {
+    let Checkpoint { id, .. } = settings.driver()?.checkpoint(label, &Cancel::default())?;
+    let line = || vec![format!("Checkpoint {id}. `leftoff rewind {id}` comes back to it.")];
+    output.print(&json!({ "id": id }), line)?;
+    Ok(COMPLETE)
+}
+
+pub(super) async fn find(driver: &Driver, text: &str) -> Result<Point> {
+    driver.find(text).await.map_err(|error| {
+        if matches!(error, Error::NoSuchMoment(_) | Error::NothingChanged) {
+            elsewhere(driver).iter().for_each(|line| warn!("{line}"));
+        }
+        Failure::from(error)
+    })
+}
+
+/// As in git, a path starts from the current folder, or from the one that `-C` names.
+pub(super) fn absolute(settings: &Settings, driver: &Driver, paths: &[PathBuf]) -> Vec<PathBuf> {
+    let (workspace, root) = (driver.workspace(), driver.workspace().root());
+    let is_here = settings.choices.workspace.is_none() && std::env::current_dir().is_ok();
+    let here = if is_here { ".".as_ref() } else { root };
+    paths
+        .iter()
+        .map(|path| PathBuf::from_iter(&root.join(workspace.relative(&here.join(path)))))
+        .collect()
+}
+
+pub(super) async fn rewind(settings: &Settings, args: Rewind, output: Output) -> Result<u8> {
+    let (driver, mut how) = (settings.driver()?, RewindOptions::default());
+    (how.dry_run, how.paths) = (args.dry_run, absolute(settings, &driver, &args.paths));
+    let point = find(&driver, &args.when).await?;
+    let restored = driver.rewind(&point, &how).await?;
+    let to = restored.checkpoint.as_ref().map(ToString::to_string);
+    let to = to.or(restored.snapshot.clone().map(String::from)).unwrap_or_default();
+    let when = match &point {
+        Point::Checkpoint(checkpoint) => {
+            let label = checkpoint.moment.label.iter().flat_map(|label| label.lines().next());
+            let label: String = label.map(|label| format!(": {label:.LONGEST_LABEL$}")).collect();
+            format!(" ({}, {}{label})", age(Some(checkpoint.time)), occasion(checkpoint))
+        }
+        Point::Run(run) => format!(" (before the run {run})"),
+        _ => String::new(),
+    };
+    // Off the runtime, so that a full pipe does not hold up a signal.
+    blocking(move || {
+        restored.gaps().iter().for_each(|gap| warn!("{gap}"));
+        let mut value = json!(restored);
+        value["to"] = json!(to);
+        let verb = if restored.dry_run { "Would rewind" } else { "Rewound" };
+        let heading = format!("{verb} {} to {to}{when}", restored.workspace.display());
+        output.print(&value, || describe(&heading, &restored))?;
+        Ok(if restored.is_complete() { COMPLETE } else { PARTIAL })
+    })
+    .await
+}

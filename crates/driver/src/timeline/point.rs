@@ -1,0 +1,117 @@
+//! What a user's word for a moment stands for.
+
+use jiff::Timestamp;
+use leftoff_core::{Cancel, Manifest, SnapshotId};
+use leftoff_runs::{Error as RunsError, RunId};
+use leftoff_timeline::{Checkpoint, Trigger};
+
+use crate::download::patient;
+use crate::error::blocking;
+use crate::{Driver, Error, Result};
+
+/// Something that names a moment of a workspace.
+#[derive(Clone, Debug, PartialEq, Eq)]
+
+pub enum Point {
+    /// One on its timeline.
+    Checkpoint(Checkpoint),
+    /// A run, here or elsewhere. As a moment, it is the one before it began.
+    Run(RunId),
+    /// One of its task's snapshots.
+    Snapshot(SnapshotId),
+}
+
+/// The only one of `found`, if there is any.
+fn only<T>(text: &str, mut found: Vec<T>, id: impl Fn(&T) -> String) -> Result<Option<T>> {
+    match found.len() {
+        0 | 1 => Ok(found.pop()),
+        _ => Err(Error::Ambiguous(text.to_owned(), found.iter().map(id).collect())),
+    }
+}
+
+impl Driver {
+    /// Finds what `text` stands for: an id, `last`, a label, an age such as `20m`, or the start of
+    /// an id. They are tried in that order, and the store only if nothing here fits.
+    pub async fn find(&self, text: &str) -> Result<Point> {
+        let (driver, own) = (self.clone(), text.to_owned());
+        if let Some(point) = blocking(move || driver.find_here(&own)).await? {
+            return Ok(point);
+        }
+        let snapshots = async {
+            let Some(pipeline) = self.pipeline.as_ref().filter(|_| !text.is_empty()) else {
+                return Ok(Vec::new());
+            };
+            let pick = |id: &SnapshotId| id.to_string().starts_with(text);
+            let read = pipeline.sink.catalog(&pipeline.task, &pick, patient()).await?.read;
+            Result::<_>::Ok(read.into_iter().filter_map(|it| it.manifest.id).filter(pick).collect())
+        };
+        match self.history().find(text).await {
+            Ok(listed) => Ok(Point::Run(listed.summary.id)),
+            Err(Error::Runs(RunsError::NoSuchRun(_) | RunsError::InvalidId(_))) => {
+                let mut found: Vec<_> = snapshots.await?;
+                found.sort();
+                found.dedup();
+                let found = only(text, found, ToString::to_string)?;
+                found.map(Point::Snapshot).ok_or_else(|| Error::NoSuchMoment(text.to_owned()))
+            }
+            Err(error) => Err(error),
+        }
+    }
+
+    /// The manifest of one of its task's snapshots. It may be [abridged](Manifest::abridged).
+    pub async fn stored_manifest(&self, id: &SnapshotId) -> Result<Manifest> {
+        let pipeline = self.pipeline.as_ref().ok_or(Error::NoTask)?;
+        Ok(pipeline.choose(Some(id)).await?.stored.manifest)
+    }
+
+    fn find_here(&self, text: &str) -> Result<Option<Point>> {
+        self.import_saved();
+        let timeline = self.timeline();
+        let newest = |wanted: &dyn Fn(&Checkpoint) -> bool| {
+            Result::<_>::Ok(timeline.list(1, wanted)?.pop().map(Point::Checkpoint))
+        };
+        let mut started =
+            if text.is_empty() { Vec::new() } else { timeline.starting_with(text)? };
+        if let Some(exact) = started.pop_if(|checkpoint| checkpoint.id.as_str() == text) {
+            return Ok(Some(Point::Checkpoint(exact)));
+        }
+        let run = match self.runs.resolve(text) {
+            Ok(run) if run.as_str() == text => return Ok(Some(Point::Run(run))),
+            Err(RunsError::NoSuchRun(_) | RunsError::InvalidId(_)) => Ok(None),
+            run => run.map(Some),
+        };
+        if text == "last" {
+            let now = || timeline.lock(&Cancel::default())?.look(Vec::new());
+            let last = timeline.before_last_change(now)?.ok_or(Error::NothingChanged)?;
+            return Ok(Some(Point::Checkpoint(last)));
+        }
+        let is_labelled = |it: &Checkpoint| it.moment.label.as_deref() == Some(text);
+        let by_hand = newest(&|it| is_labelled(it) && it.moment.reason == Trigger::Manual)?;
+        if let Some(labelled) = by_hand.map_or_else(|| newest(&is_labelled), |it| Ok(Some(it)))? {
+            return Ok(Some(labelled));
+        }
+        // Many an id starts as an age does. A longer text is the id, if there is one.
+        let age = humantime::parse_duration(text).ok().filter(|_| text != "0");
+        if let Some(age) =
+            age.filter(|_| text.len() < 4 || started.is_empty() && !matches!(run, Ok(Some(_))))
+        {
+            let then = Timestamp::now().saturating_sub(age).unwrap_or(Timestamp::MIN);
+            let found = newest(&|it| it.time <= then)?;
+            return found.map(Some).ok_or_else(|| Error::NoSuchMoment(text.to_owned()));
+        }
+        match run? {
+            Some(run) => Ok(Some(Point::Run(run))),
+            None => Ok(only(text, started, |it| it.id.to_string())?.map(Point::Checkpoint)),
+        }
+    }
+
+    /// The checkpoints at which a run began and, if it has, ended.
+    pub(crate) fn ends_of(&self, run: &RunId) -> Result<(Checkpoint, Option<Checkpoint>)> {
+        let mut own = self
+            .timeline()
+            .list(usize::MAX, |it| it.moment.run.as_deref() == Some(run.as_str()))?;
+        let end = own.first().filter(|it| it.moment.reason == Trigger::RunEnd).cloned();
+        let start = own.pop_if(|it| matches!(it.moment.reason, Trigger::RunStart | Trigger::Undo));
+        Ok((start.ok_or_else(|| Error::NotOnTimeline(run.clone()))?, end))
+    }
+}

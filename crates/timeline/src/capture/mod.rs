@@ -1,0 +1,173 @@
+//! Running the sources over what is declared and discovered. Checkpoints and snapshots both start
+//! here.
+
+mod gathered;
+mod left_behind;
+mod paths;
+mod print;
+
+use std::path::{Path, PathBuf};
+
+use leftoff_core::{
+    BlobNames, CaptureContext, Declaration, FORMAT, Hash, Manifest, Omission, Places, Registry,
+    RegistryError, SnapshotSource, Survey,
+};
+use leftoff_worktree::{Trail, is_within};
+use tracing::warn;
+
+pub use gathered::Gathered;
+pub use left_behind::Failures;
+pub use paths::{real_path, resolved};
+pub use print::{Print, combined};
+
+/// Captures one workspace with every registered source.
+#[derive(Clone)]
+pub struct Capturer {
+    context: CaptureContext,
+    sources: Vec<&'static dyn SnapshotSource>,
+    home: Option<PathBuf>,
+    /// `None` where there is no discovery.
+    scan_roots: Option<Vec<PathBuf>>,
+}
+
+/// What all the sources saw.
+pub struct Surveys {
+    surveys: Vec<(&'static dyn SnapshotSource, Box<dyn Survey>)>,
+    print: Print,
+    omissions: Vec<Omission>,
+    context: CaptureContext,
+    places: Places,
+}
+
+impl Capturer {
+    /// One that discovers all that is in the workspace.
+    pub fn new(context: CaptureContext, home: Option<PathBuf>) -> Result<Self, RegistryError> {
+        let scan_roots = Some(vec![context.workspace.clone()]);
+        Ok(Self { context, sources: Registry::sources()?, home, scan_roots })
+    }
+
+    /// Discovers projects under these real paths instead, or with `None` nothing at all.
+    #[must_use]
+    pub fn scanning(self, scan_roots: Option<Vec<PathBuf>>) -> Self {
+        Self { scan_roots, ..self }
+    }
+
+    /// Looks at what is discovered, and at what is `declared`, which has real paths.
+    pub fn survey(self, declared: Vec<Declaration>) -> Surveys {
+        let (mut surveys, restless) = Trail::until_steady(&self.context.cancel, |trail| {
+            let mut capturer = self.clone();
+            capturer.context.shared = trail;
+            capturer.survey_once(&declared)
+        });
+        restless.into_iter().for_each(|omission| surveys.add_problem(omission));
+        surveys
+    }
+
+    fn survey_once(mut self, declared: &[Declaration]) -> Surveys {
+        let (files, folders): (Vec<_>, Vec<_>) = declared.iter().partition(|it| it.is_file());
+        self.context.edited = files.into_iter().map(|file| file.path.clone()).collect();
+        let discovered = self.discovered();
+        let mut pending = [&discovered, declared].concat();
+        let mut surveys: Vec<(_, Box<dyn Survey>)> = Vec::new();
+        for &source in &self.sources {
+            let is_carried = |it: &Declaration| {
+                it.is_file() && surveys.iter().any(|(_, survey)| survey.carries(&it.path))
+            };
+            let own = pending.extract_if(.., |declared| declared.kind == source.kind());
+            let mut paths: Vec<_> = own.filter(|it| !is_carried(it)).map(|it| it.path).collect();
+            paths.sort_unstable_by(|a, b| a.as_os_str().cmp(b.as_os_str()));
+            paths.dedup_by(|a, b| a.as_os_str() == b.as_os_str());
+            let survey = source.survey(paths, &self.context);
+            let holds = |folder: &Declaration, found: &Declaration| {
+                folder.kind == source.kind() && is_within(&found.path, &folder.path)
+            };
+            let is_wanted = |found: &Declaration| {
+                self.discovery_wants(found)
+                    || folders.iter().any(|folder| holds(folder, found))
+                    || !discovered.iter().any(|folder| holds(folder, found))
+            };
+            pending.extend(survey.found().into_iter().filter(is_wanted));
+            surveys.push((source, survey));
+        }
+        let places = Places { workspace: self.context.workspace.clone(), home: self.home };
+        let print = Print::of(surveys.iter().map(|(_, survey)| &**survey), &places);
+        Surveys { print, surveys, omissions: Vec::new(), context: self.context, places }
+    }
+
+    /// Scan roots are there to find projects. Loose files count only in the workspace.
+    fn discovery_wants(&self, found: &Declaration) -> bool {
+        match &self.scan_roots {
+            Some(roots) if !found.is_file() => roots.iter().any(|it| is_within(&found.path, it)),
+            _ => is_within(&found.path, &self.context.workspace),
+        }
+    }
+
+    fn discovered(&self) -> Vec<Declaration> {
+        let Some(roots) = &self.scan_roots else { return Vec::new() };
+        let source_of = |root: &Path| self.sources.iter().find(|source| source.recognises(root));
+        let (workspace, mut found) = (&self.context.workspace, Vec::new());
+        for root in roots {
+            if root.is_dir() {
+                found.extend(source_of(root).map(|source| Declaration::new(source.kind(), root)));
+            } else if root != workspace {
+                warn!("the scan root {} is not a folder", root.display());
+            }
+        }
+        let loose = source_of(workspace).filter(|source| !source.takes_projects());
+        found.extend(loose.map(|source| Declaration::new(source.kind(), workspace)));
+        found
+    }
+}
+
+impl Surveys {
+    /// Each source's.
+    pub fn all(&self) -> impl Iterator<Item = &dyn Survey> {
+        self.surveys.iter().map(|(_, survey)| &**survey)
+    }
+
+    /// Every project that was declared or found.
+    pub fn projects(&self) -> Vec<Declaration> {
+        let of_projects = self.surveys.iter().filter(|(source, _)| source.takes_projects());
+        of_projects.flat_map(|(_, survey)| survey.found()).collect()
+    }
+
+    /// Tells whether anything has changed.
+    pub fn print(&self) -> Print {
+        self.print
+    }
+
+    /// Says that something which should have been captured is not.
+    pub fn add_problem(&mut self, omission: Omission) {
+        self.print.problems = Hash::of_json(&(self.print.problems, &omission));
+        self.omissions.push(omission);
+    }
+
+    /// Makes the blobs and the manifest. No source's blob gets one of the `reserved` names.
+    pub fn gather(self, reserved: &[String]) -> Gathered {
+        let manifest = Manifest {
+            format: FORMAT,
+            created_at: Some(jiff::Timestamp::now()),
+            workspace: Some(self.places.workspace),
+            home: self.places.home,
+            omissions: self.omissions,
+            ..Manifest::default()
+        };
+        let (mut gathered, mut names) = (Gathered::new(manifest, Vec::new()), BlobNames::default());
+        reserved.iter().for_each(|name| _ = names.allocate(name.as_bytes()));
+        for (source, survey) in self.surveys {
+            let (capture, manifest) =
+                (survey.gather(&mut names, &self.context), &mut gathered.manifest);
+            manifest.repos.extend(capture.repos);
+            manifest.files.extend(capture.files);
+            manifest.outline.extend(capture.outline);
+            manifest.omissions.extend(capture.omissions);
+            manifest.sources.extend(capture.data.map(|data| (source.kind().to_owned(), data)));
+            gathered.blobs.extend(capture.blobs);
+            gathered.drifted |= capture.drifted;
+        }
+        gathered.manifest.omissions.sort_unstable();
+        gathered.manifest.omissions.dedup();
+        gathered.context = Some(self.context);
+        gathered
+    }
+}

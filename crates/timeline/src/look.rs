@@ -1,0 +1,170 @@
+//! Capturing the workspace for a checkpoint.
+
+use std::ffi::OsStr;
+use std::fs;
+use std::io;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use leftoff_core::{
+    Blob, Cancel, CaptureContext, Declaration, Hash, Keeping, NamedBlob, Snapshot, Status,
+    replace_file,
+};
+use leftoff_worktree::{Ignoring, is_behind_link};
+
+use crate::log::Prints;
+use crate::{
+    Capturer, Checkpoint, Gathered, Locked, Moment, Surveys, Timeline, Trigger, View, combined,
+    real_path, resolved,
+};
+
+/// The blob that lists what was passed over as ignored.
+pub(crate) const IGNORED: &str = "leftoff-ignored";
+/// The blob with what a write that followed was about to do.
+pub(crate) const WRITTEN: &str = "leftoff-written";
+/// The blob that describes the files which were too large to keep.
+pub(crate) const TOO_LARGE: &str = "leftoff-too-large";
+
+/// The file that lists the ignored and outside files which edit tools have written.
+const WATCHED: &str = "watched";
+const MOST_WATCHED: usize = 1000;
+
+/// The workspace as it is now. Its content is still on disk, and may change.
+pub struct Look {
+    pub(crate) gathered: Gathered,
+    pub(crate) prints: Prints,
+    pub(crate) timeline: Timeline,
+}
+
+/// What was found, before any of it is read.
+pub(crate) struct Glance {
+    surveys: Surveys,
+    ignored: Blob,
+    pub(crate) prints: Prints,
+}
+
+/// Paths as one list of bytes.
+pub(crate) fn joined(paths: impl IntoIterator<Item = PathBuf>) -> Vec<u8> {
+    paths.into_iter().flat_map(|path| [path.as_os_str().as_bytes(), b"\0"].concat()).collect()
+}
+
+/// The inverse of [`joined`].
+pub(crate) fn split(list: &[u8]) -> impl Iterator<Item = &Path> {
+    let paths = list.split(|&byte| byte == 0).filter(|path| !path.is_empty());
+    paths.map(|path| OsStr::from_bytes(path).as_ref())
+}
+
+pub(crate) fn own_blob(name: &str, blob: Blob) -> NamedBlob {
+    NamedBlob { name: name.into(), mime_type: "application/octet-stream".into(), blob }
+}
+
+impl Look {
+    /// As if it had been kept.
+    pub fn snapshot(&self) -> Snapshot {
+        let mut snapshot = self.gathered.snapshot(self.timeline.places.clone());
+        snapshot.kept = Some(self.timeline.kept());
+        snapshot
+    }
+
+    /// Its files.
+    pub fn view(&self) -> io::Result<View> {
+        View::new(self.snapshot(), &self.timeline.scratch)
+    }
+}
+
+impl Timeline {
+    /// Takes a checkpoint if one of the files, which an edit tool is about to write, is one that no
+    /// scan sees. Every later checkpoint then has that file too.
+    pub fn take_before_edit(
+        &self,
+        files: &[PathBuf],
+        moment: Moment,
+        cancel: &Cancel,
+    ) -> io::Result<Option<Checkpoint>> {
+        let ignoring = Ignoring::new(self.root());
+        let unseen = files.iter().map(|file| real_path(file)).filter(|file| ignoring.hides(file));
+        let unseen: Vec<_> = unseen.map(|file| self.portable(&file)).collect();
+        let Some(label) = unseen.first().map(|file| file.display().to_string()) else {
+            return Ok(None);
+        };
+        let (locked, mut watched) = (self.lock(cancel)?, self.watched());
+        let first_kept: Vec<_> = unseen.into_iter().filter(|it| !watched.contains(it)).collect();
+        let checkpoint = locked.take(moment.labelled(Some(label)), first_kept.clone())?;
+        if !first_kept.is_empty() {
+            watched.extend(first_kept);
+            let newest = watched.split_off(watched.len().saturating_sub(MOST_WATCHED));
+            replace_file(&self.path(WATCHED), &joined(newest), false)?;
+        }
+        Ok(Some(checkpoint))
+    }
+
+    fn watched(&self) -> Vec<PathBuf> {
+        split(&fs::read(self.path(WATCHED)).unwrap_or_default()).map(Path::to_owned).collect()
+    }
+}
+
+impl Locked {
+    /// Captures the workspace, and what is declared here too.
+    pub fn look(&self, also: Vec<Declaration>) -> io::Result<Look> {
+        self.gather(self.glance(also, true)?)
+    }
+
+    pub(crate) fn take(
+        &self,
+        mut moment: Moment,
+        first_kept: Vec<PathBuf>,
+    ) -> io::Result<Checkpoint> {
+        let also = first_kept.iter().map(|path| Declaration::file(self.timeline.root().join(path)));
+        let tells_host = !matches!(moment.reason, Trigger::Command | Trigger::Edit);
+        let glance = self.glance(also.collect(), tells_host)?;
+        moment.label =
+            moment.label.map(|it| self.timeline.host.label(&it)).filter(|it| !it.is_empty());
+        match self.repeat(glance.prints, &moment).filter(|_| first_kept.is_empty()) {
+            Some(last) => self.add_again(last, moment),
+            None => self.add(self.gather(glance)?, moment, first_kept, &[]),
+        }
+    }
+
+    fn glance(&self, mut declared: Vec<Declaration>, tells_host: bool) -> io::Result<Glance> {
+        let (timeline, root) = (&self.timeline, self.timeline.root());
+        declared.extend(timeline.watched().iter().map(|path| Declaration::file(root.join(path))));
+        declared.retain(|it| !it.is_file() || !is_behind_link(&it.path));
+        declared.extend(resolved(&timeline.host.declared()));
+        // What is in a folder that took a file's place speaks for itself.
+        declared.retain(|it| !it.is_file() || it.path.is_symlink() || !it.path.is_dir());
+        let cache = timeline.state.join("cache");
+        let mut context =
+            CaptureContext::new(root.into(), cache, timeline.scratch.clone(), self.cancel.clone());
+        context.excluded.clone_from(&timeline.excluded);
+        context.may_ask_watcher = timeline.asks_watcher;
+        context.keeping = Some(Keeping::new(timeline.kept(), timeline.room()? / 2));
+        let capturer = Capturer::new(context, timeline.places.home.clone());
+        let surveys = capturer.map_err(io::Error::other)?.survey(declared);
+        self.cancel.check()?;
+        if tells_host {
+            timeline.host.surveyed(&surveys);
+        }
+        let ignored = surveys.all().flat_map(|survey| survey.passed_over());
+        let ignored = Blob::from_bytes(joined(ignored.map(|path| timeline.portable(&path))));
+        let surroundings = surveys.all().filter_map(|survey| survey.surroundings());
+        let prints = Prints {
+            work: Hash::of_json(&surveys.print()).into(),
+            surroundings: combined(surroundings.collect()).into(),
+            ignored: ignored.info().hash.into(),
+        };
+        Ok(Glance { surveys, ignored, prints })
+    }
+
+    fn gather(&self, Glance { surveys, ignored, prints }: Glance) -> io::Result<Look> {
+        let mut gathered = surveys.gather(&[IGNORED, WRITTEN, TOO_LARGE].map(String::from));
+        self.cancel.check()?;
+        // What cannot be read is an omission, so this is the timeline's own failure.
+        let failed = gathered.manifest.entries().find(|(.., it)| it.status == Status::GatherFailed);
+        if let Some((path, _, outcome)) = failed {
+            let cause = outcome.error.as_deref().unwrap_or_default();
+            return Err(io::Error::other(format!("{}: {cause}", path.display())));
+        }
+        gathered.blobs.push(own_blob(IGNORED, ignored));
+        Ok(Look { gathered, prints, timeline: self.timeline.clone() })
+    }
+}

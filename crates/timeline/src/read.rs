@@ -1,0 +1,133 @@
+//! Finding and opening checkpoints. None of it takes a lock.
+
+use std::collections::{HashMap, HashSet};
+use std::io;
+
+use leftoff_core::Snapshot;
+
+use crate::log::{Entry, Log};
+use crate::look::WRITTEN;
+use crate::{Checkpoint, CheckpointId, Look, Timeline, Trigger, View, Written};
+
+/// A checkpoint with its content.
+#[non_exhaustive]
+pub struct Opened {
+    /// Its blobs are read when they are needed.
+    pub snapshot: Snapshot,
+    /// If it was saved before a write, what that was about to do.
+    pub written: Option<Written>,
+    /// Which workspace was in the folder, as the [`Host`](crate::Host) named it.
+    pub workspace: Option<String>,
+}
+
+impl Timeline {
+    /// Up to `limit` checkpoints that are `wanted`, newest first.
+    pub fn list(
+        &self,
+        limit: usize,
+        wanted: impl Fn(&Checkpoint) -> bool,
+    ) -> io::Result<Vec<Checkpoint>> {
+        let log = self.log()?;
+        let listed = log.entries().filter(Entry::is_listed).map(|entry| entry.checkpoint);
+        Ok(listed.filter(wanted).take(limit).collect())
+    }
+
+    /// The checkpoints whose id starts with this, newest first.
+    pub fn starting_with(&self, start: &str) -> io::Result<Vec<Checkpoint>> {
+        let (log, text) = (self.log()?, format!("\"id\":\"{start}"));
+        let found = log.entries_with(&text).filter(Entry::is_listed).map(|entry| entry.checkpoint);
+        Ok(found.filter(|checkpoint| checkpoint.id.as_str().starts_with(start)).collect())
+    }
+
+    /// The checkpoint before the latest run that changed anything. With no such run, it is the
+    /// latest that differs from `now`, which is only looked at if need be.
+    pub fn before_last_change(
+        &self,
+        now: impl FnOnce() -> io::Result<Look>,
+    ) -> io::Result<Option<Checkpoint>> {
+        let work = |entry: &Entry| entry.prints.map(|prints| prints.work);
+        let (log, mut now) = (self.log()?, (Some(now), None));
+        let mut now = || {
+            if let Some(look) = now.0.take() {
+                now.1 = Some(look()?.prints.work);
+            }
+            io::Result::Ok(now.1)
+        };
+        // What each run left: its end, or else what was found next. `None` stands for now.
+        let (mut left, mut next) = (HashMap::new(), None);
+        for entry in log.entries().filter(Entry::is_listed) {
+            let moment = &entry.checkpoint.moment;
+            if let Some(run) = &moment.run {
+                let own = (moment.reason == Trigger::RunEnd).then(|| work(&entry));
+                let left_by_run = *left.entry(run.clone()).or_insert(own.or(next));
+                if moment.reason == Trigger::RunStart {
+                    let found = left_by_run.map_or_else(&mut now, Ok)?;
+                    if found.is_none() || found != work(&entry) {
+                        return Ok(Some(entry.checkpoint));
+                    }
+                    left.remove(run);
+                }
+            }
+            next = Some(work(&entry));
+        }
+        let now = now()?;
+        let differing = log.entries().filter(Entry::is_listed).find(|entry| work(entry) != now);
+        Ok(differing.map(|entry| entry.checkpoint))
+    }
+
+    /// Opens a checkpoint. Damaged or missing content is [`io::ErrorKind::InvalidData`].
+    pub fn open(&self, checkpoint: &Checkpoint) -> io::Result<Opened> {
+        let (log, id) = (self.log()?, &checkpoint.id);
+        let snapshot = self.snapshot(&log, &checkpoint.state)?;
+        let written = snapshot.blobs.get(WRITTEN).filter(|_| *id == checkpoint.state);
+        let written = written.map(|blob| Written::read(blob, &snapshot)).transpose()?;
+        let entry = log.entries_with(id.as_str()).find(|entry| entry.checkpoint.id == *id);
+        Ok(Opened { snapshot, written, workspace: entry.and_then(|entry| entry.workspace) })
+    }
+
+    /// The files of a checkpoint's [`state`](Checkpoint::state).
+    pub fn view(&self, state: &CheckpointId) -> io::Result<View> {
+        View::new(self.snapshot(&self.log()?, state)?, &self.scratch)
+    }
+
+    pub(crate) fn stored(&self, state: &CheckpointId) -> io::Result<Snapshot> {
+        let (manifest, blobs) = self.store.open(state.as_str())?;
+        let mut snapshot = Snapshot::new(manifest, blobs, self.places.clone());
+        // What was imported builds on nothing that the sources kept.
+        snapshot.kept = snapshot.blobs.contains_key(crate::look::IGNORED).then(|| self.kept());
+        Ok(snapshot)
+    }
+
+    /// A file that was first kept later was no different, as far as anyone knows.
+    fn snapshot(&self, log: &Log, state: &CheckpointId) -> io::Result<Snapshot> {
+        let mut snapshot = self.stored(state)?;
+        let taken_at = snapshot.manifest.created_at;
+        let is_later = |entry: &Entry| Some(entry.checkpoint.time) > taken_at;
+        let later: Vec<_> = log.entries_with("\"first_kept\"").take_while(is_later).collect();
+        let Some(root) = snapshot.manifest.workspace.clone().filter(|_| !later.is_empty()) else {
+            return Ok(snapshot);
+        };
+        let mut known: HashSet<_> =
+            snapshot.manifest.files.iter().map(|it| it.path.clone()).collect();
+        for Entry { checkpoint, first_kept, .. } in later.into_iter().rev() {
+            let Ok(Snapshot { manifest, blobs, .. }) = self.stored(&checkpoint.state) else {
+                continue;
+            };
+            let its_root = manifest.workspace.unwrap_or_default();
+            for path in first_kept.iter().filter(|path| known.insert(root.join(path))) {
+                let found = manifest.files.iter().find(|file| file.path == its_root.join(path));
+                let Some(mut file) = found.filter(|file| file.source.is_none()).cloned() else {
+                    continue;
+                };
+                if let Some(name) = &mut file.snapshot_file {
+                    let blob = blobs.get(name).cloned();
+                    *name = format!("{}-{name}", checkpoint.state);
+                    snapshot.blobs.extend(blob.map(|blob| (name.clone(), blob)));
+                }
+                file.path = root.join(path);
+                snapshot.manifest.files.push(file);
+            }
+        }
+        Ok(snapshot)
+    }
+}
