@@ -2,6 +2,7 @@
 # Hands off the work of real agent clients. Each runs offline against a scripted model, and its
 # edits, a file made by its shell and a file outside the repository must arrive in a second clone.
 # So must the work of a resumed session and its subagent, and both clones must have both records.
+# The first clone must then go back to the moment before the shell command, and return.
 #
 # usage: LEFTOFF=target/debug/leftoff scripts/clients/run.sh [HARNESS[:MODEL]...]
 #   CLIENTS  the npm prefix of the clients, which are installed there if it has none
@@ -54,8 +55,18 @@ begin-work $harness completed existing.txt new.txt shell.txt
 END
 }
 
+goes_back() {
+  local before saved
+  before=$(on first "$leftoff" timeline --json |
+    jq -er 'map(select(.reason == "command" and (.label | contains("shell.txt"))))[0].id')
+  saved=$(on first "$leftoff" rewind "$before" --json | jq -er .saved)
+  diff <(printf '%s\n' existing.txt new.txt) <(cd "$world/first/clone" && printf '%s\n' *.txt)
+  on first "$leftoff" rewind "$saved"
+  has_the_work first
+}
+
 hand_off() {
-  local harness=${1%%:*} wrapper=() machine
+  local harness=${1%%:*} wrapper=() machine arrived=''
   git init -q "$world/origin"
   echo alpha >"$world/origin/existing.txt"
   git -C "$world/origin" add .
@@ -78,10 +89,11 @@ hand_off() {
   # The snapshot is taken by a detached process, which may outlast the client.
   for _ in {1..20}; do
     on second "$leftoff" restore --outside && has_the_work second &&
-      has_the_records first && has_the_records second && return
+      has_the_records first && has_the_records second && arrived=yes && break
     sleep 0.5
   done
-  return 1
+  [ -n "$arrived" ]
+  goes_back
 }
 
 root=$(realpath "$(mktemp -d)")

@@ -32,6 +32,8 @@ pub struct Folder(Arc<Shared>);
 struct Shared {
     chunks: PathBuf,
     documents: PathBuf,
+    /// Written whenever a chunk fails its hash.
+    damage: PathBuf,
     decoded: Mutex<VecDeque<(Hash, Bytes)>>,
 }
 
@@ -76,8 +78,8 @@ fn block_on<T: Send>(work: impl Future<Output = T> + Send) -> io::Result<T> {
 impl Folder {
     /// This does no I/O.
     pub fn new(path: &Path) -> Self {
-        let [chunks, documents] = ["chunks", "documents"].map(|name| path.join(name));
-        Self(Arc::new(Shared { chunks, documents, decoded: Mutex::default() }))
+        let [chunks, documents, damage] = ["chunks", "documents", "damage"].map(|it| path.join(it));
+        Self(Arc::new(Shared { chunks, documents, damage, decoded: Mutex::default() }))
     }
 
     /// Starts a snapshot, which stores only the content that `earlier` lacks.
@@ -151,9 +153,12 @@ impl Folder {
         self.0.chunks.join(chunk.name())
     }
 
-    /// A power cut can leave a new file short.
+    /// A power cut can leave a new file short, and what damaged one chunk may have damaged all.
     fn has(&self, chunk: &Chunk) -> bool {
-        self.path(chunk).metadata().is_ok_and(|file| file.len() == chunk.encoded_size as u64)
+        let damaged_at = self.0.damage.metadata().and_then(|note| note.modified()).ok();
+        self.path(chunk).metadata().is_ok_and(|file| {
+            file.len() == chunk.encoded_size as u64 && file.modified().ok() > damaged_at
+        })
     }
 
     fn blob(&self, info: BlobInfo, index: &Arc<Index>) -> Blob {
@@ -166,14 +171,13 @@ impl Folder {
         })
     }
 
-    /// A chunk that fails its hash is removed, so that its content can be stored anew.
     fn decoded(&self, chunk: &Chunk) -> io::Result<Bytes> {
         let recent = || self.0.decoded.lock().unwrap_or_else(PoisonError::into_inner);
         if let Some((_, content)) = recent().iter().find(|(hash, _)| *hash == chunk.hash) {
             return Ok(content.clone());
         }
         let content = decompress(read_needed(&self.path(chunk))?.into(), chunk.size, chunk.hash);
-        let content = content.inspect_err(|_| _ = fs::remove_file(self.path(chunk)));
+        let content = content.inspect_err(|_| _ = fs::write(&self.0.damage, chunk.name()));
         let (content, mut recent) = (content.map_err(damaged)?, recent());
         recent.truncate(DECODED - 1);
         recent.push_front((chunk.hash, content.clone()));

@@ -1,4 +1,4 @@
-//! The state folder of one workspace, and reading it. `docs/runs.md` describes the layout.
+//! The state folder of one workspace, and reading it. `docs/architecture.md` describes the layout.
 
 use std::collections::{HashMap, HashSet};
 use std::fs::{self, File};

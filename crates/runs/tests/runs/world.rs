@@ -109,7 +109,7 @@ impl World {
     pub(crate) fn round_trip(&self, script: &str, expected: &[&str]) -> Record {
         let (before, run) = (self.files(), RunId::generate());
         let record = self.run(run.as_str(), script);
-        assert_eq!(changed(&record), expected, "{:?}", record.error);
+        assert_eq!(changed(&record), expected);
         assert_eq!(self.undo(run.as_str()).unwrap().spared, []);
         assert_eq!(self.files(), before);
         record
@@ -121,7 +121,8 @@ impl World {
 }
 
 pub(crate) fn changed(record: &Record) -> Vec<String> {
-    record.changed_files.as_ref().unwrap().iter().map(ToString::to_string).collect()
+    let files = record.changed_files.as_ref().unwrap_or_else(|| panic!("{:?}", record.error));
+    files.iter().map(ToString::to_string).collect()
 }
 
 /// All but what is in a `.git` below `root`.
