@@ -1,5 +1,7 @@
 //! The manual says only what the program does.
 
+pub(crate) mod json;
+
 use std::fs;
 use std::path::{Path, PathBuf};
 
@@ -250,9 +252,13 @@ fn describes(top: &Value, schema: &Value, value: &Value) -> bool {
             Value::Null => is("null"),
             Value::Bool(_) => is("boolean"),
             Value::Number(_) => is("integer"),
-            Value::String(_) => is("string") && list("const").iter().all(|only| only == value),
+            Value::String(_) => {
+                let allowed = [list("const"), list("enum")].concat();
+                is("string") && (allowed.is_empty() || allowed.contains(value))
+            }
             Value::Array(items) => {
-                is("array") && items.iter().all(|item| holds(&schema["items"], item))
+                let of = |at| schema["prefixItems"].get(at).unwrap_or(&schema["items"]);
+                is("array") && items.iter().enumerate().all(|(at, item)| holds(of(at), item))
             }
             Value::Object(fields) => {
                 let of =

@@ -213,6 +213,9 @@ pub(crate) enum Command {
     /// Check the hooks, the task and the store
     #[command(after_help = examples!("doctor", "doctor --store s3://bucket/leftoff"))]
     Doctor,
+    /// Print the JSON Schema of every command's --json output
+    #[command(after_help = examples!("schema > leftoff.schema.json"))]
+    Schema,
     /// Print shell completions
     #[command(after_help = examples!("completions bash > ~/.local/share/bash-completion/completions/leftoff"))]
     Completions {

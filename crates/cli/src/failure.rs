@@ -4,22 +4,37 @@ use std::io::{self, Write};
 
 use leftoff_core::text::printable;
 use leftoff_core::{Conflict, ErrorKind, RegistryError};
-use leftoff_driver::Error;
 use leftoff_driver::install::InstallError;
 use leftoff_driver::runs::Error as RunsError;
-use serde_json::json;
+use leftoff_driver::{Error, FailureKind};
+use schemars::JsonSchema;
+use serde::Serialize;
 
 use crate::output::Output;
 
 pub(crate) const COMPLETE: u8 = 0;
 pub(crate) const FAILED: u8 = 1;
+pub(crate) const USAGE: u8 = 2;
 pub(crate) const PARTIAL: u8 = 3;
 
 const PLUGINS: &str = "`leftoff plugins` lists what this program has";
 
 pub(crate) type Result<T> = std::result::Result<T, Failure>;
 
+/// What any command prints in place of its result.
+#[derive(Serialize, JsonSchema)]
+pub(crate) struct Failed {
+    kind: FailureKind,
+    /// The cause, for people.
+    error: String,
+    /// What to try next.
+    hint: Option<String>,
+    /// The local work that is in the way.
+    conflicts: Vec<Conflict>,
+}
+
 pub(crate) struct Failure {
+    pub(crate) kind: FailureKind,
     pub(crate) message: String,
     hint: Option<&'static str>,
     conflicts: Vec<Conflict>,
@@ -49,7 +64,7 @@ impl<E: std::error::Error + 'static> From<E> for Failure {
             hint: any.downcast_ref().and_then(hint_for).or(unknown_plugin).or(no_settings),
             conflicts,
             is_broken_pipe,
-            ..Self::new(message)
+            ..Self::new(FailureKind::of(any), message)
         }
     }
 }
@@ -104,8 +119,9 @@ fn hint_for(error: &Error) -> Option<&'static str> {
 }
 
 impl Failure {
-    pub(crate) fn new(message: impl Into<String>) -> Self {
+    pub(crate) fn new(kind: FailureKind, message: impl Into<String>) -> Self {
         Self {
+            kind,
             message: message.into(),
             hint: None,
             conflicts: Vec::new(),
@@ -142,12 +158,30 @@ impl Failure {
         for line in lines {
             let _ = writeln!(io::stderr(), "{}", printable(&line));
         }
-        let value =
-            json!({ "error": self.message, "hint": self.hint, "conflicts": self.conflicts });
+        let code = self.code;
         // A signal may have come while the result was waiting for its reader.
         if !self.is_signal() {
-            let _ = output.print(&value, Vec::new);
+            self.print(output);
         }
-        self.code
+        code
     }
+
+    fn print(self, output: Output) {
+        let Self { kind, message: error, hint, conflicts, .. } = self;
+        let _ =
+            output.print(&Failed { kind, error, hint: hint.map(Into::into), conflicts }, Vec::new);
+    }
+}
+
+/// Prints the help that was asked for, or what is wrong with the command line.
+pub(crate) fn report_usage(error: &clap::Error, output: Output) -> u8 {
+    let _ = error.print();
+    if !error.use_stderr() {
+        return COMPLETE;
+    }
+    let text = error.to_string();
+    let cause = text.trim_start_matches("error: ").split("\n\n").next().unwrap_or_default();
+    let failure = Failure::new(FailureKind::Usage, cause);
+    failure.hint("`leftoff help COMMAND` lists every option").print(output);
+    USAGE
 }

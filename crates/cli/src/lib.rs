@@ -42,7 +42,13 @@ pub fn main() -> ExitCode {
         commands::hook::run(&words);
         return ExitCode::SUCCESS;
     }
-    let Cli { global, command } = Cli::parse_from(words);
+    let Cli { global, command } = match Cli::try_parse_from(&words) {
+        Ok(cli) => cli,
+        Err(error) => {
+            let json = words.iter().take_while(|word| *word != "--").any(|word| word == "--json");
+            return failure::report_usage(&error, output::Output { json }).into();
+        }
+    };
     logging::to_stderr(global.verbose);
     if matches!(command, Command::Run(_) | Command::Watch { .. })
         && let Ok(Some(exit)) = leftoff_driver::terminal::serve_as_init()

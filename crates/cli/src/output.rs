@@ -5,6 +5,7 @@ use std::path::Path;
 
 use jiff::Timestamp;
 use leftoff_core::text::printable;
+use schemars::JsonSchema;
 use serde::Serialize;
 
 #[derive(Clone, Copy)]
@@ -13,9 +14,10 @@ pub(crate) struct Output {
 }
 
 impl Output {
+    /// `commands/schema.rs` names the type of each command's value.
     pub(crate) fn print(
         self,
-        value: &impl Serialize,
+        value: &(impl Serialize + JsonSchema),
         lines: impl FnOnce() -> Vec<String>,
     ) -> io::Result<()> {
         let mut out = BufWriter::new(io::stdout().lock());

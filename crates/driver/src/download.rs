@@ -7,6 +7,7 @@ use std::time::Duration;
 use leftoff_core::{
     Blob, Cancel, Deadline, Manifest, Scratch, SnapshotId, SnapshotSink, Stored, Transfer,
 };
+use schemars::JsonSchema;
 use tracing::{info, warn};
 
 use crate::error::{blocking, list};
@@ -19,12 +20,13 @@ pub(crate) fn patient() -> Deadline {
 }
 
 /// What a download came to.
-#[derive(Clone, Debug, serde::Serialize)]
+#[derive(Clone, Debug, serde::Serialize, JsonSchema)]
 pub struct Downloaded {
     /// The snapshot's id.
     pub snapshot: Option<SnapshotId>,
     /// The folder that was asked for, if anything landed in it.
     #[serde(with = "leftoff_core::text")]
+    #[schemars(with = "Option<String>")]
     pub attachments_dir: Option<PathBuf>,
     /// The files in its `handoff` folder.
     pub files: Vec<String>,

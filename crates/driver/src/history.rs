@@ -6,6 +6,7 @@ use std::time::Duration;
 use leftoff_core::{Deadline, Manifest, Transfer};
 use leftoff_runs::{Error as RunsError, FORMAT, Record, Summary};
 use leftoff_terminal::Snapshot as Terminal;
+use schemars::JsonSchema;
 use tokio::sync::OnceCell;
 use tracing::warn;
 
@@ -26,7 +27,8 @@ pub struct History {
 }
 
 /// A run in a [`History`].
-#[derive(Clone, Debug, serde::Serialize)]
+#[derive(Clone, Debug, serde::Serialize, JsonSchema)]
+#[schemars(rename = "ListedRun")]
 pub struct Listed {
     /// What it was.
     #[serde(flatten)]

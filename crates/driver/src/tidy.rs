@@ -7,6 +7,7 @@ use std::time::Duration;
 use leftoff_core::{Cancel, Places, text};
 use leftoff_runs::{Freed, Runs};
 use leftoff_timeline::{Timeline, size_of};
+use schemars::JsonSchema;
 use serde::Serialize;
 use tracing::warn;
 
@@ -16,7 +17,7 @@ use crate::{Result, State, Workspace};
 const SESSIONS_KEPT_FOR: Duration = Duration::from_secs(30 * 24 * 3600);
 
 /// The local state that was removed, or in a dry run would be.
-#[derive(Clone, Debug, Default, Serialize)]
+#[derive(Clone, Debug, Default, Serialize, JsonSchema)]
 #[non_exhaustive]
 pub struct Tidied {
     /// How many run records.
@@ -30,20 +31,21 @@ pub struct Tidied {
 }
 
 /// One file or folder of local state.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, JsonSchema)]
 #[non_exhaustive]
 pub struct Removed {
     /// What it held.
     pub kind: StateKind,
     /// Where it was.
     #[serde(with = "text")]
+    #[schemars(with = "String")]
     pub path: PathBuf,
     /// The size of its files.
     pub bytes: u64,
 }
 
 /// What some local state holds.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum StateKind {

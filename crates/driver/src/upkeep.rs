@@ -10,6 +10,7 @@ use leftoff_core::{
     Task, Transfer, heads,
 };
 use leftoff_timeline::thinning_slot;
+use schemars::JsonSchema;
 use serde::Serialize;
 
 use crate::choice::last_that;
@@ -43,7 +44,7 @@ pub struct Verified {
 }
 
 /// What was removed from one task, or in a dry run would be.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, JsonSchema)]
 pub struct Collected {
     /// The snapshots.
     pub removed: Vec<SnapshotId>,

@@ -3,13 +3,15 @@
 use std::fmt::Write;
 
 use leftoff_core::text::printable;
+use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize, de};
 
 use crate::screen::Size;
 use crate::{Masker, Screen};
 
 /// The scrollback and the screen, oldest line first.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[schemars(rename = "Terminal")]
 pub struct Snapshot {
     #[serde(deserialize_with = "known_version")]
     version: u32,
@@ -20,7 +22,7 @@ pub struct Snapshot {
 }
 
 /// One line of output.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(transparent)]
 pub struct Line {
     /// The line's text from left to right.
@@ -28,7 +30,7 @@ pub struct Line {
 }
 
 /// Text in one style.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Span {
     /// The text. Control characters in stored JSON are escaped as it is read.
     #[serde(deserialize_with = "printable_text")]
@@ -39,7 +41,7 @@ pub struct Span {
 }
 
 /// Colours and attributes. The default is the terminal's plain text.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Style {
     /// The colour of the text.
@@ -69,7 +71,7 @@ pub struct Style {
 }
 
 /// A colour as the program chose it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(untagged)]
 pub enum Color {
     /// One of xterm's 256, of which the viewer's theme decides the first 16.

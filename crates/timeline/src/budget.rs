@@ -6,6 +6,7 @@ use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
+use schemars::JsonSchema;
 use serde::Serialize;
 
 use crate::Timeline;
@@ -18,7 +19,7 @@ const LEAST_BUDGET: u64 = 16 << 20;
 const SHARE: u64 = 4;
 
 /// A timeline's size.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, JsonSchema)]
 #[non_exhaustive]
 pub struct Usage {
     /// How many checkpoints it has.

@@ -6,22 +6,33 @@ use std::path::Path;
 use clap::CommandFactory;
 use leftoff_core::Registry;
 use leftoff_driver::Error;
-use serde_json::json;
+use schemars::JsonSchema;
+use serde::Serialize;
 
 use crate::args::Cli;
 use crate::failure::{COMPLETE, Result};
 use crate::output::Output;
 
+/// What this program has.
+#[derive(Serialize, JsonSchema)]
+pub(super) struct Plugins {
+    hooks: Vec<&'static str>,
+    sources: Vec<&'static str>,
+    sinks: Vec<&'static str>,
+    /// What a store's address may start with.
+    schemes: Vec<&'static str>,
+}
+
 pub(super) fn plugins(output: Output) -> Result<u8> {
     let hooks: Vec<_> = Registry::hooks()?.iter().map(|hook| hook.name()).collect();
     let sources: Vec<_> = Registry::sources()?.iter().map(|source| source.kind()).collect();
     let sinks = Registry::sinks()?;
-    let value = json!({
-        "hooks": hooks,
-        "sources": sources,
-        "sinks": sinks.iter().map(|sink| sink.name).collect::<Vec<_>>(),
-        "schemes": sinks.iter().flat_map(|sink| sink.schemes).collect::<Vec<_>>(),
-    });
+    let value = Plugins {
+        hooks: hooks.clone(),
+        sources: sources.clone(),
+        sinks: sinks.iter().map(|sink| sink.name).collect(),
+        schemes: sinks.iter().flat_map(|sink| sink.schemes).copied().collect(),
+    };
     output.print(&value, || {
         let sinks: Vec<_> = sinks
             .iter()

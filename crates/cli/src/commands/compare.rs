@@ -2,13 +2,17 @@
 
 use std::path::Path;
 
-use leftoff_driver::runs::{Changes, Record};
+use jiff::Timestamp;
+use leftoff_core::text::encode;
+use leftoff_core::{SnapshotId, Task};
+use leftoff_driver::runs::{Changes, FileChange, Record};
 use leftoff_driver::settings::Settings;
-use leftoff_driver::{Driver, Error, Point};
-use serde_json::json;
+use leftoff_driver::{Driver, Error, FailureKind, Point};
+use schemars::JsonSchema;
+use serde::Serialize;
 
-use super::history::{file_line, show_run};
-use super::timeline::{absolute, find, occasion};
+use super::history::{ShownRun, file_line, show_run};
+use super::timeline::{ListedCheckpoint, absolute, find, occasion};
 use crate::args::Diff;
 use crate::failure::{COMPLETE, Failure, Result};
 use crate::output::{Output, age, count};
@@ -16,6 +20,52 @@ use crate::pager;
 
 /// A shorter word in second place is a path, unless it is all of a label or an id.
 const SHORTEST_START: usize = 4;
+
+/// A run and what it changed, or another moment and what has changed since.
+#[derive(Serialize, JsonSchema)]
+#[serde(untagged)]
+pub(super) enum Shown {
+    Run(Box<ShownRun>),
+    Checkpoint(Since<ListedCheckpoint>),
+    Snapshot(Since<Snapshot>),
+}
+
+#[derive(Serialize, JsonSchema)]
+pub(super) struct Snapshot {
+    id: SnapshotId,
+    #[schemars(with = "Option<String>")]
+    time: Option<Timestamp>,
+    task: Option<Task>,
+    parent: Option<SnapshotId>,
+}
+
+/// A moment, and what has changed since.
+#[derive(Serialize, JsonSchema)]
+#[schemars(rename = "Since{T}")]
+pub(super) struct Since<T> {
+    #[serde(flatten)]
+    moment: T,
+    changed_files: Vec<String>,
+    files: Vec<FileChange>,
+    diff: String,
+}
+
+impl<T> Since<T> {
+    fn new(moment: T, Changes { files, diff, .. }: &Changes) -> Self {
+        let changed_files = files.iter().map(|file| encode(&file.path).into()).collect();
+        Self { moment, changed_files, files: files.clone(), diff: encode(diff).into() }
+    }
+}
+
+/// What a run changed, or how two moments differ.
+#[derive(Serialize, JsonSchema)]
+pub(super) struct Difference {
+    id: String,
+    /// What it was compared with, if that was named.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    to: Option<String>,
+    diff: String,
+}
 
 fn id_of(point: &Point) -> String {
     match point {
@@ -33,7 +83,8 @@ pub(super) async fn show(
 ) -> Result<u8> {
     let driver = settings.driver()?;
     let point = find(&driver, id).await?;
-    let (mut value, fields) = match &point {
+    let changes = || driver.changes(&point, None, Vec::new());
+    let (value, fields, changes) = match &point {
         Point::Run(run) => return show_run(&driver, run, with_terminal, output).await,
         Point::Checkpoint(checkpoint) => {
             let (id, time, moment) = (&checkpoint.id, checkpoint.time, &checkpoint.moment);
@@ -44,10 +95,8 @@ pub(super) async fn show(
                 ("Run", moment.run.clone()),
                 ("Label", moment.label.clone()),
             ];
-            (
-                json!({ "id": id, "time": time, "reason": moment.reason, "run": moment.run, "label": moment.label }),
-                fields,
-            )
+            let changes = changes().await?;
+            (Shown::Checkpoint(Since::new(checkpoint.into(), &changes)), fields, changes)
         }
         Point::Snapshot(id) => {
             let manifest = driver.stored_manifest(id).await?;
@@ -58,16 +107,13 @@ pub(super) async fn show(
                 ("Taken", taken),
                 ("Parent", manifest.parent.as_ref().map(ToString::to_string)),
             ];
-            (
-                json!({ "id": id, "time": manifest.created_at, "task": manifest.task, "parent": manifest.parent }),
-                fields,
-            )
+            let (time, changes) = (manifest.created_at, changes().await?);
+            let snapshot =
+                Snapshot { id: id.clone(), time, task: manifest.task, parent: manifest.parent };
+            (Shown::Snapshot(Since::new(snapshot, &changes)), fields, changes)
         }
     };
-    let Changes { files, diff, .. } = driver.changes(&point, None, Vec::new()).await?;
-    let paths = files.iter().map(|file| leftoff_core::text::encode(&file.path));
-    (value["changed_files"], value["files"]) = (json!(Vec::from_iter(paths)), json!(files));
-    value["diff"] = json!(leftoff_core::text::encode(&diff));
+    let files = changes.files;
     let since = ("Since then", Some(format!("{} changed", count(files.len(), "file"))));
     let fields = fields.into_iter().chain([since]);
     let fields = fields.filter_map(|(name, value)| Some(format!("{name:10} {}", value?)));
@@ -94,7 +140,9 @@ pub(super) async fn diff(settings: &Settings, args: Diff, output: Output) -> Res
                 paths.iter().map(|path| driver.workspace().relative(path)).collect();
             let diff = if paths.is_empty() { record.diff.clone() } else { record.diff_of(&paths) };
             let cause = record.error.as_deref().unwrap_or("nothing is captured yet");
-            diff.ok_or_else(|| Failure::new(format!("the run has no diff: {cause}")))?
+            diff.ok_or_else(|| {
+                Failure::new(FailureKind::NotFound, format!("the run has no diff: {cause}"))
+            })?
         }
         _ => driver.changes(&from, to.as_ref(), paths.clone()).await?.diff,
     };
@@ -107,9 +155,8 @@ pub(super) async fn diff(settings: &Settings, args: Diff, output: Output) -> Res
         return Err(Error::NoSuchMoment(word.display().to_string()).into());
     }
     if output.json {
-        let mut value = json!({ "id": id_of(&from), "diff": leftoff_core::text::encode(&diff) });
-        to.iter().for_each(|to| value["to"] = json!(id_of(to)));
-        output.print(&value, Vec::new)?;
+        let (id, to) = (id_of(&from), to.as_ref().map(id_of));
+        output.print(&Difference { id, to, diff: encode(&diff).into() }, Vec::new)?;
     } else {
         pager::show_diff(&diff)?;
     }

@@ -2,7 +2,8 @@
 
 use leftoff_core::Task;
 use leftoff_driver::{Declarer, Driver, Error, Workspace};
-use serde_json::json;
+use schemars::JsonSchema;
+use serde::Serialize;
 use tracing::warn;
 
 use super::snapshot::stay_inert;
@@ -10,6 +11,23 @@ use crate::args::Declare;
 use crate::failure::{COMPLETE, Result};
 use crate::output::Output;
 use crate::settings::{Settings, enclosing_run, enclosing_workspace, is_handoff_on, named_task};
+
+/// What was declared.
+#[derive(Serialize, JsonSchema)]
+pub(super) struct Declared {
+    /// How many declarations are new.
+    added: usize,
+    /// The declarations file.
+    file: Option<String>,
+}
+
+/// A workspace's task.
+#[derive(Serialize, JsonSchema)]
+pub(super) struct Tasked {
+    /// The one in force.
+    task: Option<Task>,
+    pinned: Option<Task>,
+}
 
 pub(super) fn declare(settings: &Settings, args: &Declare, output: Output) -> Result<u8> {
     let workspace = match enclosing_workspace().filter(|_| settings.choices.workspace.is_none()) {
@@ -33,7 +51,7 @@ pub(super) fn declare(settings: &Settings, args: &Declare, output: Output) -> Re
         (true, true) => {}
         _ if run.is_some() => {
             return Ok(output
-                .print(&json!({ "added": 0, "file": null }), Vec::new)
+                .print(&Declared { added: 0, file: None }, Vec::new)
                 .map(|()| COMPLETE)?);
         }
         (false, _) => return stay_inert(output),
@@ -48,7 +66,7 @@ pub(super) fn declare(settings: &Settings, args: &Declare, output: Output) -> Re
         added += declarer.scan(&options)?;
     }
     output
-        .print(&json!({ "added": added, "file": declarer.path().to_string_lossy() }), Vec::new)?;
+        .print(&Declared { added, file: Some(declarer.path().display().to_string()) }, Vec::new)?;
     Ok(COMPLETE)
 }
 
@@ -72,7 +90,7 @@ pub(super) fn task(
         }
         _ => {}
     }
-    output.print(&json!({ "task": task, "pinned": pinned }), || {
+    output.print(&Tasked { task: task.clone(), pinned }, || {
         name.or(task.clone()).iter().map(Task::to_string).collect()
     })?;
     Ok(COMPLETE)

@@ -6,6 +6,7 @@ use jiff::Timestamp;
 use leftoff_core::{Deadline, EditHook, HookScope, Registry, Task, heads};
 use leftoff_driver::Workspace;
 use leftoff_driver::install::{InstallError, State};
+use schemars::JsonSchema;
 use serde::Serialize;
 
 use super::harness::install_command;
@@ -16,8 +17,8 @@ use crate::settings::{Settings, is_handoff_on, named_task};
 const STORE_PATIENCE: Duration = Duration::from_secs(10);
 const FAILURES_SHOWN: usize = 5;
 
-#[derive(Serialize)]
-struct Diagnosis {
+#[derive(Serialize, JsonSchema)]
+pub(super) struct Diagnosis {
     workspace: Option<String>,
     task: Option<Task>,
     handoff: bool,
@@ -30,19 +31,21 @@ struct Diagnosis {
     problems: Vec<String>,
 }
 
-#[derive(Default, Serialize)]
+#[derive(Default, Serialize, JsonSchema)]
 struct Store {
     location: Option<String>,
     reachable: bool,
+    #[schemars(with = "Option<String>")]
     last_snapshot: Option<Timestamp>,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
 struct Harness {
     name: &'static str,
     #[serde(skip)]
     has_settings: bool,
     installed: Vec<String>,
+    #[schemars(with = "Option<String>")]
     last_fired: Option<Timestamp>,
     next_steps: Vec<&'static str>,
 }

@@ -5,13 +5,23 @@ use std::ffi::OsString;
 
 use leftoff_core::{EditHook, HookScope, Registry, Scratch};
 use leftoff_driver::install::{Change, Hookup, Wired};
-use serde_json::json;
+use schemars::JsonSchema;
+use serde::Serialize;
 use tracing::warn;
 
 use crate::args::Install;
 use crate::failure::{COMPLETE, Result};
 use crate::output::Output;
 use crate::settings::Settings;
+
+/// What became of a harness's settings.
+#[derive(Serialize, JsonSchema)]
+pub(super) struct Installed {
+    file: String,
+    changed: bool,
+    /// What the user still has to do.
+    next_steps: Vec<&'static str>,
+}
 
 /// The command that installs a hook in this scope.
 pub(super) fn install_command(hook: &dyn EditHook, scope: HookScope) -> String {
@@ -45,8 +55,7 @@ pub(super) fn install(
     if no_task {
         lines.push("Turns will be recorded. To hand them off too, run `leftoff task NAME`.".into());
     }
-    let value =
-        json!({ "file": file.to_string_lossy(), "changed": changed, "next_steps": next_steps });
+    let value = Installed { file: file.display().to_string(), changed, next_steps };
     output.print(&value, || lines)?;
     Ok(COMPLETE)
 }

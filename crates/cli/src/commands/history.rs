@@ -5,16 +5,32 @@ use std::path::PathBuf;
 
 use jiff::Timestamp;
 use leftoff_driver::runs::{Attribution, ChangeKind, FileChange, Record, RunId, Summary};
+use leftoff_driver::terminal::Snapshot;
 use leftoff_driver::{Driver, Listed};
-use serde_json::json;
+use schemars::JsonSchema;
+use serde::Serialize;
 use tracing::warn;
 
+use super::compare::Shown;
 use crate::failure::{COMPLETE, PARTIAL, Result};
 use crate::output::{Output, age, count, table};
 
 use crate::settings::{Settings, variable};
 
 const LONGEST_TITLE: usize = 60;
+
+/// A run's record.
+#[derive(Serialize, JsonSchema)]
+pub(super) struct ShownRun {
+    #[serde(flatten)]
+    record: Record,
+    /// With `--terminal`, if one was recorded.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    terminal: Option<Option<Snapshot>>,
+    /// With `--terminal`, why it could not be read.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    terminal_error: Option<Option<String>>,
+}
 
 fn duration(summary: &Summary) -> String {
     let taken = summary.ended_at.unwrap_or_else(Timestamp::now).duration_since(summary.started_at);
@@ -81,12 +97,12 @@ pub(super) async fn show_run(
         if with_terminal { history.terminal(&listed).await } else { Ok(None) }
     });
     let record = record?;
-    let mut value = json!(record);
-    if with_terminal {
-        (value["terminal"], value["terminal_error"]) =
-            (json!(terminal.as_ref().ok()), json!(terminal.as_ref().err()));
-    }
-    output.print(&value, || describe(&record))?;
+    let value = ShownRun {
+        record: record.clone(),
+        terminal: with_terminal.then(|| terminal.clone().ok().flatten()),
+        terminal_error: with_terminal.then(|| terminal.clone().err()),
+    };
+    output.print(&Shown::Run(value.into()), || describe(&record))?;
     match &terminal {
         Ok(Some(terminal)) if !output.json => {
             write!(

@@ -11,6 +11,7 @@ mod record;
 mod report;
 mod restore;
 mod run;
+mod schema;
 mod snapshot;
 mod timeline;
 mod undo;
@@ -20,6 +21,7 @@ use std::sync::mpsc;
 use std::thread;
 use std::time::Duration;
 
+use leftoff_driver::FailureKind;
 use leftoff_driver::terminal::Signals;
 
 use crate::args::{Command, Global};
@@ -68,6 +70,7 @@ pub(crate) fn run(command: Command, global: &Global, output: Output) -> Result<u
         }
         Command::Gc(args) => block_on(upkeep::gc(&settings()?, args, output)),
         Command::Plugins => about::plugins(output),
+        Command::Schema => schema::schema(),
         Command::Completions { shell } => about::completions(shell),
         Command::Man { out } => about::man(out.as_deref()),
         // `main` takes this one before anything is parsed.
@@ -81,7 +84,8 @@ async fn or_signal(command: impl Future<Output = Result<u8>>) -> Result<u8> {
     tokio::select! {
         code = command => code,
         signal = signals.next() => {
-            Err(Failure::new(format!("stopped by {signal}")).hint("run it again to finish").with_code(signal.exit_code()))
+            let failure = Failure::new(FailureKind::Interrupted, format!("stopped by {signal}"));
+            Err(failure.hint("run it again to finish").with_code(signal.exit_code()))
         }
     }
 }

@@ -2,18 +2,26 @@
 
 use leftoff_core::Cancel;
 use leftoff_driver::runs::{About, RunId, Status};
-use serde_json::json;
+use schemars::JsonSchema;
+use serde::Serialize;
 
 use crate::args;
 use crate::failure::{COMPLETE, Result};
 use crate::output::{Output, count};
 use crate::settings::Settings;
 
+/// A run that is open.
+#[derive(Serialize, JsonSchema)]
+pub(super) struct Begun {
+    id: RunId,
+    status: Status,
+}
+
 pub(super) fn begin(settings: &Settings, args: args::Begin, output: Output) -> Result<u8> {
     let about =
         About { title: args.title, harness: args.harness, owner: args.pid, ..About::default() };
     settings.driver()?.begin(&args.run, about, &Cancel::default())?;
-    output.print(&json!({ "id": args.run, "status": Status::Running }), Vec::new)?;
+    output.print(&Begun { id: args.run, status: Status::Running }, Vec::new)?;
     Ok(COMPLETE)
 }
 

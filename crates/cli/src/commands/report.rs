@@ -8,9 +8,10 @@ use futures::{StreamExt, stream};
 use leftoff_core::Credentials;
 use leftoff_core::text::AsText;
 use leftoff_driver::terminal::Masker;
-use leftoff_driver::{History, Listed};
+use leftoff_driver::{FailureKind, History, Listed};
 use leftoff_report::{Heading, Run};
-use serde_json::json;
+use schemars::JsonSchema;
+use serde::Serialize;
 use tempfile::NamedTempFile;
 use tracing::warn;
 
@@ -22,8 +23,19 @@ use crate::settings::Settings;
 /// How many runs are fetched at once, and so held in memory.
 const AT_ONCE: usize = 4;
 
+/// The page that was written.
+#[derive(Serialize, JsonSchema)]
+pub(super) struct Page {
+    path: String,
+    runs: usize,
+    /// Whether older runs were left out.
+    limited: bool,
+}
+
 pub(super) async fn report(settings: &Settings, args: Report, output: Output) -> Result<u8> {
-    let unwritable = |error| Failure::new(format!("cannot write {}: {error}", args.out.display()));
+    let unwritable = |error| {
+        Failure::new(FailureKind::Io, format!("cannot write {}: {error}", args.out.display()))
+    };
     let draft = Draft::of(&args.out).map_err(unwritable)?;
     let driver = settings.driver()?;
     let (history, limit) = (driver.history(), args.limit.get());
@@ -64,7 +76,7 @@ pub(super) async fn report(settings: &Settings, args: Report, output: Output) ->
     drop(sender);
     let path = writer.await?.and_then(Draft::publish).map_err(unwritable)?;
 
-    let value = json!({ "path": path.to_text(), "runs": listed.len(), "limited": older.is_some() });
+    let value = Page { path: path.to_text(), runs: listed.len(), limited: older.is_some() };
     let wrote = format!("Wrote {} to {}", count(listed.len(), "run"), args.out.display());
     output.print(&value, || [wrote].into_iter().chain(older).collect())?;
     if args.open

@@ -1,5 +1,5 @@
 use leftoff_core::blocking;
-use leftoff_driver::{RestoreOptions, Restored, restore_from_folder};
+use leftoff_driver::{FailureKind, RestoreOptions, Restored, restore_from_folder};
 use tracing::warn;
 
 use crate::args::Restore;
@@ -33,8 +33,11 @@ pub(super) async fn restore(settings: &Settings, args: Restore, output: Output) 
             showing(&options.progress, settings.pipeline(options.clone())?.restore(&how)).await?
         }
         None => {
-            return Err(Failure::new("nothing was restored, since LEFTOFF_HANDOFF is off")
-                .hint("unset it to read from the store"));
+            return Err(Failure::new(
+                FailureKind::NoTask,
+                "nothing was restored, since LEFTOFF_HANDOFF is off",
+            )
+            .hint("unset it to read from the store"));
         }
     };
     // Off the runtime, so that a full pipe does not hold up a signal.

@@ -7,9 +7,10 @@ use std::process::Command;
 
 use leftoff_core::Registry;
 use leftoff_driver::{
-    DEFAULT_GRACE, Error, HandoffReport, RestoreOptions, Run, RunReport, variables,
+    DEFAULT_GRACE, Error, FailureKind, HandoffReport, RestoreOptions, Run, RunReport, variables,
 };
-use serde_json::json;
+use schemars::JsonSchema;
+use serde::Serialize;
 use tracing::warn;
 
 use super::{block_on, harness};
@@ -20,19 +21,38 @@ use crate::settings::Settings;
 /// As `env` and `timeout` have it.
 const NOT_STARTED: u8 = 125;
 
+/// What `--result-file` holds.
+#[derive(Serialize, JsonSchema)]
+#[serde(untagged)]
+pub(super) enum RunResult {
+    Wrapped(Box<RunReport>),
+    NotWrapped(NotWrapped),
+}
+
+/// The agent was not started, or runs with no record and no handoff.
+#[derive(Serialize, JsonSchema)]
+pub(super) struct NotWrapped {
+    /// Null if the agent runs all the same.
+    exit_code: Option<u8>,
+    kind: FailureKind,
+    error: String,
+    handoff: HandoffReport,
+}
+
 pub(super) fn run(global: &Global, args: args::Run) -> Result<u8> {
     let result_file = args.result_file.clone();
     let result = wrap(global, args);
     let value = result.as_ref().map_or_else(
-        |failure| not_wrapped(&failure.message, Some(failure.code)),
-        |report| json!(report),
+        |failure| not_wrapped(failure, Some(failure.code)),
+        |report| RunResult::Wrapped(report.clone().into()),
     );
     result_file.iter().for_each(|path| write_result(path, &value));
     result.map(|report| report.exit_code)
 }
 
-fn not_wrapped(error: &str, exit_code: Option<u8>) -> serde_json::Value {
-    json!({ "exit_code": exit_code, "error": error, "handoff": failed_handoff(error) })
+fn not_wrapped(Failure { kind, message, .. }: &Failure, exit_code: Option<u8>) -> RunResult {
+    let (error, handoff) = (message.clone(), failed_handoff(message));
+    RunResult::NotWrapped(NotWrapped { exit_code, kind: *kind, error, handoff })
 }
 
 fn failed_handoff(cause: &str) -> HandoffReport {
@@ -68,12 +88,11 @@ fn wrap(global: &Global, args: args::Run) -> Result<RunReport> {
             warn!("running with no record and no handoff: {}", failure.message);
             args.result_file
                 .iter()
-                .for_each(|path| write_result(path, &not_wrapped(&failure.message, None)));
-            return Err(not_started(Failure::new(format!(
-                "cannot start {:?}: {}",
-                args.command[0],
-                command_of(&args.command).exec()
-            ))));
+                .for_each(|path| write_result(path, &not_wrapped(&failure, None)));
+            return Err(not_started(Failure::new(
+                FailureKind::NotStarted,
+                format!("cannot start {:?}: {}", args.command[0], command_of(&args.command).exec()),
+            )));
         }
     };
     trouble.iter().for_each(|failure| warn!("running with no handoff: {}", failure.message));
@@ -110,9 +129,9 @@ fn wrap(global: &Global, args: args::Run) -> Result<RunReport> {
 }
 
 /// In one step, since a runner may be waiting for the file to appear.
-fn write_result(path: &Path, value: &serde_json::Value) {
-    let json = format!("{value:#}\n");
+fn write_result(path: &Path, result: &RunResult) {
     let write = || {
+        let json = serde_json::to_string_pretty(result)? + "\n";
         if path.exists() && !path.is_file() {
             return std::fs::write(path, &json);
         }

@@ -2,11 +2,13 @@
 
 use std::path::PathBuf;
 
+use jiff::Timestamp;
 use leftoff_core::{Cancel, blocking};
-use leftoff_driver::checkpoints::{Checkpoint, Trigger};
+use leftoff_driver::checkpoints::{Checkpoint, CheckpointId, Moment, Trigger};
 use leftoff_driver::settings::Settings;
-use leftoff_driver::{Driver, Error, Point, RewindOptions};
-use serde_json::json;
+use leftoff_driver::{Driver, Error, Point, Restored, RewindOptions};
+use schemars::JsonSchema;
+use serde::Serialize;
 use tracing::warn;
 
 use super::restore::describe;
@@ -17,6 +19,38 @@ use crate::output::{Output, age, count, quoted, size, table};
 /// So many checkpoints are listed for people, unless they ask for more.
 const SHOWN: usize = 30;
 const LONGEST_LABEL: usize = 72;
+
+/// A checkpoint, and why it was taken.
+#[derive(Serialize, JsonSchema)]
+#[schemars(rename = "Checkpoint")]
+pub(super) struct ListedCheckpoint {
+    id: CheckpointId,
+    #[schemars(with = "String")]
+    time: Timestamp,
+    #[serde(flatten)]
+    moment: Moment,
+}
+
+impl From<&Checkpoint> for ListedCheckpoint {
+    fn from(Checkpoint { id, time, moment, .. }: &Checkpoint) -> Self {
+        Self { id: id.clone(), time: *time, moment: moment.clone() }
+    }
+}
+
+/// The checkpoint that was taken.
+#[derive(Serialize, JsonSchema)]
+pub(super) struct Taken {
+    id: CheckpointId,
+}
+
+/// What a rewind did. Rewinding to `saved` takes it back.
+#[derive(Serialize, JsonSchema)]
+pub(super) struct Rewound {
+    /// The checkpoint or snapshot that it went to.
+    to: String,
+    #[serde(flatten)]
+    restored: Restored,
+}
 
 /// What was about to happen, or had.
 pub(super) fn occasion(checkpoint: &Checkpoint) -> &'static str {
@@ -35,7 +69,6 @@ pub(super) fn list(settings: &Settings, limit: Option<usize>, output: Output) ->
     let driver = Driver::local(settings.workspace()?);
     let checkpoints =
         driver.checkpoints(limit.unwrap_or(if output.json { usize::MAX } else { SHOWN }))?;
-    let listed = |Checkpoint { id, time, moment, .. }: &Checkpoint| json!({ "id": id, "time": time, "reason": moment.reason, "run": moment.run, "label": moment.label });
     let usage = (!output.json).then(|| driver.timeline().usage()).transpose()?;
     let rows = checkpoints.iter().enumerate().map(|(at, checkpoint)| {
         let changed =
@@ -50,7 +83,7 @@ pub(super) fn list(settings: &Settings, limit: Option<usize>, output: Output) ->
             format!("{label:.LONGEST_LABEL$}{more}"),
         ]
     });
-    output.print(&Vec::from_iter(checkpoints.iter().map(listed)), || match usage {
+    output.print(&Vec::from_iter(checkpoints.iter().map(ListedCheckpoint::from)), || match usage {
         Some(usage) if usage.checkpoints > 0 => {
             let mut lines = table(["CHECKPOINT", "AGE", "TAKEN", "LABEL"], rows);
             let all = count(usage.checkpoints, "checkpoint");
@@ -78,7 +111,7 @@ fn elsewhere(driver: &Driver) -> Option<String> {
 pub(super) fn checkpoint(settings: &Settings, label: Option<&str>, output: Output) -> Result<u8> {
     let Checkpoint { id, .. } = settings.driver()?.checkpoint(label, &Cancel::default())?;
     let line = || vec![format!("Checkpoint {id}. `leftoff rewind {id}` comes back to it.")];
-    output.print(&json!({ "id": id }), line)?;
+    output.print(&Taken { id: id.clone() }, line)?;
     Ok(COMPLETE)
 }
 
@@ -121,8 +154,7 @@ pub(super) async fn rewind(settings: &Settings, args: Rewind, output: Output) ->
     // Off the runtime, so that a full pipe does not hold up a signal.
     blocking(move || {
         restored.gaps().iter().for_each(|gap| warn!("{gap}"));
-        let mut value = json!(restored);
-        value["to"] = json!(to);
+        let value = Rewound { to: to.clone(), restored: restored.clone() };
         let verb = if restored.dry_run { "Would rewind" } else { "Rewound" };
         let heading = format!("{verb} {} to {to}{when}", restored.workspace.display());
         output.print(&value, || describe(&heading, &restored))?;

@@ -1,8 +1,8 @@
 //! Taking one run's edits back.
 
 use leftoff_core::Cancel;
-use leftoff_driver::Error;
 use leftoff_driver::runs::Attribution;
+use leftoff_driver::{Error, FailureKind};
 use tracing::warn;
 
 use super::history::letter;
@@ -22,9 +22,10 @@ pub(super) async fn undo(
         Err(error) => {
             let stored = driver.history().find(run).await.map_err(|_| Error::from(error))?;
             let id = stored.summary.id;
-            return Err(Failure::new(format!(
-                "{id} ran on another machine or clone, so it cannot be undone here"
-            ))
+            return Err(Failure::new(
+                FailureKind::Refused,
+                format!("{id} ran on another machine or clone, so it cannot be undone here"),
+            )
             .hint("`leftoff diff RUN | git apply --reverse` takes back its edits to text files"));
         }
     };

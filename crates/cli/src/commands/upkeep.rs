@@ -1,12 +1,13 @@
 //! Looking after the store.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use jiff::Timestamp;
 use leftoff_core::{Catalog, SnapshotId, Stored, Task, heads};
-use leftoff_driver::{Error, Removed, Retention, StateKind, Store};
+use leftoff_driver::{Collected, Error, Removed, Retention, StateKind, Store, Tidied};
+use schemars::JsonSchema;
 use serde::Serialize;
-use serde_json::json;
 use tracing::{error, warn};
 
 use crate::args::Gc;
@@ -24,18 +25,39 @@ async fn tasks(settings: &Settings, store: &Store, all: bool) -> Result<Vec<Task
     }
 }
 
-#[derive(Serialize)]
-struct Listed {
+/// A snapshot that was read whole.
+#[derive(Serialize, JsonSchema)]
+pub(super) struct Checked {
+    task: Task,
+    id: Option<SnapshotId>,
+    /// Each blob that is damaged, with the cause.
+    damaged: Vec<(String, String)>,
+}
+
+/// What `gc` removed, or would.
+#[derive(Serialize, JsonSchema)]
+pub(super) struct Cleaned {
+    dry_run: bool,
+    /// From the store, by task.
+    tasks: BTreeMap<String, Collected>,
+    /// From this machine.
+    records: Tidied,
+}
+
+/// A stored snapshot.
+#[derive(Serialize, JsonSchema)]
+pub(super) struct ListedSnapshot {
     task: Task,
     id: Option<SnapshotId>,
     parent: Option<SnapshotId>,
+    #[schemars(with = "Option<String>")]
     stored_at: Option<Timestamp>,
     size: u64,
     complete: bool,
     lost_an_upload: bool,
     degraded: bool,
     head: bool,
-    runs: Vec<serde_json::Value>,
+    runs: Vec<String>,
 }
 
 pub(super) async fn list(settings: &Settings, all: bool, output: Output) -> Result<u8> {
@@ -48,17 +70,23 @@ pub(super) async fn list(settings: &Settings, all: bool, output: Output) -> Resu
             code = PARTIAL;
         }
         let heads = heads(&snapshots);
-        listed.extend(snapshots.iter().map(|stored @ Stored { manifest, stored_at, .. }| Listed {
-            task: task.clone(),
-            id: manifest.id.clone(),
-            parent: manifest.parent.clone(),
-            stored_at: stored_at.or(manifest.created_at),
-            size: stored.size(),
-            complete: manifest.problems().is_empty(),
-            lost_an_upload: manifest.lost_an_upload(),
-            degraded: manifest.is_degraded(),
-            head: heads.iter().any(|head| head.manifest.id == manifest.id),
-            runs: manifest.runs.iter().map(|run| run["id"].clone()).collect(),
+        listed.extend(snapshots.iter().map(|stored @ Stored { manifest, stored_at, .. }| {
+            ListedSnapshot {
+                task: task.clone(),
+                id: manifest.id.clone(),
+                parent: manifest.parent.clone(),
+                stored_at: stored_at.or(manifest.created_at),
+                size: stored.size(),
+                complete: manifest.problems().is_empty(),
+                lost_an_upload: manifest.lost_an_upload(),
+                degraded: manifest.is_degraded(),
+                head: heads.iter().any(|head| head.manifest.id == manifest.id),
+                runs: manifest
+                    .runs
+                    .iter()
+                    .filter_map(|run| Some(run["id"].as_str()?.into()))
+                    .collect(),
+            }
         }));
     }
     let rows = listed.iter().map(|row| {
@@ -108,18 +136,15 @@ pub(super) async fn verify(
                 .damaged
                 .iter()
                 .for_each(|(blob, cause)| error!("{id} of {task}: {blob}: {cause}"));
-            results.push((task.clone(), verified));
+            let (id, damaged) = (verified.snapshot, verified.damaged);
+            results.push(Checked { task: task.clone(), id, damaged });
         }
     }
     if let (Some(id), []) = (only, &results[..]) {
         return Err(Error::UnknownSnapshot(id.clone()).into());
     }
-    let damaged = results.iter().filter(|(_, verified)| !verified.damaged.is_empty()).count();
-    let value: Vec<_> = results
-        .iter()
-        .map(|(task, it)| json!({ "task": task, "id": it.snapshot, "damaged": it.damaged }))
-        .collect();
-    output.print(&value, || {
+    let damaged = results.iter().filter(|checked| !checked.damaged.is_empty()).count();
+    output.print(&results, || {
         vec![format!("Checked {}: {damaged} damaged", count(results.len(), "snapshot"))]
     })?;
     Ok(if damaged == 0 { COMPLETE } else { FAILED })
@@ -153,7 +178,7 @@ pub(super) async fn gc(settings: &Settings, args: Gc, output: Output) -> Result<
         }
         None => (tasks(settings, &store, args.all).await?, Retention::Within(keep_for)),
     };
-    let (mut collected, mut lines, mut code) = (serde_json::Map::new(), Vec::new(), COMPLETE);
+    let (mut collected, mut lines, mut code) = (BTreeMap::new(), Vec::new(), COMPLETE);
     let verb = if args.dry_run { "would remove" } else { "removed" };
     for task in tasks {
         match store.collect(&task, retention, args.dry_run).await {
@@ -169,7 +194,7 @@ pub(super) async fn gc(settings: &Settings, args: Gc, output: Output) -> Result<
                     size(done.freed.bytes),
                     done.kept
                 ));
-                collected.insert(task.to_string(), serde_json::to_value(done)?);
+                collected.insert(task.to_string(), done);
             }
             Err(cause) => {
                 error!("{task} was not cleaned: {cause}");
@@ -192,9 +217,6 @@ pub(super) async fn gc(settings: &Settings, args: Gc, output: Output) -> Result<
         });
         lines.extend(records.removed.iter().map(describe));
     }
-    output.print(
-        &json!({ "dry_run": args.dry_run, "tasks": collected, "records": records }),
-        || lines,
-    )?;
+    output.print(&Cleaned { dry_run: args.dry_run, tasks: collected, records }, || lines)?;
     Ok(code)
 }

@@ -12,6 +12,7 @@ use crate::text;
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(rename_all = "snake_case")]
+#[cfg_attr(feature = "schema", schemars(rename = "EntryStatus"))]
 pub enum Status {
     /// A repository that needs no patch.
     #[default]

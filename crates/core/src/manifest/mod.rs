@@ -24,7 +24,7 @@ const OZ_VERSION: u32 = 1;
 /// What a snapshot holds, and what it does not.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
-#[cfg_attr(feature = "schema", schemars(title = "leftoff snapshot manifest", extend("required" = ["version"])))]
+#[cfg_attr(feature = "schema", schemars(title = "leftoff snapshot manifest"))]
 #[serde(default)]
 pub struct Manifest {
     /// Oz's version, always 1.
@@ -206,7 +206,9 @@ impl Manifest {
     /// The JSON Schema of what [`parse`](Self::parse) reads.
     #[cfg(feature = "schema")]
     pub fn schema() -> Value {
-        schemars::schema_for!(Self).to_value()
+        let mut schema = schemars::schema_for!(Self).to_value();
+        schema["required"] = ["version"].into();
+        schema
     }
 
     /// The manifest as it is stored.

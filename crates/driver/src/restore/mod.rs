@@ -15,6 +15,7 @@ use std::path::{Path, PathBuf};
 
 use leftoff_core::{Conflict, SnapshotId, Task, text};
 use leftoff_timeline::CheckpointId;
+use schemars::JsonSchema;
 use serde::Serialize;
 
 use crate::choice::Choice;
@@ -42,7 +43,7 @@ pub struct RestoreOptions {
 }
 
 /// What a restore or a rewind did, or in a dry run would do.
-#[derive(Clone, Debug, Default, Serialize)]
+#[derive(Clone, Debug, Default, Serialize, JsonSchema)]
 #[non_exhaustive]
 pub struct Restored {
     /// The snapshot's id.
@@ -52,17 +53,21 @@ pub struct Restored {
     pub checkpoint: Option<CheckpointId>,
     /// Where it was restored.
     #[serde(with = "text")]
+    #[schemars(with = "String")]
     pub workspace: PathBuf,
     /// Whether this is only a plan.
     pub dry_run: bool,
     /// Files, links and folders written.
     #[serde(with = "text")]
+    #[schemars(with = "Vec<String>")]
     pub written: Vec<PathBuf>,
     /// Those deleted.
     #[serde(with = "text")]
+    #[schemars(with = "Vec<String>")]
     pub deleted: Vec<PathBuf>,
     /// Local edits that stay, at paths that the snapshot has too.
     #[serde(with = "text")]
+    #[schemars(with = "Vec<String>")]
     pub kept: Vec<PathBuf>,
     /// What else changes, such as branches.
     pub steps: Vec<String>,
@@ -75,6 +80,7 @@ pub struct Restored {
     pub was_forced: bool,
     /// Left out, as they lie outside the workspace.
     #[serde(with = "text")]
+    #[schemars(with = "Vec<String>")]
     pub outside: Vec<PathBuf>,
     /// What else is missing or in doubt.
     pub missing: Vec<String>,

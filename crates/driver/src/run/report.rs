@@ -1,11 +1,12 @@
 use leftoff_core::{SnapshotId, Task};
 use leftoff_runs::{RunId, Status};
+use schemars::JsonSchema;
 use serde::Serialize;
 
 use crate::{Handoff, Restored, Result};
 
 /// How a run and its handoff went.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, JsonSchema)]
 #[non_exhaustive]
 pub struct RunReport {
     /// The run's id.
@@ -25,7 +26,7 @@ pub struct RunReport {
 }
 
 /// How a snapshot went.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, JsonSchema)]
 #[non_exhaustive]
 pub struct HandoffReport {
     /// In a word.
@@ -39,7 +40,7 @@ pub struct HandoffReport {
 }
 
 /// See [`HandoffReport`].
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum HandoffStatus {
     /// The store has all of the work.

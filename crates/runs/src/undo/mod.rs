@@ -15,6 +15,7 @@ use leftoff_worktree::{
     Algorithm, Edit, Memory, Observed, Owner, Replaces, flush, reconcile, under,
 };
 use rayon::prelude::*;
+use schemars::JsonSchema;
 use serde::Serialize;
 
 use self::folders::Folders;
@@ -33,7 +34,7 @@ const UNDONE_BY: &str = "undone-by";
 const UNFINISHED: &str = "undoing";
 
 /// What an undo did, or would do.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, JsonSchema)]
 pub struct Undone {
     /// The run that records the undo. There is none for a dry run, or if no file had to change.
     pub run: Option<RunId>,
@@ -44,10 +45,11 @@ pub struct Undone {
 }
 
 /// A file that an undo changes.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, JsonSchema)]
 pub struct Reverted {
     /// Relative to the workspace.
     #[serde(with = "text")]
+    #[schemars(with = "String")]
     pub path: BString,
     /// What the undo does to it.
     pub kind: ChangeKind,
@@ -56,10 +58,11 @@ pub struct Reverted {
 }
 
 /// A file that an undo leaves alone.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, JsonSchema)]
 pub struct Spared {
     /// Relative to the workspace.
     #[serde(with = "text")]
+    #[schemars(with = "String")]
     pub path: BString,
     /// Whose edit it is. The run's own is spared only if its earlier content is not known.
     pub attribution: Attribution,

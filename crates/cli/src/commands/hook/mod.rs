@@ -8,8 +8,8 @@ use std::io::{self, IsTerminal, Read};
 
 use clap::Parser;
 use leftoff_core::{Payload, Registry};
-use leftoff_driver::State;
 use leftoff_driver::hooks::HookCall;
+use leftoff_driver::{FailureKind, State};
 use tracing::error;
 use tracing::level_filters::LevelFilter;
 
@@ -56,10 +56,10 @@ fn read_payload() -> Result<Vec<u8>> {
     if !io::stdin().is_terminal() {
         io::stdin().take(LARGEST_PAYLOAD).read_to_end(&mut bytes)?;
         if io::copy(&mut io::stdin(), &mut io::sink())? > 0 {
-            return Err(Failure::new(format!(
-                "the payload is over the limit of {} MiB",
-                LARGEST_PAYLOAD >> 20
-            )));
+            return Err(Failure::new(
+                FailureKind::Refused,
+                format!("the payload is over the limit of {} MiB", LARGEST_PAYLOAD >> 20),
+            ));
         }
     }
     Ok(bytes)
