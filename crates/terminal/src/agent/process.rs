@@ -13,7 +13,7 @@ use rustix::process::{self, Pid, Signal, WaitOptions};
 use rustix::termios::{tcgetpgrp, tcsetpgrp};
 
 use super::signals::FORWARDED;
-use super::sys::{self, Blocked};
+use super::sys::{self, Blocked, Disposition};
 
 pub(super) struct Process {
     pub(super) pid: Pid,
@@ -78,6 +78,8 @@ fn monitor(
     mut reporter: &PipeWriter,
     blocked: &Blocked,
 ) -> io::Result<()> {
+    // macOS discards a signal that is ignored by default, even while it is blocked.
+    Disposition::noticed().set(Signal::CHILD);
     reporter.write_all(&agent.as_raw_pid().to_ne_bytes())?;
     loop {
         let changes = WaitOptions::UNTRACED | WaitOptions::NOHANG;

@@ -35,6 +35,13 @@ impl Disposition {
         Self(libc::sigaction { sa_sigaction: libc::SIG_IGN, ..Self::default().0 })
     }
 
+    /// A handler that does nothing.
+    pub(super) fn noticed() -> Self {
+        extern "C" fn nothing(_: libc::c_int) {}
+        let sa_sigaction = nothing as extern "C" fn(_) as libc::sighandler_t;
+        Self(libc::sigaction { sa_sigaction, ..Self::default().0 })
+    }
+
     pub(super) fn of(signal: Signal) -> Self {
         let mut current = Self::default();
         // SAFETY: this only reads, into a valid struct.
@@ -47,7 +54,7 @@ impl Disposition {
     }
 
     pub(super) fn set(&self, signal: Signal) {
-        // SAFETY: a value holds no handler, or one that was installed before.
+        // SAFETY: a value holds no handler, an empty one, or one that was installed before.
         unsafe { libc::sigaction(signal.as_raw(), &self.0, null_mut()) };
     }
 }

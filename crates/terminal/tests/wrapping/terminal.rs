@@ -27,6 +27,19 @@ fn the_agent_sees_a_terminal_exactly_where_there_is_one() {
     }
 }
 
+/// Without a handler macOS discards the signal, and the monitor would wait for it for ever.
+#[test]
+#[cfg(target_os = "linux")]
+fn the_monitor_has_a_handler_for_the_signal_that_it_waits_for() {
+    let bench = Bench::new();
+    let bit = Signal::CHILD.as_raw() - 1;
+    let mask = "0x$(sed -n 's/^SigCgt:.*\\(........\\)$/\\1/p' /proc/$PPID/status)";
+    let wait = format!("until [ $(({mask} >> {bit} & 1)) = 1 ]; do sleep 0.05; done");
+    bench.write("agent", &format!("{wait}; cat /proc/$PPID/comm >parent"));
+    assert_eq!(bench.at_terminal("wrap sh agent", 80, 24).job.code(), Some(0));
+    assert_eq!(bench.wait_for_line("parent"), "agent-monitor");
+}
+
 #[test]
 fn both_outputs_are_passed_and_recorded_when_only_one_is_the_terminal() {
     for (redirection, shown, logged) in [("2>log", "out", "err"), (">log", "err", "out")] {
