@@ -70,7 +70,8 @@ impl Runs {
         if !about.command.is_empty() {
             *command = about.command;
         }
-        let living = saved.state.owner.take().filter(|owner| self.is_open(id) && owner.is_alive());
+        let living =
+            saved.state.owner.take().filter(|owner| self.is_open(id) && owner.is_alive(&open));
         saved.state.owner = about.owner.map(Owner::new).or(living);
 
         self.owned().remove(id);
@@ -96,6 +97,10 @@ impl Runs {
         let is_owner = about.owner == Some(std::process::id());
         let alive = is_owner.then(|| Lock::if_free(&open)).flatten();
         self.owned().extend(alive.map(|alive| (id.clone(), alive)));
+        if let Some(owner) = saved.state.owner.filter(|_| about.owner.is_some() && !is_owner) {
+            // Without it, the run seems interrupted only from another pid namespace.
+            let _ = owner.keep_vigil(&open);
+        }
         Ok(())
     }
 

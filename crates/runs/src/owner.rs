@@ -1,7 +1,16 @@
+use std::fs::{self, File};
+use std::io;
+use std::os::unix::process::CommandExt;
+use std::path::Path;
+use std::process::{Command, Stdio};
+
 use leftoff_process::{Process, boot, namespace};
 use rustix::io::Errno;
 use rustix::process::{Pid, test_kill_process};
 use serde::{Deserialize, Serialize};
+
+/// In an open run's folder. It is locked for as long as an owner that holds no lock itself lives.
+const VIGIL: &str = "vigil";
 
 /// The process whose death interrupts a run.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -20,10 +29,35 @@ impl Owner {
 
     /// Whether it still runs, if that can be seen from this process.
     pub fn is_alive_here(&self) -> Option<bool> {
-        (self.place.is_some() && self.place == place()).then(|| self.is_alive())
+        (self.place.is_some() && self.place == place()).then(|| self.is_running())
     }
 
-    pub(crate) fn is_alive(&self) -> bool {
+    /// `open` is its run's folder. From another pid namespace, only the lock there tells.
+    pub(crate) fn is_alive(&self, open: &Path) -> bool {
+        if self.place.is_none() || self.place == place() {
+            return self.is_running();
+        }
+        let vigil = File::open(open.join(VIGIL));
+        vigil.is_ok_and(|file| matches!(file.try_lock_shared(), Err(fs::TryLockError::WouldBlock)))
+    }
+
+    /// Leaves a shell behind that holds a lock in `open` until this process has ended, or its run.
+    pub(crate) fn keep_vigil(&self, open: &Path) -> io::Result<()> {
+        if self.place.is_none() {
+            return Ok(());
+        }
+        // An earlier owner's shell may still hold the old file.
+        let _ = fs::remove_file(open.join(VIGIL));
+        let vigil = File::create(open.join(VIGIL))?;
+        vigil.lock()?;
+        let script =
+            format!("while [ -e /proc/{} ] && [ -e {VIGIL} ] && sleep 1; do :; done &", self.pid);
+        let mut shell = Command::new("/bin/sh");
+        shell.args(["-c", &script]).current_dir(open).process_group(0);
+        shell.stdin(Stdio::null()).stdout(vigil).stderr(Stdio::null()).status().map(drop)
+    }
+
+    fn is_running(&self) -> bool {
         let pid = i32::try_from(self.pid).ok().and_then(Pid::from_raw);
         pid.is_some_and(|pid| test_kill_process(pid) != Err(Errno::SRCH))
             && start_of(self.pid) == self.started

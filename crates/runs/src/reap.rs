@@ -7,7 +7,7 @@ use leftoff_core::{Cancel, Lock, create_private_folder};
 
 use crate::ending::Ending;
 use crate::files::remove_folder;
-use crate::{Error, Owner, Record, Result, RunId, Runs, Status};
+use crate::{Error, Record, Result, RunId, Runs, Status};
 
 impl Runs {
     /// Closes those runs, and clears what killed commands left. It waits for no run's lock.
@@ -38,7 +38,9 @@ impl Runs {
                 return Ok(());
             }
             match self.read(id, |file| file.state()) {
-                Ok(state) if state.owner.as_ref().is_none_or(Owner::is_alive) => return Ok(()),
+                Ok(state) if state.owner.as_ref().is_none_or(|it| it.is_alive(&open)) => {
+                    return Ok(());
+                }
                 Ok(_) | Err(Error::Damaged(_)) => self.interrupt(id)?,
                 Err(error) => return Err(error),
             }
