@@ -26,7 +26,7 @@ fn write(name: &str) -> String {
     format!("echo written >> {name}; {}", event("PostToolUse", tool))
 }
 
-fn runs(machine: &Machine) -> Vec<String> {
+pub(crate) fn runs(machine: &Machine) -> Vec<String> {
     let log = machine.json("leftoff log --json");
     log.as_array()
         .unwrap()

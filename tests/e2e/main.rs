@@ -4,6 +4,7 @@ mod branches;
 mod bundles;
 mod claims;
 mod conflicts;
+mod containers;
 mod declarations;
 mod docs;
 mod faults;

@@ -356,3 +356,9 @@ pub(crate) fn eventually(mut holds: impl FnMut() -> bool) {
 pub(crate) fn rounds(usual: u64) -> u64 {
     std::env::var("LEFTOFF_TEST_ROUNDS").map_or(usual, |rounds| rounds.parse().unwrap())
 }
+
+/// Says why a test does nothing here. The harness would capture `eprintln!`.
+pub(crate) fn skip(why: &str) {
+    let test = std::thread::current();
+    let _ = writeln!(std::io::stderr(), "skipped {}: {why}", test.name().unwrap_or_default());
+}

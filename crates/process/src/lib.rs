@@ -1,7 +1,8 @@
 //! What the system tells about other processes. A process can end at any moment, and `/proc` can
 //! hide it or be missing, so each answer may be none. Without `/proc`, as on macOS, there is only
-//! [`Process::status`].
+//! [`Process::status`] and [`Process::environment`].
 
+mod environment;
 mod stat;
 
 use std::ffi::OsStr;

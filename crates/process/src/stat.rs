@@ -43,16 +43,25 @@ impl Process {
     /// Its status, while it is there.
     #[cfg(not(target_os = "linux"))]
     pub fn status(self) -> Option<Status> {
-        use sysinfo::{Pid, ProcessRefreshKind, ProcessesToUpdate, System};
-
-        let (id, mut system) = (Pid::from_u32(self.0), System::new().ok()?);
-        let basics = ProcessRefreshKind::nothing().without_tasks();
-        system.refresh_processes_specifics(ProcessesToUpdate::Some(&[id]), false, basics);
-        system.process(id).map(|process| Status {
+        self.asking(sysinfo::ProcessRefreshKind::nothing(), |process| Status {
             name: process.name().to_string_lossy().into_owned(),
             parent: process.parent().map(|parent| Self(parent.as_u32())),
             age: Duration::from_secs(process.run_time()),
         })
+    }
+
+    #[cfg(not(target_os = "linux"))]
+    pub(crate) fn asking<T>(
+        self,
+        wanted: sysinfo::ProcessRefreshKind,
+        read: impl FnOnce(&sysinfo::Process) -> T,
+    ) -> Option<T> {
+        use sysinfo::{Pid, ProcessesToUpdate, System};
+
+        let (id, mut system) = (Pid::from_u32(self.0), System::new().ok()?);
+        let wanted = wanted.without_tasks();
+        system.refresh_processes_specifics(ProcessesToUpdate::Some(&[id]), false, wanted);
+        system.process(id).map(read)
     }
 
     /// The tick of this [boot](crate::boot) at which it started, unless it has ended. That tells

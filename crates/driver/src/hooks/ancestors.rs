@@ -12,15 +12,31 @@ const SHELLS: [&str; 7] = ["sh", "ash", "bash", "dash", "fish", "ksh", "zsh"];
 const SETTLED: Duration = Duration::from_secs(5);
 const MOST_ANCESTORS: usize = 64;
 
+/// Nearest first.
+fn all() -> impl Iterator<Item = (Process, Status)> {
+    let look = |process: Process| Some((process, process.status()?));
+    let parent = ids_are_ours().then(std::os::unix::process::parent_id).map(Process);
+    successors(parent.and_then(look), move |(_, status)| look(status.parent?)).take(MOST_ANCESTORS)
+}
+
+fn is_shell(status: &Status) -> bool {
+    SHELLS.contains(&&*status.name)
+}
+
+/// The shells above this process, and then the program that started them.
+pub(super) fn up_to_harness() -> impl Iterator<Item = Process> {
+    let mut goes_on = true;
+    all().map_while(move |(it, status)| {
+        std::mem::replace(&mut goes_on, is_shell(&status)).then_some(it)
+    })
+}
+
 /// Nearest first, without the shells.
 pub(super) struct Ancestors(Vec<(u32, Status)>);
 
 impl Ancestors {
     pub(super) fn of_this_process() -> Self {
-        let look = |process: Process| Some((process.0, process.status()?));
-        let parent = ids_are_ours().then(std::os::unix::process::parent_id).map(Process);
-        let all = successors(parent.and_then(look), |(_, status)| look(status.parent?));
-        Self(all.take(MOST_ANCESTORS).filter(|(_, it)| !SHELLS.contains(&&*it.name)).collect())
+        Self(all().filter(|(_, it)| !is_shell(it)).map(|(id, status)| (id.0, status)).collect())
     }
 
     pub(super) fn ids(&self) -> Vec<u32> {

@@ -9,12 +9,14 @@ mod ancestors;
 mod call;
 mod follow;
 mod session;
+mod stripped;
 mod tools;
 mod turn;
 
 use std::time::Duration;
 
 pub use call::{Background, HookCall};
+pub use stripped::stripped_settings;
 pub(crate) use tools::Tools;
 pub use turn::Save;
 

@@ -5,10 +5,11 @@ mod detached;
 
 use std::ffi::OsString;
 use std::io::{self, IsTerminal, Read};
+use std::os::unix::process::CommandExt;
 
 use clap::Parser;
 use leftoff_core::{Payload, Registry};
-use leftoff_driver::hooks::HookCall;
+use leftoff_driver::hooks::{HookCall, stripped_settings};
 use leftoff_driver::{FailureKind, State};
 use tracing::error;
 use tracing::level_filters::LevelFilter;
@@ -31,9 +32,14 @@ pub(crate) fn run(words: &[OsString]) {
 }
 
 fn handle(words: &[OsString]) -> Result<()> {
-    // First, and all of it, so that the harness never writes to a closed pipe.
+    let parsed = Cli::try_parse_from(words);
+    if matches!(&parsed, Ok(Cli { command: Command::Hook(it), .. }) if !it.watcher && !it.detached)
+    {
+        take_back_settings(words);
+    }
+    // All of it, before anything can fail, so that the harness never writes to a closed pipe.
     let bytes = read_payload()?;
-    let (global, args) = match Cli::try_parse_from(words) {
+    let (global, args) = match parsed {
         Ok(Cli { global, command: Command::Hook(args) }) => (global, args),
         Err(error) if error.use_stderr() => return Err(error.into()),
         // Only a person asks for help at a terminal.
@@ -49,6 +55,16 @@ fn handle(words: &[OsString]) -> Result<()> {
     }
     let payload = Payload { bytes: &bytes, event: args.event.as_deref() };
     Ok(call.handle(&Registry::hook(&args.harness)?.parse(payload)?, &Detached)?)
+}
+
+/// Starts over with the settings that the harness did not pass on, if there are any.
+fn take_back_settings(words: &[OsString]) {
+    let settings = stripped_settings();
+    if !settings.is_empty() {
+        let again = |it| std::process::Command::new(it).args(&words[1..]).envs(settings).exec();
+        let cause = std::env::current_exe().map_or_else(|error| error, again);
+        error!("the hook goes on without its harness's settings: {cause}");
+    }
 }
 
 fn read_payload() -> Result<Vec<u8>> {
