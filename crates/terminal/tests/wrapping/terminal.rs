@@ -35,7 +35,7 @@ fn the_monitor_has_a_handler_for_the_signal_that_it_waits_for() {
     let bit = Signal::CHILD.as_raw() - 1;
     let mask = "0x$(sed -n 's/^SigCgt:.*\\(........\\)$/\\1/p' /proc/$PPID/status)";
     let wait = format!("until [ $(({mask} >> {bit} & 1)) = 1 ]; do sleep 0.05; done");
-    bench.write("agent", &format!("{wait}; cat /proc/$PPID/comm >parent"));
+    bench.write("agent", format!("{wait}; cat /proc/$PPID/comm >parent"));
     assert_eq!(bench.at_terminal("wrap sh agent", 80, 24).job.code(), Some(0));
     assert_eq!(bench.wait_for_line("parent"), "agent-monitor");
 }
