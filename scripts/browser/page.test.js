@@ -28,6 +28,10 @@ function check(title, name, options, body) {
 const texts = (page, selector) => page.locator(`${selector}:visible`).allTextContents();
 const count = (page, selector) => page.locator(selector).count();
 const reading = (page, title) => page.locator("h2", { hasText: title }).waitFor();
+const choose = async (page, title) => {
+  await page.click(`#runs a:has-text("${title}")`);
+  await reading(page, title);
+};
 const style = (locator, name, pseudo) =>
   locator.first().evaluate((element, [name, pseudo]) => getComputedStyle(element, pseudo)[name], [name, pseudo]);
 const press = async (page, ...keys) => {
@@ -89,7 +93,150 @@ check("the keyboard reaches everything", "demo", {}, async (page) => {
   assert.deepEqual(await texts(page, "#runs strong"), ["Move sessions to Postgres"]);
 });
 
-/** The lowest WCAG contrast of any text in sight, but for the colours that a program chose. */
+check("an address that names no run says so, and shows none", "demo", {}, async (page) => {
+  await page.goto(`${page.url()}#run-unknown`);
+  for (const again of [() => {}, () => page.reload()]) {
+    await again();
+    await page.waitForSelector("#chosen :text('no run at #run-unknown')");
+    assert.equal(await count(page, "h2, [aria-current]"), 0);
+    assert.equal(await page.title(), "storefront · leftoff");
+  }
+  await choose(page, "Move sessions");
+});
+
+check("Back takes a search back one step at a time, and Forward repeats it", "demo", {}, async (page) => {
+  const shows = async (query, runs, title) => {
+    await page.waitForFunction((title) => document.title.startsWith(title), title);
+    assert.deepEqual([await page.inputValue("#search"), await count(page, "#runs > li:visible")], [query, runs]);
+  };
+  await press(page, "/");
+  await page.keyboard.type("the t");
+  await press(page, "Backspace", "i", "m", "a", "Enter");
+  await shows("the ima", 1, "Find out why");
+  await page.goBack();
+  assert.equal(new URL(page.url()).hash, "");
+  await shows("the ima", 1, "Find out why");
+  await page.goBack();
+  await shows("", 6, "Rate-limit");
+  await page.goForward();
+  await page.reload();
+  await shows("the ima", 1, "Find out why");
+});
+
+check("Back after walking the list stays on the page", "demo", {}, async (page) => {
+  await press(page, "j", "j");
+  await reading(page, "Upgrade the payment");
+  await page.goBack();
+  await reading(page, "Rate-limit");
+});
+
+check("the run on screen is one that the search found", "demo", {}, async (page) => {
+  await choose(page, "Move sessions");
+  await page.fill("#search", "src/");
+  assert.deepEqual(await texts(page, "h2"), ["Move sessions to Postgres"]);
+  await page.fill("#search", "cart");
+  assert.deepEqual(await texts(page, "h2"), ["Fix the total of an empty cart"]);
+  await page.fill("#search", "cart nowhere");
+  assert.deepEqual(await texts(page, "#chosen > *"), ["No run matches."]);
+  await page.goto(`${page.url()}#run-k3f6t9wa`);
+  await reading(page, "Rate-limit");
+  assert.equal(await page.inputValue("#search"), "");
+});
+
+check("a search does not look at dates or counts", "demo", {}, async (page) => {
+  const date = await page.getAttribute("#runs time", "datetime");
+  for (const query of [date.slice(0, 7), date.slice(11, 16), "utc", "+75", "files"]) {
+    await page.fill("#search", query);
+    assert.deepEqual(await texts(page, "#found"), ["No run matches"], query);
+  }
+});
+
+check("the tab's title names the run", "demo", {}, async (page) => {
+  assert.equal(await page.title(), "Rate-limit the login endpoint · storefront · leftoff");
+  await choose(page, "Move sessions");
+  assert.equal(await page.title(), "Move sessions to Postgres · storefront · leftoff");
+});
+
+check("each run says whether its final work is stored, where, and how to fetch it", "trouble", {}, async (page) => {
+  for (const [title, verdict, account] of [
+    ["Print too much", "Stored", /is in ~\/store under the task trouble.*restore --store \S+ --task trouble --snapshot \S+/s],
+    ["Have another task", "Stored", /under the task other.*restore .*--task other --snapshot/s],
+    ["Have no task", "Not stored", /had no task.*leftoff snapshot/s],
+    ["End after the last snapshot", "Final work not stored", /taken before this run ended/],
+  ]) {
+    await choose(page, title);
+    assert.deepEqual(await texts(page, ".byline .status ~ .status, .snapshot .status"), [verdict, verdict]);
+    assert.equal(await count(page, ".snapshot .completed"), Number(verdict === "Stored"));
+    assert.match(await page.textContent(".account"), account);
+  }
+});
+
+check("output that was cut, and files that are not counted, have a note", "trouble", {}, async (page) => {
+  await choose(page, "Print too much");
+  assert.match(await page.textContent(".output .note"), /At least 1,000 earlier lines could not be kept/);
+  assert.match(await page.textContent(".changes .note"), /totals leave out 1 file/);
+  assert.deepEqual(await texts(page, "[aria-current] .lines, .changes header .lines"), ["≥ +1 −0", "≥ +1 −0"]);
+  await choose(page, "Very long lines");
+  assert.equal(await count(page, "main .note, main abbr"), 0);
+});
+
+check("an agent that did not start has its reason, and a signal its name", "trouble", {}, async (page) => {
+  await choose(page, "Start what is not there");
+  assert.match(await page.textContent("article > .note"), /cannot start "no-such-agent": No such file/);
+  await choose(page, "Crash");
+  assert.match(await page.textContent(".byline"), /ended by SIGKILL\s*$/);
+});
+
+check("a long line uses the whole pane, and a very long one is folded", "trouble", {}, async (page) => {
+  await choose(page, "Very long lines");
+  await openDiff(page);
+  for (const pane of [".code", "samp"]) {
+    const [line, button] = [page.locator(`${pane} .long`), page.locator(`${pane} .unfold`)];
+    const folded = await line.boundingBox();
+    assert.ok(folded.height <= 60 && folded.width > 700, JSON.stringify(folded));
+    await button.press("Enter");
+    assert.ok((await line.boundingBox()).height > 3 * folded.height);
+    assert.match(await line.textContent(), /"key130":true\n$/);
+    await button.press("Enter");
+    assert.equal((await line.boundingBox()).height, folded.height);
+  }
+  const starts = await page.$eval("ins", (row) => {
+    const range = new Range();
+    range.selectNodeContents(row);
+    return [...range.getClientRects()].map(({ x }) => x);
+  });
+  assert.ok(starts[1] > starts[0] + 10, "what is wrapped is indented");
+});
+
+const scrolled = (page, selector, side) =>
+  page.waitForFunction(([selector, side]) => document.querySelector(selector)[side] > 0, [selector, side]);
+
+check("the first Tab is a link that skips the list", "demo", {}, async (page) => {
+  await press(page, "Tab");
+  assert.deepEqual(await texts(page, ":focus"), ["Skip to the run"]);
+  assert.ok((await page.locator(":focus").boundingBox()).y >= 0);
+  await press(page, "Enter", "Tab");
+  assert.deepEqual(await texts(page, ":focus"), ["bucket.rs"]);
+});
+
+for (const keys of [["PageDown"], ["ArrowDown"], ["j", "k", "End"], ["d", "ArrowDown"]]) {
+  check(`${keys.join(", ")} scrolls the run`, "demo", { viewport: { width: 1280, height: 400 } }, async (page) => {
+    await press(page, ...keys);
+    await scrolled(page, "main", "scrollTop");
+  });
+}
+
+check("Tab reaches the diff and the terminal, and arrows scroll them", "trouble", { viewport: PHONE.viewport }, async (page) => {
+  await choose(page, "Very long lines");
+  await press(page, "d");
+  await page.waitForSelector(".code");
+  for (const [pane, tabs] of [[".code", 2], [".terminal pre", 2]]) {
+    await press(page, ...Array(tabs).fill("Tab"), "ArrowRight");
+    await scrolled(page, pane, "scrollLeft");
+  }
+});
+
+/** The lowest WCAG contrast of any text in sight. */
 function lowestContrast() {
   const canvas = new OffscreenCanvas(1, 1).getContext("2d", { willReadFrequently: true });
   const luminance = (...layers) => {
@@ -100,13 +247,20 @@ function lowestContrast() {
   };
   const behind = (element) => (element ? [...behind(element.parentElement), getComputedStyle(element).backgroundColor] : []);
   const hasText = (element) => [...element.childNodes].some((node) => node.data?.trim());
-  const shown = [...document.querySelectorAll("body :not(samp *)")].filter((it) => it.checkVisibility() && hasText(it));
+  const shown = [...document.querySelectorAll("body *")].filter((it) => it.checkVisibility() && hasText(it));
   const ratios = shown.map((it) => luminance(getComputedStyle(it).color) / luminance(...behind(it)));
   return Math.min(...ratios.map((ratio) => Math.max(ratio, 1 / ratio)));
 }
 
+check("text can be read in any colour on any background", "trouble", {}, async (page) => {
+  await choose(page, "Every colour");
+  assert.ok((await count(page, "samp [data-bg]")) > 800);
+  const contrast = await page.evaluate(lowestContrast);
+  assert.ok(contrast >= 4.499, `${contrast}`);
+});
+
 for (const colorScheme of ["light", "dark"]) {
-  check(`the ${colorScheme} theme follows the system, reads well and switches`, "demo", { colorScheme }, async (page) => {
+  check(`the ${colorScheme} theme follows the system, reads well, switches and is remembered`, "demo", { colorScheme }, async (page) => {
     const isDark = async () => Number((await style(page.locator("body"), "backgroundColor")).match(/\d+/)) < 128;
     await openDiff(page);
     assert.equal(await isDark(), colorScheme === "dark");
@@ -114,6 +268,13 @@ for (const colorScheme of ["light", "dark"]) {
     assert.ok(contrast >= 4.5 && contrast < 21, `${contrast}`);
     await press(page, "t");
     assert.equal(await isDark(), colorScheme !== "dark");
+    await page.reload();
+    assert.equal(await isDark(), colorScheme !== "dark");
+    assert.equal(await page.getAttribute("#theme", "aria-pressed"), String(colorScheme !== "dark"));
+    await page.click("#theme");
+    await page.emulateMedia({ colorScheme: colorScheme === "dark" ? "light" : "dark" });
+    await page.reload();
+    assert.equal(await isDark(), colorScheme !== "dark", "it follows the system again");
   });
 }
 
@@ -134,7 +295,7 @@ for (const name of ["demo", "markup"]) {
 
 check("markup in titles, names, diffs and output is text", "markup", {}, async (page) => {
   await openDiff(page);
-  assert.equal(await page.title(), "<b>project · leftoff");
+  assert.equal(await page.title(), `${await page.textContent("h2")} · <b>project · leftoff`);
   assert.deepEqual(await texts(page, "h2"), [String.raw`${MARKUP} \u{1b}[31m \u{202e}esrever`]);
   assert.equal((await texts(page, "dd"))[0], MARKUP);
   assert.equal((await texts(page, ".badge"))[0], String.raw`<img src=x onerror=alert(3)>"'\n\u{202e}txt.exe`);
@@ -147,10 +308,11 @@ check("markup in titles, names, diffs and output is text", "markup", {}, async (
 check("the terminal has its colours and its cells", "markup", {}, async (page) => {
   const piece = (text) => page.locator(`samp span:text-is("${text}")`);
   assert.equal(await style(piece("orange"), "color"), "rgb(255, 135, 0)");
-  assert.equal(await style(piece("inverse"), "backgroundColor"), "rgb(1, 2, 3)");
+  assert.equal(await style(piece("inverse"), "backgroundColor"), "rgb(201, 202, 203)");
   assert.equal(await style(piece("inverse"), "color"), await style(page.locator(".terminal"), "backgroundColor"));
   const [wide, line] = [await piece("本").boundingBox(), await page.locator("samp").boundingBox()];
-  assert.ok(Math.abs(wide.x + wide.width - line.x - (4 * line.width) / 80.5) < 0.5);
+  const cell = (await piece("orange").boundingBox()).width / 6;
+  assert.ok(Math.abs(wide.x + wide.width - line.x - 4 * cell) < 0.5);
 });
 
 check("the policy stops code and requests that are not the page's own", "demo", {}, async (page, surprises) => {

@@ -4,6 +4,7 @@
 # usage: pages.sh DIR NAME...
 #   demo    a few runs of each status in a small project
 #   markup  HTML, control and direction characters wherever a run has text
+#   trouble runs that fail to start, are killed, print too much, or are not stored
 #   wide    one run that changes 5,000 files
 #   many    300 runs of five files each
 set -euo pipefail
@@ -88,8 +89,33 @@ markup() {
 printf '%s\n\e]0;title\a\u202e\n' "$MARKUP" | tee page.html >notes.txt
 echo new >$'<img src=x onerror=alert(3)>"\'\n\u202etxt.exe'
 echo new >"$(printf 'w%.0s' {1..200})"
-printf '%s\n\e[38;5;208morange\e[0m \e[7;38;2;1;2;3minverse\e[0m\n日本|\nabcd|\n' "$MARKUP"
+printf '%s\n\e[38;5;208morange\e[0m \e[7;38;2;201;202;203minverse\e[0m\n日本|\nabcd|\n' "$MARKUP"
 END
+}
+
+trouble() {
+  echo one >notes.txt
+  commit Start
+  record flood claude "Print too much" <<<'seq 6000; seq 400000 >large.txt; echo two >>notes.txt'
+  record colours claude "Every colour on every other" <<'END'
+for style in 0 2 7; do
+  for back in {40..47} {100..107} 49; do
+    for front in {30..37} {90..97} 39; do printf '\e[%s;%s;%smAb\e[0m' "$style" "$back" "$front"; done
+    echo
+  done
+done
+END
+  record long claude "Very long lines" <<'END'
+{ seq -s ' ' -f 'word%g' 40; seq -s , -f '"key%g":true' 130; } | tee long.txt
+END
+  record crash claude "Crash" <<<'kill -KILL $$'
+  leftoff run --run missing --title "Start what is not there" -- no-such-agent 2>/dev/null || true
+  LEFTOFF_TASK='' record local claude "Have no task" <<<'echo three >>notes.txt'
+  LEFTOFF_TASK=other record other claude "Have another task" <<<'echo four >>notes.txt'
+  leftoff begin early --title "End after the last snapshot" >/dev/null
+  leftoff snapshot >/dev/null 2>&1
+  echo five >>notes.txt
+  leftoff end early >/dev/null
 }
 
 # Writes files $1 to $2 of a script, with a number in each that is new.
@@ -122,7 +148,7 @@ for name; do
   case $name in
     demo) folder=storefront ;;
     markup) folder='<b>project' ;;
-    wide | many) folder=$name ;;
+    trouble | wide | many) folder=$name ;;
     *) echo "no page is called $name" >&2 && exit 2 ;;
   esac
   git init -q -b main "$scratch/$folder"

@@ -1,6 +1,84 @@
 //! `leftoff report`. What the page does in a browser is tested in `scripts/browser`.
 
-use crate::world::{World, assert_same};
+use crate::world::{Machine, World, assert_same};
+
+/// What the page says of a run's snapshot, and the command that it offers.
+fn storage(machine: &Machine, run: &str) -> (String, String) {
+    let page = machine
+        .sh("leftoff report --out ../page.html > /dev/null || test $? = 3; cat ../page.html");
+    let between = |text: &str, start: &str, end: &str| {
+        let rest = text.split_once(start).map_or("", |(_, rest)| rest);
+        rest.split_once(end).map_or("", |(part, _)| part).to_owned()
+    };
+    let article = between(&page, &format!(r##"href="#run-{run}""##), "</article>");
+    let section = between(&article, r#"<section class="snapshot">"#, "</div>");
+    let verdict = between(&section, r#"<span class="mark"></span>"#, "<");
+    let command = between(&section, "<code>leftoff", "<").replace("&#39;", "'");
+    (verdict, format!("leftoff{command}"))
+}
+
+#[test]
+fn the_command_on_the_page_fetches_a_runs_work_whichever_task_is_set() {
+    let world = World::new();
+    let cloud = world.clone("cloud");
+    cloud.sh("leftoff run --run one -- sh -c 'echo one > new.txt; rm a.txt'");
+    cloud.sh("leftoff run --run idle -- true");
+    cloud.sh("leftoff run --run two --task=-other -- sh -c 'echo two > new.txt'");
+    let cloud = cloud.without("LEFTOFF_TASK");
+    for (run, content) in [("one", "one"), ("idle", "one"), ("two", "two")] {
+        let (verdict, command) = storage(&cloud, run);
+        assert_eq!(verdict, "Stored");
+        let laptop = world.clone(run).without("LEFTOFF_TASK").without("LEFTOFF_STORE");
+        laptop.sh(&command);
+        assert_eq!(laptop.sh("test ! -e a.txt; cat new.txt"), content);
+    }
+    assert_eq!(storage(&cloud.with("LEFTOFF_STORE", "../empty"), "one").0, "Not in this store");
+}
+
+#[test]
+fn a_run_is_called_stored_only_once_its_final_work_is() {
+    let world = World::new();
+    let (cloud, laptop) = world.pair();
+    let verdict = |machine| storage(machine, "one").0;
+    cloud.sh("leftoff begin one; echo first > new.txt");
+    let (said, command) = storage(&cloud, "one");
+    assert_eq!(said, "Not stored yet");
+    cloud.sh(&command);
+    assert_eq!(verdict(&cloud), "Stored so far");
+    cloud.sh("echo last > new.txt; leftoff end one");
+    assert_eq!(verdict(&cloud), "Final work not stored");
+    cloud.sh("leftoff snapshot");
+    assert_eq!([verdict(&cloud), verdict(&laptop)], ["Stored"; 2]);
+    cloud.sh("leftoff begin one; echo again > new.txt; leftoff end one");
+    assert_eq!(verdict(&cloud), "Final work not stored");
+    cloud.sh("rm new.txt; leftoff snapshot");
+    assert_eq!([verdict(&cloud), verdict(&laptop)], ["Stored with later changes"; 2]);
+    assert_eq!(storage(&cloud.with("LEFTOFF_HANDOFF", "off"), "one").0, "Storage not known");
+}
+
+#[test]
+fn a_snapshot_that_did_not_look_at_a_runs_files_lacks_them() {
+    let world = World::new();
+    let machine = world.machine("laptop");
+    machine
+        .sh("echo old > gone; leftoff run --run plain -- sh -c 'mkdir a; echo new > a/b; rm gone'");
+    assert_eq!(storage(&machine, "plain").0, "Stored");
+    machine.sh("echo note > ../note; leftoff declare ../note --task narrow");
+    machine.sh("OZ_SNAPSHOT_DECLARATIONS_SCRIPT=$(which true) leftoff run --task narrow --run narrow -- touch c");
+    assert_eq!(storage(&machine, "narrow").0, "Stored in part");
+}
+
+#[test]
+fn show_says_why_an_agent_did_not_start_what_ended_it_and_what_was_cut() {
+    let world = World::new();
+    let (cloud, laptop) = world.pair();
+    cloud.exits(125, "leftoff run --run one -- no-such-agent");
+    cloud.exits(137, "leftoff run --run two -- sh -c 'seq 6000; kill -KILL $$'");
+    laptop.exits(0, "leftoff show one").says(r#"cannot start "no-such-agent""#);
+    laptop.exits(0, "leftoff show two --terminal").says("SIGKILL").says("at least 1000 lines");
+    cloud.sh("leftoff run --run one -- true");
+    assert!(cloud.json("leftoff show one --json")["start_error"].is_null());
+}
 
 #[test]
 fn a_run_from_another_machine_is_shown_with_its_terminal_and_snapshot() {
@@ -106,6 +184,6 @@ fn peer_chromium_shows_the_page() {
         machine = machine.with("CHROMIUM", browser);
     }
     machine.sh(
-        r#""$SCRIPTS/pages.sh" . demo markup wide; PAGES=. node --test "$SCRIPTS/page.test.js""#,
+        r#""$SCRIPTS/pages.sh" . demo markup trouble wide; PAGES=. node --test "$SCRIPTS/page.test.js""#,
     );
 }

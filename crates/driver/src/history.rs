@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 use std::time::Duration;
 
 use leftoff_core::{Deadline, Manifest, Transfer};
-use leftoff_runs::{Error as RunsError, FORMAT, Record, Summary};
+use leftoff_runs::{Delivery, Error as RunsError, FORMAT, Record, Summary};
 use leftoff_terminal::Snapshot as Terminal;
 use schemars::JsonSchema;
 use tokio::sync::OnceCell;
@@ -12,7 +12,7 @@ use tracing::warn;
 
 use crate::download::fetch;
 use crate::error::{blocking, list};
-use crate::records::StoredRun;
+use crate::records::{Outbox, StoredRun};
 use crate::stored_runs::{Carried, StoredRuns};
 use crate::{Driver, Pipeline, Result};
 
@@ -46,6 +46,8 @@ pub struct RunView {
     pub terminal: Result<Option<Terminal>, String>,
     /// The last snapshot that carried it.
     pub manifest: Option<Manifest>,
+    /// Whether that snapshot has its final work.
+    pub delivery: Delivery,
 }
 
 impl Driver {
@@ -149,6 +151,7 @@ impl History {
                 changed_files: None,
                 diff: None,
                 error: Some(format!("the record could not be downloaded: {cause}")),
+                start_error: None,
                 files: Vec::new(),
                 unreadable: Vec::new(),
                 overlapping: Vec::new(),
@@ -190,13 +193,42 @@ impl History {
 
     /// The record, the terminal and the snapshot.
     pub async fn view(&self, listed: &Listed) -> Result<RunView> {
-        let manifest = async {
-            let (carried, pipeline) = self.carried(listed).await?;
-            Some(carried.snapshot(pipeline, Deadline::after(PATIENCE)).await.ok()?.manifest.clone())
+        let (record, terminal, (delivery, manifest)) =
+            tokio::join!(self.record(listed), self.terminal(listed), self.delivery(listed));
+        Ok(RunView { record: record?, terminal, manifest, delivery })
+    }
+
+    async fn delivery(&self, listed: &Listed) -> (Delivery, Option<Manifest>) {
+        let summary = &listed.summary;
+        let Some(pipeline) = &self.driver.pipeline else {
+            let unread = summary.task.as_ref().map(|_| "no store was read".into());
+            return (unread.map_or(Delivery::Absent, Delivery::Unknown), None);
         };
-        let (record, terminal, manifest) =
-            tokio::join!(self.record(listed), self.terminal(listed), manifest);
-        Ok(RunView { record: record?, terminal, manifest })
+        // Another workspace may have had a run with the same id.
+        let carried = self.stored().await.get(summary.id.as_str());
+        let carried = carried.filter(|it| it.run.summary.started_at == summary.started_at);
+        let Some(carried) = carried else {
+            let delivery = match self.missing().await {
+                _ if Outbox::new(&pipeline.workspace, &pipeline.task).holds(&summary.id) => {
+                    Delivery::Waiting
+                }
+                Some(cause) if summary.task.is_some() => Delivery::Unknown(cause.into()),
+                _ => Delivery::Absent,
+            };
+            return (delivery, None);
+        };
+        let delivery = match carried.run.files_written_since {
+            // A run that is begun again has a later end.
+            _ if carried.was_open || carried.run.summary.ended_at != summary.ended_at => {
+                Delivery::Early
+            }
+            Some(files) => Delivery::Overtaken(files.get()),
+            None => Delivery::Final,
+        };
+        match carried.snapshot(pipeline, Deadline::after(PATIENCE)).await {
+            Ok(stored) => (delivery, Some(stored.manifest.clone())),
+            Err(error) => (Delivery::Unknown(error.to_string()), None),
+        }
     }
 
     async fn fetch(

@@ -3,6 +3,7 @@
 
 use std::cell::LazyCell;
 use std::fs;
+use std::num::NonZeroUsize;
 use std::path::PathBuf;
 
 use leftoff_core::{Blob, Credentials, Manifest, NamedBlob, Task, replace_file};
@@ -29,6 +30,9 @@ pub(crate) struct StoredRun {
     /// The process that is to end it, while it is open.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) owner: Option<Owner>,
+    /// How many of its files had been written again between its end and this snapshot.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) files_written_since: Option<NonZeroUsize>,
 }
 
 impl StoredRun {
@@ -64,6 +68,10 @@ impl Outbox {
         if let Err(error) = replace_file(&self.entry(id), b"", false) {
             warn!("the record of {id} will not travel: {error}");
         }
+    }
+
+    pub(crate) fn holds(&self, id: &RunId) -> bool {
+        self.entry(id).exists()
     }
 
     fn block_entry(&self, id: &RunId) -> PathBuf {
@@ -130,6 +138,9 @@ impl Outbox {
                 .flatten()
                 .map(|json| add("terminal", masked_terminal(json, &masker)));
             parcel.runs.push(StoredRun {
+                files_written_since: NonZeroUsize::new(
+                    record.files_written_since(workspace.root()),
+                ),
                 summary: record.summary,
                 record_file,
                 terminal_file,

@@ -32,6 +32,8 @@ pub(crate) struct StoredRuns {
 /// A run, and the last snapshot that carried it.
 pub(crate) struct Carried {
     pub(crate) run: StoredRun,
+    /// The run was still open when that snapshot was taken.
+    pub(crate) was_open: bool,
     id: SnapshotId,
     snapshot: Arc<OnceCell<Stored>>,
 }
@@ -91,11 +93,12 @@ impl Cache {
                         let is_alive = run.owner.as_ref().and_then(|owner| owner.is_alive_here());
                         is_alive.map_or(self.superseded.contains(&id), |is_alive| !is_alive)
                     };
-                    if !run.has_ended() && has_died() {
+                    let was_open = !run.has_ended();
+                    if was_open && has_died() {
                         (run.summary.status, run.summary.ended_at) =
                             (Status::Interrupted, created_at);
                     }
-                    Carried { run, id: id.clone(), snapshot: snapshot.clone() }
+                    Carried { run, was_open, id: id.clone(), snapshot: snapshot.clone() }
                 });
             }
         }

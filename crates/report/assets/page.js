@@ -4,6 +4,7 @@
 const PAGE = 100;
 /** Unless its files fill a page, opening the diff opens the first of them, up to this many lines. */
 const LINES_OPENED = 600;
+const SCROLL_KEYS = ["ArrowDown", "ArrowUp", "PageDown", "PageUp", "Home", "End", " "];
 
 /** @type {(selector: string, within?: ParentNode) => HTMLElement[]} */
 const all = (selector, within = document) => /** @type {HTMLElement[]} */ ([...within.querySelectorAll(selector)]);
@@ -18,9 +19,9 @@ const matcher = (query) => {
 };
 
 const search = /** @type {HTMLInputElement} */ (one("#search"));
-const [main, chosen, theme] = [one("main"), one("#chosen"), one("#theme")];
+const [main, chosen] = [one("main"), one("#chosen")];
+const pageTitle = document.title;
 const isNarrow = matchMedia("(max-width: 800px)");
-const prefersDark = matchMedia("(prefers-color-scheme: dark)");
 const thisYear = new Date().getFullYear();
 const [dayAndTime, withYear] = [undefined, /** @type {const} */ ("numeric")].map(
   (year) => new Intl.DateTimeFormat(undefined, { year, month: "short", day: "numeric", hour: "numeric", minute: "2-digit" }),
@@ -28,10 +29,13 @@ const [dayAndTime, withYear] = [undefined, /** @type {const} */ ("numeric")].map
 
 const runs = all("#runs > li").map((row) => {
   const link = /** @type {HTMLAnchorElement} */ (one("a", row));
-  return { row, link, words: folded(`${link.textContent} ${row.dataset.words}`) };
+  return { row, link, words: folded(row.dataset.words ?? "") };
 });
-/** @type {typeof runs[number] | undefined} */
+/** @typedef {typeof runs[number]} Run */
+/** @type {Run | undefined} */
 let current;
+const listed = () => runs.filter(({ row }) => !row.hidden);
+const addressed = () => runs.find(({ link }) => link.hash === location.hash);
 /** The content of each closed `details`. @type {WeakMap<Element, HTMLElement>} */
 const bodies = new WeakMap();
 /** Markup of the chosen run that is parsed when it is opened. @type {string[]} */
@@ -48,6 +52,7 @@ function prepare(root) {
     time.title = time.textContent;
     time.textContent = (date.getFullYear() === thisYear ? dayAndTime : withYear).format(date);
   }
+  all(".long:not(:has(+ .unfold))", root).forEach(foldLine);
   // The page's policy forbids style attributes, but not this.
   for (const element of [root, ...all("[data-fg], [data-bg], [data-columns]", root)]) {
     for (const name of ["fg", "bg", "columns", "digits"]) {
@@ -55,6 +60,16 @@ function prepare(root) {
     }
   }
   return root;
+}
+
+/** @param {HTMLElement} line */
+function foldLine(line) {
+  const button = Object.assign(document.createElement("button"), { className: "unfold" });
+  /** @param {boolean} isOpen */
+  const setUnfolded = (isOpen) =>
+    Object.assign(button, { ariaExpanded: String(isOpen), textContent: isOpen ? "Fold this line" : "Show all of this line" });
+  button.addEventListener("click", () => setUnfolded(button.ariaExpanded !== "true"));
+  line.after(setUnfolded(false));
 }
 
 /** @param {HTMLElement} details */
@@ -137,33 +152,69 @@ function reveal(index) {
   one("summary", file).focus();
 }
 
-/** Shows the run that the address names, or else the first in the list. */
+/** @param {Run} run */
+function parse(run) {
+  const parsed = document.createElement("template");
+  // This is the page's own markup, in which the template engine escaped all of the run's text.
+  const markup = one("noscript", run.row).textContent;
+  unparsed = [];
+  parsed.innerHTML = markup.replace(/<!--\[-->(.*?)<!--]-->/gs, (_, part) => String(unparsed.push(part) - 1));
+  const article = one("article", parsed.content);
+  all(".badges button", article).forEach((badge, index) => badge.addEventListener("click", () => reveal(index)));
+  return prepare(article);
+}
+
+/** What stands in for a run when there is none to show. */
+function notice() {
+  const unknown = `This page has no run at ${location.hash}. It may be older than those listed, or from another workspace.`;
+  const textContent = location.hash ? unknown : runs.length ? "No run matches." : "";
+  return Object.assign(document.createElement("p"), { className: "quiet", textContent });
+}
+
+/** Shows the run that the address names, or with no address the first in the list. */
 function route() {
-  const named = runs.find(({ link }) => link.hash === location.hash);
-  const run = named ?? (isNarrow.matches ? current : runs.find(({ row }) => !row.hidden));
-  document.body.classList.toggle("reading", Boolean(named));
-  if (run && run !== current) {
+  const isReading = Boolean(location.hash);
+  const run = isReading ? addressed() : isNarrow.matches ? current : listed()[0];
+  document.body.classList.toggle("reading", isReading);
+  if (!run || run !== current) {
     current?.link.removeAttribute("aria-current");
+    run?.link.setAttribute("aria-current", "true");
     current = run;
-    run.link.ariaCurrent = "true";
-    const parsed = document.createElement("template");
-    // This is the page's own markup, in which the template engine escaped all of the run's text.
-    const markup = one("noscript", run.row).textContent;
-    unparsed = [];
-    parsed.innerHTML = markup.replace(/<!--\[-->(.*?)<!--]-->/gs, (_, part) => String(unparsed.push(part) - 1));
-    const article = one("article", parsed.content);
-    chosen.replaceChildren(prepare(article));
-    all(".badges button", article).forEach((badge, index) => badge.addEventListener("click", () => reveal(index)));
+    chosen.replaceChildren(run ? parse(run) : notice());
     main.scrollTo(0, 0);
   }
+  document.title = run && main.offsetWidth ? `${one("strong", run.link).textContent} · ${pageTitle}` : pageTitle;
   run?.link.scrollIntoView({ block: "nearest" });
-  if (isNarrow.matches) (named ? main : run?.link)?.focus();
+}
+
+/** Goes to an address. Each entry in the history keeps the list's filters, so Back brings them back.
+ * @param {string} hash
+ * @param {{replaces: boolean, isSearch?: boolean}} how */
+function go(hash, { replaces, isSearch = false }) {
+  const state = { query: search.value, status: one("#statuses :checked").getAttribute("value"), isSearch };
+  history[replaces ? "replaceState" : "pushState"](state, "", hash || location.href.split("#")[0]);
+  route();
+}
+
+/** @param {{query: string, status: string}} filters */
+function setFilters({ query, status }) {
+  search.value = query;
+  for (const input of all("#statuses input")) Object.assign(input, { checked: input.getAttribute("value") === status });
+  applyFilters();
+}
+
+/** Follows the address after a load, a link, or Back or Forward. */
+function arrive() {
+  if (history.state) setFilters(history.state);
+  else if (addressed()?.row.hidden) setFilters({ query: "", status: "" });
+  go(location.hash, { replaces: true, isSearch: history.state?.isSearch });
+  if (isNarrow.matches) (location.hash ? main : current?.link)?.focus();
 }
 
 function applyFilters() {
   const matches = matcher(search.value);
   const found = new Set(runs.filter(({ words }) => matches(words)));
-  /** @type {(status: string | null) => (run: typeof runs[number]) => boolean} */
+  /** @type {(status: string | null) => (run: Run) => boolean} */
   const has = (status) => (run) => !status || run.row.dataset.status === status;
   for (const label of all("#statuses label")) {
     const hasStatus = has(one("input", label).getAttribute("value"));
@@ -172,26 +223,26 @@ function applyFilters() {
   }
   const isWanted = has(one("#statuses :checked").getAttribute("value"));
   for (const run of runs) run.row.hidden = !found.has(run) || !isWanted(run);
-  const shown = runs.filter(({ row }) => !row.hidden).length;
+  const shown = listed().length;
   one("#found").textContent = shown === runs.length ? "" : shown ? `${shown} of ${runs.length} runs` : "No run matches";
 }
 
 /** Goes to the run that is `by` places on in the list, or to the first.
  * @param {number} [by] */
 function step(by) {
-  const shown = runs.filter(({ row }) => !row.hidden);
+  const shown = listed();
   const at = shown.findIndex((run) => run === current);
   const run = by && at >= 0 ? shown[at + by] : shown[0];
   if (!run) return;
-  location.replace(run.link.hash);
-  run.link.focus();
-  route();
+  // A walk through the list is one entry in the history.
+  go(run.link.hash, { replaces: Boolean(by && location.hash) && !history.state?.isSearch });
+  (isNarrow.matches ? main : run.link).focus();
 }
 
-/** @param {boolean} isDark */
-function setTheme(isDark) {
-  document.documentElement.dataset.theme = isDark ? "dark" : "light";
-  theme.ariaPressed = String(isDark);
+function toggleDiff() {
+  const summary = /** @type {HTMLElement | null} */ (chosen.querySelector(".diff > summary"));
+  summary?.click();
+  summary?.focus();
 }
 
 /** @type {(key: string, target: HTMLElement) => (() => void) | undefined} */
@@ -203,12 +254,11 @@ function actionOf(key, target) {
     ...(target.closest("#runs") && { ArrowDown: next, ArrowUp: previous, ArrowRight: () => main.focus() }),
     j: next,
     k: previous,
-    d: () => one(".diff > summary", chosen)?.click(),
-    t: () => theme.click(),
+    d: toggleDiff,
+    t: () => one("#theme").click(),
     Escape: () => (isNarrow.matches ? one("#back").click() : current?.link.focus()),
     "/": () => {
-      if (isNarrow.matches) one("#back").click();
-      route();
+      if (isNarrow.matches && location.hash) go("", { replaces: false });
       search.focus();
       search.select();
     },
@@ -217,21 +267,25 @@ function actionOf(key, target) {
 
 addEventListener("keydown", (event) => {
   if (event.ctrlKey || event.metaKey || event.altKey || event.isComposing) return;
-  const action = actionOf(event.key, /** @type {HTMLElement} */ (event.target));
+  const target = /** @type {HTMLElement} */ (event.target);
+  const action = actionOf(event.key, target);
+  // The browser then scrolls the run, and not the list or nothing at all.
+  if (!action && SCROLL_KEYS.includes(event.key) && target.matches("body, #runs a")) main.focus();
   if (action) event.preventDefault();
   action?.();
 });
-addEventListener("hashchange", () => {
-  // A key that changed the address has gone there already.
-  const isReading = document.body.classList.contains("reading");
-  if (isReading ? location.hash !== current?.link.hash : location.hash) route();
-});
+addEventListener("popstate", arrive);
 isNarrow.addEventListener("change", route);
-prefersDark.addEventListener("change", () => setTheme(prefersDark.matches));
-theme.addEventListener("click", () => setTheme(theme.ariaPressed !== "true"));
-one("search").addEventListener("input", applyFilters);
+one("#skip").addEventListener("click", (event) => {
+  event.preventDefault();
+  main.focus();
+});
+one("search").addEventListener("input", () => {
+  applyFilters();
+  // One search is one entry in the history, however many keys it takes.
+  go(addressed()?.row.hidden === false ? location.hash : "", { replaces: history.state?.isSearch, isSearch: true });
+});
 
-setTheme(prefersDark.matches);
 prepare(document.body);
 applyFilters();
-route();
+arrive();

@@ -10,7 +10,6 @@ use crate::text::{Listed, shown, shown_path};
 
 pub(crate) struct Carried {
     pub(crate) id: Option<String>,
-    pub(crate) is_complete: bool,
     pub(crate) size: u64,
     pub(crate) taken: Listed<Entry>,
     pub(crate) left_out: Listed<Entry>,
@@ -61,7 +60,6 @@ impl Carried {
 
         Self {
             id: manifest.id.clone().map(|id| shown(String::from(id))),
-            is_complete: manifest.complete && !left_out.iter().any(|entry| entry.is_problem),
             size: manifest.size(),
             taken: Listed::new(taken, limits::LIST),
             left_out: Listed::new(left_out.into_iter(), limits::LIST),
@@ -69,7 +67,7 @@ impl Carried {
     }
 }
 
-fn travelled(outcome: &Outcome) -> bool {
+pub(crate) fn travelled(outcome: &Outcome) -> bool {
     !(outcome.is_problem() || outcome.missing || outcome.withheld)
 }
 

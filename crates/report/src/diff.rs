@@ -5,7 +5,7 @@ use leftoff_core::text::encode;
 
 use crate::limits;
 use crate::syntax::{Highlighter, PLAIN, Token};
-use crate::text::{clip, clipped, shown, visible};
+use crate::text::{clip, clipped, is_long, shown, visible};
 
 /// Headers that say nothing that the file's own line on the page does not.
 const UNSPOKEN: [&str; 6] =
@@ -92,6 +92,10 @@ impl Code {
             _ => Some(clipped(rest)),
         };
         Self { tokens: vec![Token { class: PLAIN, text }], aside }
+    }
+
+    pub(crate) fn is_long(&self) -> bool {
+        is_long(self.tokens.iter().map(|token| token.text.as_str()))
     }
 
     fn colour(&mut self, highlighter: &mut Highlighter) {

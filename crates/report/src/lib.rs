@@ -18,16 +18,18 @@
 
 mod carried;
 mod changes;
+mod colour;
 mod diff;
 mod limits;
 mod page;
 mod run;
+mod storage;
 mod syntax;
 mod terminal;
 mod text;
 
 use leftoff_core::Manifest;
-use leftoff_runs::Record;
+use leftoff_runs::{Delivery, Record};
 use leftoff_terminal::Snapshot;
 
 pub use page::write;
@@ -39,10 +41,21 @@ pub struct Heading {
     pub name: String,
     /// The reader's home folder, which is shown as `~`.
     pub home: Option<std::path::PathBuf>,
+    /// Where their snapshots were looked for.
+    pub store: Option<Store>,
     /// When the page was made.
     pub made_at: jiff::Timestamp,
     /// Why runs may be missing from it, a sentence each.
     pub notes: Vec<String>,
+}
+
+/// A store of snapshots.
+#[derive(Clone, Debug)]
+pub struct Store {
+    /// Where it is.
+    pub location: String,
+    /// A command reaches it only with `--store` and that location.
+    pub must_be_named: bool,
 }
 
 /// All that is known of one run.
@@ -52,6 +65,8 @@ pub struct Run {
     pub record: Record,
     /// What its terminal showed, or why that is missing.
     pub terminal: Result<Snapshot, String>,
-    /// The snapshot that handed its work off, if there is one.
+    /// The last snapshot that carried it, if there is one.
     pub manifest: Option<Manifest>,
+    /// Whether that snapshot has its final work.
+    pub delivery: Delivery,
 }

@@ -2,6 +2,8 @@
 
 /// Characters in a line, a name or a title.
 pub(crate) const TEXT: usize = 2_000;
+/// Characters in a line of a diff or a terminal beyond which it is folded until it is asked for.
+pub(crate) const UNFOLDED: usize = 500;
 /// Entries in any one list of a run: its files, or what its snapshot carried or left out.
 pub(crate) const LIST: usize = 10_000;
 

@@ -13,6 +13,7 @@ use crate::text::{shown, time};
 use crate::{Heading, Run, limits};
 
 const STYLE: &str = include_str!("../assets/page.css");
+const THEME: &str = include_str!("../assets/theme.js");
 const SCRIPT: &str = include_str!("../assets/page.js");
 
 #[derive(Template)]
@@ -51,7 +52,7 @@ pub fn write(
             nth => format!("run-{key}~{nth}"),
         };
         let colour_left = (written < limits::PAGE).then_some(&mut colour_left);
-        let view = RunView::new(&run, anchor, heading.home.as_deref(), colour_left);
+        let view = RunView::new(&run, anchor, heading, colour_left);
         written += put(view.render())?;
     }
     notes.extend(heading.notes.iter().cloned());

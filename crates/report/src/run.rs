@@ -1,7 +1,5 @@
 //! One run: its row in the list, and all that is shown once it is chosen.
 
-use std::path::Path;
-
 use askama::Template;
 use jiff::SignedDuration;
 use leftoff_runs::{Record, Status, Summary};
@@ -9,17 +7,19 @@ use leftoff_runs::{Record, Status, Summary};
 use crate::carried::Carried;
 use crate::changes::{BADGES, Changes};
 use crate::diff::Row;
+use crate::storage::Storage;
 use crate::terminal::Terminal;
-use crate::text::{Listed, count, number, shown, shown_path, time};
-use crate::{Run, limits};
+use crate::text::{Listed, count, number, quoted, shown, shown_path, time};
+use crate::{Heading, Run, limits};
 
 #[derive(Template)]
 #[template(path = "run.html")]
 pub(crate) struct RunView<'a> {
     anchor: String,
-    home: Option<&'a Path>,
+    heading: &'a Heading,
     record: &'a Record,
     summary: &'a Summary,
+    storage: Storage,
     changes: Changes,
     /// Absent once the page is full.
     details: Option<Details>,
@@ -33,9 +33,9 @@ struct Details {
 impl<'a> RunView<'a> {
     /// Without `colour_left`, only the run's card is made.
     pub(crate) fn new(
-        Run { record, terminal, manifest }: &'a Run,
+        run @ Run { record, terminal, manifest, .. }: &'a Run,
         anchor: String,
-        home: Option<&'a Path>,
+        heading: &'a Heading,
         colour_left: Option<&mut usize>,
     ) -> Self {
         let details = colour_left.is_some().then(|| Details {
@@ -44,7 +44,8 @@ impl<'a> RunView<'a> {
         });
         let changes =
             colour_left.map_or_else(|| Changes::card(record), |left| Changes::new(record, left));
-        Self { anchor, home, record, summary: &record.summary, changes, details }
+        let storage = Storage::new(run, heading);
+        Self { anchor, heading, record, summary: &record.summary, storage, changes, details }
     }
 
     fn title(&self) -> String {
@@ -80,13 +81,22 @@ impl<'a> RunView<'a> {
         let facts = [
             ("Run", Some(shown(summary.id.as_str()))),
             ("Task", summary.task.as_ref().map(|task| shown(task.as_str()))),
-            ("Folder", Some(shown_path(&summary.cwd, self.home))),
+            ("Folder", Some(shown_path(&summary.cwd, self.heading.home.as_deref()))),
             ("Command", self.command()),
             ("Undoes", summary.undoes.as_ref().map(|id| shown(id.as_str()))),
             ("Overlapped", Some(shown(overlapping.join(", ")))),
         ];
         let known = facts.into_iter().filter_map(|(label, value)| Some((label, value?)));
         known.filter(|(_, value)| !value.is_empty()).collect()
+    }
+
+    /// How many text files the totals of lines leave out.
+    fn uncounted(&self) -> usize {
+        self.record.files.iter().filter(|file| file.lines_added.is_none() && !file.binary).count()
+    }
+
+    fn carried(&self) -> Option<&Carried> {
+        self.details.as_ref()?.carried.as_ref()
     }
 
     fn unreadable(&self) -> Listed<String> {
@@ -103,8 +113,4 @@ pub(crate) fn label(status: &Status) -> &'static str {
         Status::Interrupted => "Interrupted",
         Status::UndeliverableQuestion => "Unanswered question",
     }
-}
-
-fn quoted<'a>(words: impl IntoIterator<Item = &'a str>) -> String {
-    shown(shlex::Quoter::new().allow_nul(true).join(words).unwrap_or_default())
 }

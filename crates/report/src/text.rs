@@ -47,6 +47,16 @@ pub(crate) fn shown_path(path: &Path, home: Option<&Path>) -> String {
     shown(path.as_os_str().as_encoded_bytes())
 }
 
+/// As words of a shell's command.
+pub(crate) fn quoted<'a>(words: impl IntoIterator<Item = &'a str>) -> String {
+    shown(shlex::Quoter::new().allow_nul(true).join(words).unwrap_or_default())
+}
+
+/// Whether a line of these parts is too long to show in full at first.
+pub(crate) fn is_long<'a>(parts: impl Iterator<Item = &'a str>) -> bool {
+    parts.flat_map(str::chars).nth(limits::UNFOLDED).is_some()
+}
+
 /// With commas between thousands.
 pub(crate) fn number(number: impl ToString) -> String {
     let digits = number.to_string();

@@ -2,7 +2,7 @@
 
 use leftoff_core::Manifest;
 use leftoff_report::{Heading, Run};
-use leftoff_runs::Record;
+use leftoff_runs::{Delivery, Record};
 use leftoff_terminal::{Line, Snapshot, Span, Style};
 use serde_json::{Value, json};
 
@@ -23,7 +23,7 @@ fn record(files: &[(&str, &str)]) -> Value {
 
 fn run(record: Value) -> Run {
     let record = Record::parse(record.to_string().as_bytes()).unwrap();
-    Run { record, terminal: Err("it was lost".into()), manifest: None }
+    Run { record, terminal: Err("it was lost".into()), manifest: None, delivery: Delivery::Absent }
 }
 
 /// The page's body, without its script.
@@ -98,7 +98,7 @@ fn text_from_a_run_stays_text() {
     const BAD: &str = "\"'></noscript><x-bad>\u{1b}\u{202e}\u{200f}\u{2028}";
     let mut fields =
         record(&[("a.json", &format!("@@ -1 +1 @@ {BAD}\n+{BAD}\n{BAD}\n")), (BAD, "")]);
-    for name in ["title", "harness", "cwd", "error"] {
+    for name in ["title", "harness", "cwd", "error", "start_error"] {
         fields[name] = json!(BAD);
     }
     for name in ["command", "unreadable"] {
@@ -113,7 +113,10 @@ fn text_from_a_run_stays_text() {
         "omissions": [{"path": "/o", "reason": "unreadable", "detail": BAD}]});
     let manifest = Some(Manifest::parse(manifest.to_string().as_bytes()).unwrap());
     let whole = Run { terminal: terminal([BAD.into()].into_iter()), manifest, ..run(fields) };
-    let page = body([Run { terminal: Err(BAD.into()), ..whole.clone() }, whole]);
+    let page = body([
+        Run { terminal: Err(BAD.into()), delivery: Delivery::Unknown(BAD.into()), ..whole.clone() },
+        whole,
+    ]);
     assert!(!page.contains("<x-bad") && !page.contains("\"'>"));
     assert!(!page.contains(['\u{1b}', '\u{202e}', '\u{200f}', '\u{2028}']));
     assert_eq!(page.matches("</noscript>").count(), 2);
@@ -191,7 +194,7 @@ fn a_snapshot_lists_what_it_left_out_once_with_the_reason() {
             {"path": "/notes", "snapshot_file": "notes", "status": "uploaded"}],
         "omissions": [{"path": "/w/.env", "reason": "credential"}, {"path": "/w/s", "reason": "special"}]});
     let manifest = Some(Manifest::parse(manifest.to_string().as_bytes()).unwrap());
-    let page = body([Run { manifest, ..run(record(&[])) }]);
+    let page = body([Run { manifest, delivery: Delivery::Final, ..run(record(&[])) }]);
     let entries =
         page.lines().filter_map(|line| line.split_once("><code>")?.1.strip_suffix("</span></li>"));
     assert_eq!(
@@ -206,5 +209,5 @@ fn a_snapshot_lists_what_it_left_out_once_with_the_reason() {
             "/notes whole file"
         ]
     );
-    has(&page, &["Incomplete"]);
+    has(&page, &["Stored in part", "is incomplete"]);
 }

@@ -61,6 +61,7 @@ impl Runs {
         };
         let (is_new, open) = (earlier.is_none(), self.open_folder(id));
         let mut saved = earlier.unwrap_or_else(|| self.blank(id));
+        saved.record.start_error = None;
         let Record { summary, command, .. } = &mut saved.record;
         summary.title = about.title.or(summary.title.take());
         summary.harness = about.harness.or(summary.harness.take());
@@ -220,6 +221,7 @@ impl Runs {
             changed_files: None,
             diff: None,
             error: None,
+            start_error: None,
             files: Vec::new(),
             unreadable: Vec::new(),
             overlapping: Vec::new(),

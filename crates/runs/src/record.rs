@@ -47,6 +47,9 @@ pub struct Record {
     pub diff: Option<BString>,
     /// Why the changes were not captured, or why an undo failed.
     pub error: Option<String>,
+    /// Why the agent could not be started.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub start_error: Option<String>,
     /// One entry for each changed path, in the same order.
     #[serde(default)]
     pub files: Vec<FileChange>,

@@ -19,6 +19,9 @@ pub struct Snapshot {
     pub columns: u16,
     /// The lines, without blank ones at the end.
     pub lines: Vec<Line>,
+    /// At least this many lines came before those, and were not kept.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub lines_cut: usize,
 }
 
 /// One line of output.
@@ -88,7 +91,7 @@ impl Snapshot {
 
     /// A snapshot of these lines, as they are.
     pub fn new(columns: u16, lines: Vec<Line>) -> Self {
-        Self { version: Self::VERSION, columns, lines }
+        Self { version: Self::VERSION, columns, lines, lines_cut: 0 }
     }
 
     /// What a terminal would show of any output, masked.
@@ -167,6 +170,10 @@ impl Color {
 
 fn is_off(attribute: &bool) -> bool {
     !attribute
+}
+
+fn is_zero(count: &usize) -> bool {
+    *count == 0
 }
 
 fn known_version<'de, D: Deserializer<'de>>(deserializer: D) -> Result<u32, D::Error> {

@@ -105,6 +105,12 @@ pub(super) async fn show_run(
     output.print(&Shown::Run(value.into()), || describe(&record))?;
     match &terminal {
         Ok(Some(terminal)) if !output.json => {
+            if terminal.lines_cut > 0 {
+                warn!(
+                    "the output was too long to keep: at least {} came before this",
+                    count(terminal.lines_cut, "line")
+                );
+            }
             write!(
                 io::stdout(),
                 "\n{}",
@@ -115,7 +121,7 @@ pub(super) async fn show_run(
                 }
             )?;
         }
-        Ok(None) if with_terminal => {
+        Ok(None) if with_terminal && record.start_error.is_none() => {
             warn!("this run has no terminal snapshot: only `leftoff run` records one")
         }
         Err(cause) => warn!("the terminal snapshot could not be read: {cause}"),
@@ -134,7 +140,9 @@ pub(super) async fn show_run(
 
 fn describe(record: &Record) -> Vec<String> {
     let summary = &record.summary;
-    let exit = summary.exit_code.map(|code| format!(" (exit code {code})")).unwrap_or_default();
+    let signal = summary.signal().map(|signal| format!(", {signal}")).unwrap_or_default();
+    let exit =
+        summary.exit_code.map(|code| format!(" (exit code {code}{signal})")).unwrap_or_default();
     let overlapping: Vec<_> = record.overlapping.iter().map(|run| run.as_str()).collect();
     let fields = [
         ("Run", Some(summary.id.to_string())),
@@ -149,6 +157,7 @@ fn describe(record: &Record) -> Vec<String> {
         ),
         ("Took", summary.ended_at.map(|_| duration(summary))),
         ("Beside", (!overlapping.is_empty()).then(|| overlapping.join(", "))),
+        ("Error", record.start_error.clone()),
         ("Error", record.error.clone()),
         ("Changed", Some(totals(summary))),
     ];

@@ -1,15 +1,19 @@
 //! Writing the runs as an HTML page.
 
+use std::collections::{HashMap, HashSet};
 use std::fs::File;
 use std::io::{self, BufWriter, Seek};
 use std::path::{Path, PathBuf};
 
+use futures::future::join_all;
 use futures::{StreamExt, stream};
-use leftoff_core::Credentials;
 use leftoff_core::text::AsText;
+use leftoff_core::{Credentials, SnapshotSink, Task};
+use leftoff_driver::runs::Delivery;
+use leftoff_driver::settings::is_handoff_on;
 use leftoff_driver::terminal::Masker;
-use leftoff_driver::{FailureKind, History, Listed};
-use leftoff_report::{Heading, Run};
+use leftoff_driver::{Driver, FailureKind, History, Listed, Pipeline};
+use leftoff_report::{Heading, Run, Store};
 use schemars::JsonSchema;
 use serde::Serialize;
 use tempfile::NamedTempFile;
@@ -43,11 +47,13 @@ pub(super) async fn report(settings: &Settings, args: Report, output: Output) ->
     let older = (listed.len() > limit)
         .then(|| format!("Runs before the newest {limit} are left out. Raise --limit for more."));
     listed.truncate(limit);
+    let others = other_tasks(settings, &driver, &listed).await;
     let masker = driver.workspace().masker_after_search();
     let missing = history.missing().await.map(|it| format!("Incomplete: {}", masker.mask(it)));
     let heading = Heading {
         name: driver.workspace().root().file_name().unwrap_or_default().display().to_string(),
         home: settings.state.home.clone(),
+        store: settings.sink().ok().map(|sink| store(settings, &*sink)),
         made_at: jiff::Timestamp::now(),
         notes: older.iter().chain(&missing).cloned().collect(),
     };
@@ -62,7 +68,15 @@ pub(super) async fn report(settings: &Settings, args: Report, output: Output) ->
     let sent = settings.options().send;
     let sent = sent.iter().map(|path| driver.workspace().root().join(path));
     let credentials = Credentials::withheld_except(sent.collect());
-    let runs = stream::iter(&listed).map(|listed| read(&history, listed, &credentials, &masker));
+    let runs = stream::iter(&listed).map(|listed| {
+        let task = listed.summary.task.as_ref().filter(|_| listed.local);
+        read(
+            task.and_then(|task| others.get(task)).unwrap_or(&history),
+            listed,
+            &credentials,
+            &masker,
+        )
+    });
     let mut runs = runs.buffered(AT_ONCE);
     while let Some((run, problem)) = runs.next().await {
         if let Some(problem) = problem {
@@ -88,6 +102,34 @@ pub(super) async fn report(settings: &Settings, args: Report, output: Output) ->
     Ok(code)
 }
 
+/// The history of each task that a local run was handed off under, but for the one that is set now.
+async fn other_tasks(
+    settings: &Settings,
+    driver: &Driver,
+    listed: &[Listed],
+) -> HashMap<Task, History> {
+    let local = listed.iter().filter(|listed| listed.local && is_handoff_on());
+    let tasks: HashSet<_> = local.flat_map(|listed| &listed.summary.task).collect();
+    let others =
+        tasks.into_iter().filter(|task| driver.pipeline().map(Pipeline::task) != Some(task));
+    let history = |task: &Task| {
+        let pipeline =
+            Pipeline::new(driver.workspace().clone(), task.clone(), settings.sink().ok()?);
+        Some((task.clone(), Driver::new(pipeline.with_options(settings.options())).history()))
+    };
+    let histories: HashMap<_, _> = others.filter_map(history).collect();
+    // All at once, so that a store that is down is waited for only once.
+    join_all(histories.values().map(History::missing)).await;
+    histories
+}
+
+fn store(settings: &Settings, sink: &dyn SnapshotSink) -> Store {
+    let location = sink.capabilities().location;
+    // An address may hold a secret. A location holds none.
+    let is_location = |address: String| Path::new(&address) == Path::new(&location);
+    Store { must_be_named: settings.named_store().is_some_and(is_location), location }
+}
+
 type Readable = std::result::Result<Run, String>;
 
 /// A run, and what of it could not be read.
@@ -107,11 +149,19 @@ async fn read(
     };
     let lacks_diff = view.record.diff.is_none() && listed.summary.files_changed.is_some();
     let cause = view.record.error.as_ref().filter(|_| lacks_diff).or(view.terminal.as_ref().err());
-    let problem = cause.map(|cause| format!("run {id} is shown in part: {cause}"));
-    let terminal = view.terminal.and_then(|terminal| {
-        terminal.ok_or_else(|| "none was recorded. Only “leftoff run” records one.".into())
-    });
-    (Ok(Run { record: view.record, terminal, manifest: view.manifest }), problem)
+    let unread = match &view.delivery {
+        Delivery::Unknown(cause) if is_handoff_on() => Some(cause),
+        _ => None,
+    };
+    let problem = cause.or(unread).map(|cause| format!("run {id} is shown in part: {cause}"));
+    let why_none = match view.record.start_error {
+        Some(_) => "the agent was not started.",
+        None => "none was recorded. Only “leftoff run” records one.",
+    };
+    let terminal = view.terminal.and_then(|terminal| terminal.ok_or_else(|| why_none.into()));
+    let run =
+        Run { record: view.record, terminal, manifest: view.manifest, delivery: view.delivery };
+    (Ok(run), problem)
 }
 
 /// A file that has no name until it is whole, so that a command that is stopped leaves nothing.

@@ -14,7 +14,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
 use leftoff_core::{Cancel, EditHook, HookReport};
-use leftoff_runs::{About, RunId, Status};
+use leftoff_runs::{About, RunId};
 use leftoff_terminal::{Agent, Masker, Signals};
 use tracing::warn;
 
@@ -128,7 +128,8 @@ impl Driver {
         let agent = match Agent::spawn(run.command, &mut signals, options) {
             Ok(agent) => agent,
             Err(error) => {
-                let _ = driver.end(&run.id, Status::Failed, None, &Cancel::default());
+                let cause = self.workspace.masker().mask(&error.to_string());
+                let _ = driver.runs.end_unstarted(&run.id, cause, &Cancel::default());
                 return Err(error.into());
             }
         };

@@ -2,7 +2,7 @@
 //! known only after it was recorded. The work itself is never altered.
 
 use leftoff_core::{Credentials, Manifest, text};
-use leftoff_runs::{FileChange, Record};
+use leftoff_runs::{Delivery, FileChange, Record};
 use leftoff_terminal::{Masker, Snapshot as Terminal};
 use leftoff_worktree::under;
 
@@ -13,6 +13,9 @@ impl RunView {
     #[must_use]
     pub fn shareable(mut self, credentials: &Credentials, masker: &Masker) -> Self {
         self.manifest.iter_mut().for_each(|manifest| mask_errors(manifest, masker));
+        if let Delivery::Unknown(cause) = &mut self.delivery {
+            *cause = masker.mask(cause);
+        }
         let terminal = match self.terminal {
             Ok(terminal) => Ok(terminal.map(|terminal| masker.mask_snapshot(&terminal))),
             Err(cause) => Err(masker.mask(&cause)),
@@ -33,7 +36,8 @@ pub(crate) fn shareable(record: &Record, credentials: &Credentials, masker: &Mas
     }
     let mut record = Record { files, diff: record.diff.and(Some(diff.into())), ..record };
     record.command = masker.mask_parts(&record.command, " ");
-    for text in record.summary.title.iter_mut().chain(&mut record.error) {
+    let errors = record.error.iter_mut().chain(&mut record.start_error);
+    for text in record.summary.title.iter_mut().chain(errors) {
         *text = masker.mask(text);
     }
     record

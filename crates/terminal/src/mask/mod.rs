@@ -77,7 +77,10 @@ impl Masker {
 
     /// Masks what was not known when the snapshot was taken.
     pub fn mask_snapshot(&self, snapshot: &Snapshot) -> Snapshot {
-        Snapshot::new(snapshot.columns, self.mask_lines(&snapshot.lines, snapshot.columns.max(1)))
+        let lines = self.mask_lines(&snapshot.lines, snapshot.columns.max(1));
+        let mut masked = Snapshot::new(snapshot.columns, lines);
+        masked.lines_cut = snapshot.lines_cut;
+        masked
     }
 
     pub(crate) fn mask_lines(&self, lines: &[Line], columns: u16) -> Vec<Line> {

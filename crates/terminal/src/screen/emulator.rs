@@ -36,6 +36,8 @@ pub(super) struct Shown {
     pub(super) lines: Vec<Line>,
     pub(super) columns: u16,
     pub(super) begins_mid_line: bool,
+    /// How many have scrolled away.
+    pub(super) lines_gone: usize,
 }
 
 #[derive(Default)]
@@ -130,7 +132,8 @@ impl Emulator {
         if let Some(place) = place.map(|place| place.max(begins_mid_line.into()).min(lines.len())) {
             lines.splice(place..place, lines::from_rows(self.full_screen.iter(), &self.clusters));
         }
-        Shown { lines, columns: self.terminal.size().0 as u16, begins_mid_line }
+        let (columns, lines_gone) = (self.terminal.size().0 as u16, self.scrolled_away.lines);
+        Shown { lines, columns, begins_mid_line, lines_gone }
     }
 
     fn decode(&mut self, slice: &[u8]) {

@@ -49,8 +49,11 @@ impl Still {
         if let Some(first) = lines.first_mut().filter(|_| shown.begins_mid_line) {
             lines::drop_unmaskable_start(first);
         }
-        lines.drain(..lines.len().saturating_sub(Snapshot::MAX_LINES));
-        Snapshot::new(shown.columns, lines)
+        let excess = lines.drain(..lines.len().saturating_sub(Snapshot::MAX_LINES)).count();
+        let mut snapshot = Snapshot::new(shown.columns, lines);
+        // A first line that has lost its start counts too.
+        snapshot.lines_cut = shown.lines_gone + excess.max(shown.begins_mid_line.into());
+        snapshot
     }
 }
 
