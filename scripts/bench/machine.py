@@ -47,6 +47,8 @@ class Machine:
             "LEFTOFF_TASK": str(uuid.uuid4()),
             "OZ_SNAPSHOT_DECLARATIONS_FILE": str(self.declarations),
         }
+        if key := os.environ.get("LEFTOFF_KEY"):
+            self.env["LEFTOFF_KEY"] = key
 
     def call(self, *argv: str | Path, stdin: bytes = b"") -> bytes:
         done = subprocess.run(

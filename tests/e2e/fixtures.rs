@@ -53,6 +53,28 @@ fn a_store_in_layout_2_restores() {
 }
 
 #[test]
+fn stores_in_encryption_1_restore() {
+    let world = World::new();
+    let fixture = concat!(env!("CARGO_MANIFEST_DIR"), "/fixtures/encrypted-1");
+    for (name, store) in [
+        ("folder", r#"cp -r "$FIXTURE/store" $LEFTOFF_STORE"#),
+        (
+            "git",
+            r#"git init -q --bare ../git; git -C ../git fetch -q "$FIXTURE/git.bundle" 'refs/*:refs/*'
+            LEFTOFF_STORE=git+file://$PWD/../git"#,
+        ),
+    ] {
+        let machine = world.machine(name).with("FIXTURE", fixture);
+        let listed = machine.json(&format!(
+            r#"{store}; export LEFTOFF_KEY=LEFTOFF-SECRET-KEY-1$(cat "$FIXTURE/digits")
+            leftoff verify >&2; leftoff restore >&2; leftoff list --all --json"#
+        ));
+        assert_eq!((&listed[0]["task"], &listed[1]["head"]), (&json!("task"), &json!(false)));
+        assert_eq!(machine.sh("ls | wc -l; cat 7 1200"), "1200\nedited\n0");
+    }
+}
+
+#[test]
 fn a_run_record_in_format_1_can_be_undone() {
     let world = World::new();
     let machine = machine_with_fixtures(&world);

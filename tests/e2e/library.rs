@@ -123,7 +123,7 @@ fn every_plugin_is_linked() {
     );
     assert_eq!(
         Registry::sinks().unwrap().iter().map(|sink| sink.name).collect::<Vec<_>>(),
-        ["bucket", "localfs", "oz", "presigned"]
+        ["bucket", "git", "localfs", "oz", "presigned"]
     );
     let config: Box<dyn SinkConfig> =
         serde_json::from_str(r#"{"type": "localfs", "path": "/store"}"#).unwrap();

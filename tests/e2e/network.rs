@@ -37,11 +37,11 @@ macro_rules! through {
 }
 
 through! {
-    credentials_stay_home: oz | s3 az presigned;
+    credentials_stay_home: oz git | s3 az presigned;
     logs_hold_no_secret: oz | s3 az presigned;
-    a_run_checkpoints_and_its_record_travels: oz | s3 gs az presigned;
-    upkeep_spares_the_head: folder oz | s3 gs az presigned;
-    a_long_manifest_goes_there_and_back: folder oz | s3 presigned;
+    a_run_checkpoints_and_its_record_travels: oz oz_keyed git | s3 gs az presigned presigned_keyed;
+    upkeep_spares_the_head: folder folder_keyed oz git git_http | s3 gs az presigned s3_keyed git_ssh;
+    a_long_manifest_goes_there_and_back: folder folder_keyed oz oz_keyed git | s3 presigned presigned_keyed;
     a_damaged_chunk_heals: folder | s3 presigned;
     an_unreadable_manifest_hides_no_other: folder | s3 presigned;
     shared_content_is_verified_once: | s3 az presigned;
@@ -50,7 +50,7 @@ through! {
 #[test]
 #[ignore = "needs scripts/peers.sh"]
 fn the_round_trips_hold_through_each_peer() {
-    for store in PEERS.into_iter().chain(["oz"]) {
+    for store in PEERS.into_iter().chain(["oz", "folder_keyed"]) {
         let mut cases = Command::new(std::env::current_exe().unwrap());
         let ran = cases.args(["roundtrip::", "-q"]).env(STORE_VARIABLE, store).output().unwrap();
         let report = String::from_utf8_lossy(&ran.stdout);

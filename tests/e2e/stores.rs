@@ -1,5 +1,7 @@
 //! Each kind of store, on loopback, behind a link that counts traffic and can be slow.
 
+#[path = "stores/git.rs"]
+pub(crate) mod git;
 #[path = "../../crates/sink-presigned/examples/issuer.rs"]
 #[allow(dead_code, unreachable_pub, reason = "the example has a main of its own")]
 pub(crate) mod issuer;
@@ -7,6 +9,7 @@ pub(crate) mod issuer;
 pub(crate) mod server;
 
 use std::path::Path;
+use std::process::Command;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use std::time::Duration;
@@ -21,8 +24,23 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio::runtime::Runtime;
 use tokio_rustls::TlsAcceptor;
 
-/// The kinds that need `scripts/peers.sh`. The others are `folder` and `oz`.
+/// The kinds that need `scripts/peers.sh`. The others are `folder`, `oz`, `git` and `git_http`.
 pub(crate) const PEERS: [&str; 4] = ["s3", "gs", "az", "presigned"];
+
+/// A bare repository `root/store`, and a key for it.
+fn git_store(root: &Path) -> (&'static str, String) {
+    let mut init = Command::new("git");
+    init.args(["init", "-q", "--bare", "--template="]).arg(root.join("store"));
+    assert!(init.status().unwrap().success());
+    let settings = "[core]\nfsync = none\n[receive]\nautogc = false\nfsckObjects = true\n";
+    let config = root.join("store/config");
+    std::fs::write(&config, std::fs::read_to_string(&config).unwrap() + settings).unwrap();
+    new_key()
+}
+
+pub(crate) fn new_key() -> (&'static str, String) {
+    ("LEFTOFF_KEY", leftoff_encryption::Key::generate().unwrap().reveal())
+}
 
 pub(crate) struct Served {
     pub(crate) runtime: Runtime,
@@ -87,7 +105,13 @@ pub(crate) fn minio() -> AmazonS3 {
 
 impl Served {
     /// With `+tls` after the kind, it has a new certificate, which is in `root/certificate.pem`.
+    /// With `_keyed` after that, it is encrypted.
     pub(crate) fn start(kind: &str, root: &Path) -> Self {
+        if let Some(kind) = kind.strip_suffix("_keyed") {
+            let mut served = Self::start(kind, root);
+            served.env.push(new_key());
+            return served;
+        }
         let (kind, tls) = match kind.strip_suffix("+tls") {
             Some(kind) => (kind, Some(acceptor(&root.join("certificate.pem")))),
             None => (kind, None),
@@ -98,6 +122,25 @@ impl Served {
         let env = runtime.block_on(async {
             match kind {
                 "folder" => Vec::new(),
+                "git" => vec![
+                    git_store(root),
+                    ("LEFTOFF_STORE", format!("git+file://{}/store", root.display())),
+                ],
+                "git_http" => {
+                    let url = link.to(&serve(git::http(root)).await).await;
+                    let url = url.replace("://", "://me:sesame@");
+                    vec![git_store(root), ("LEFTOFF_STORE", format!("git+{url}/store"))]
+                }
+                "git_ssh" => {
+                    let (port, key, root) = (git::ssh(root), git_store(root), root.display());
+                    let host = std::fs::read_to_string(format!("{root}/host.pub")).unwrap();
+                    std::fs::write(format!("{root}/hosts"), format!("[127.0.0.1]:{port} {host}")).unwrap();
+                    let ssh = format!(
+                        "ssh -F none -i {root}/user -o IdentitiesOnly=yes -o UserKnownHostsFile={root}/hosts"
+                    );
+                    let store = format!("git+ssh://127.0.0.1:{port}{root}/store");
+                    vec![key, ("GIT_SSH_COMMAND", ssh), ("LEFTOFF_STORE", store)]
+                }
                 "oz" => {
                     let api = link.to(&oz.serve().await).await;
                     let storage = oz.world().storage.clone();

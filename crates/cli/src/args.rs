@@ -207,6 +207,9 @@ pub(crate) enum Command {
     /// Remove old snapshots, checkpoints and run records
     #[command(after_help = examples!("gc --older-than 7d --dry-run", "gc --drop-task fix-login"))]
     Gc(Gc),
+    /// Make a key, with which all that goes to a store is encrypted
+    #[command(subcommand, after_help = examples!("key new > ~/.config/leftoff/key"))]
+    Key(KeyCommand),
     /// List the harnesses, sources and stores that this program has
     #[command(after_help = examples!("plugins --json"))]
     Plugins,
@@ -461,6 +464,12 @@ pub(crate) fn is_hook(words: &[OsString]) -> bool {
         }
     }
     false
+}
+
+#[derive(Subcommand)]
+pub(crate) enum KeyCommand {
+    /// Print a new key, for LEFTOFF_KEY or the config file's key-file
+    New,
 }
 
 #[cfg(test)]

@@ -19,6 +19,10 @@ pub(crate) const PARTIAL: u8 = 3;
 
 const PLUGINS: &str = "`leftoff plugins` lists what this program has";
 
+const KEYS: &str = "LEFTOFF_KEY, or `key-file` in the config file, must hold the task's key, after \
+    any that replaces it, and neither is set for a plain task; `leftoff key new` makes a key, and \
+    `leftoff snapshot` starts a new task with it";
+
 pub(crate) type Result<T> = std::result::Result<T, Failure>;
 
 /// What any command prints in place of its result.
@@ -60,8 +64,14 @@ impl<E: std::error::Error + 'static> From<E> for Failure {
             matches!(any.downcast_ref(), Some(RegistryError::Unknown { .. })).then_some(PLUGINS);
         let no_settings = matches!(any.downcast_ref(), Some(InstallError::Unsupported(_)))
             .then_some("start it with `leftoff run --harness NAME -- CMD`");
+        let no_key = (FailureKind::of(any) == FailureKind::Key).then_some(KEYS);
         Self {
-            hint: any.downcast_ref().and_then(hint_for).or(unknown_plugin).or(no_settings),
+            hint: any
+                .downcast_ref()
+                .and_then(hint_for)
+                .or(unknown_plugin)
+                .or(no_settings)
+                .or(no_key),
             conflicts,
             is_broken_pipe,
             ..Self::new(FailureKind::of(any), message)
@@ -77,6 +87,16 @@ fn hint_for(error: &Error) -> Option<&'static str> {
         Error::NoSnapshot { .. } => {
             "`leftoff list --all` shows the store's tasks; check `--store` and `--task`"
         }
+        Error::KeyWithheld => {
+            "the run takes its own snapshots; to let an agent use the store too, set `key-file` in \
+             the config file in place of LEFTOFF_KEY"
+        }
+        Error::EncryptedFolder => "run `leftoff restore` with `--store` in place of `--from`",
+        Error::RolledBack { .. } => {
+            "`leftoff snapshot` stores this workspace's work again, and `leftoff restore --snapshot \
+             ID` accepts the older head"
+        }
+        Error::Sink(error) if error.kind == ErrorKind::Key => KEYS,
         Error::UnknownSnapshot(_) => "`leftoff list` shows the task's snapshots",
         Error::Damaged(_) => {
             "try again, or pick another with `--snapshot ID`; `leftoff verify` checks them all"
@@ -105,7 +125,7 @@ fn hint_for(error: &Error) -> Option<&'static str> {
             "name one with `--task NAME` or LEFTOFF_TASK, or pin one with `leftoff task NAME`"
         }
         Error::Address(_) => {
-            "a store is a folder or an address such as s3://bucket/prefix; \
+            "a store is a folder or an address such as git+origin or s3://bucket/prefix; \
              write ./NAME for a folder of that name"
         }
         Error::Registry(RegistryError::Unknown { .. }) => PLUGINS,

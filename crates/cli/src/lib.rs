@@ -24,8 +24,9 @@ use leftoff_driver::settings;
 use {
     leftoff_hook_claude as _, leftoff_hook_codex as _, leftoff_hook_copilot as _,
     leftoff_hook_gemini as _, leftoff_hook_opencode as _, leftoff_hook_oz as _,
-    leftoff_sink_localfs as _, leftoff_sink_object_store as _, leftoff_sink_oz as _,
-    leftoff_sink_presigned as _, leftoff_source_file as _, leftoff_source_git as _,
+    leftoff_sink_git as _, leftoff_sink_localfs as _, leftoff_sink_object_store as _,
+    leftoff_sink_oz as _, leftoff_sink_presigned as _, leftoff_source_file as _,
+    leftoff_source_git as _,
 };
 
 use args::{Cli, Command};

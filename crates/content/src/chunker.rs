@@ -1,7 +1,8 @@
+use std::borrow::Cow;
 use std::io::{self, Read};
 
 use bytes::Bytes;
-use fastcdc::v2020::{FastCDC, Normalization};
+use fastcdc::v2020::{Normalization, cut_gear, get_gear_with_seed, select_masks};
 use leftoff_core::Blob;
 
 use crate::buffers::Buffers;
@@ -14,6 +15,35 @@ pub(crate) const SMALLEST_CHUNK: usize = 512 << 10;
 /// Most cuts come before this. Reading no further at first leaves little to copy to the next chunk.
 const FIRST_READ: usize = 1280 << 10;
 
+/// Decides where content is cut.
+#[derive(Clone)]
+pub(crate) struct Cuts {
+    /// FastCDC's table, and the same shifted left by one.
+    gears: (Cow<'static, [u64]>, Cow<'static, [u64]>),
+    largest: usize,
+}
+
+impl Default for Cuts {
+    fn default() -> Self {
+        Self { gears: get_gear_with_seed(0), largest: LARGEST_CHUNK }
+    }
+}
+
+impl Cuts {
+    /// With the usual table, the sizes of its chunks would give a known file away.
+    pub(crate) fn secret(gear: [u64; 256], largest: usize) -> Self {
+        Self { gears: (gear.to_vec().into(), gear.iter().map(|it| it << 1).collect()), largest }
+    }
+
+    fn first(&self, content: &[u8]) -> usize {
+        let (strict, loose) = select_masks(AVERAGE_CHUNK, Normalization::Level3);
+        let (least, usual, (gear, shifted)) = (SMALLEST_CHUNK, AVERAGE_CHUNK, &self.gears);
+        let most = self.largest;
+        cut_gear(content, least, usual, most, strict, loose, strict << 1, loose << 1, gear, shifted)
+            .1
+    }
+}
+
 /// Cuts content into chunks of about 1 MiB. The same content always gives the same cuts. Reading
 /// blocks, and the first error ends the chunks.
 pub struct Chunker {
@@ -21,20 +51,27 @@ pub struct Chunker {
     reader: Option<Box<dyn Read + Send>>,
     pending: Bytes,
     buffers: Buffers,
+    cuts: Cuts,
 }
 
 impl Chunker {
     /// The chunks of a stream.
     pub fn new(reader: impl Read + Send + 'static) -> Self {
-        Self { reader: Some(Box::new(reader)), pending: Bytes::new(), buffers: Buffers::default() }
+        Self::after(Bytes::new(), Some(Box::new(reader)))
+    }
+
+    fn after(pending: Bytes, reader: Option<Box<dyn Read + Send>>) -> Self {
+        Self { reader, pending, buffers: Buffers::default(), cuts: Cuts::default() }
+    }
+
+    pub(crate) fn with(self, cuts: Cuts) -> Self {
+        Self { cuts, ..self }
     }
 
     /// The chunks of a blob. One that is in memory is not copied.
     pub fn of(blob: &Blob) -> io::Result<Self> {
         match blob.as_bytes() {
-            Some(bytes) => {
-                Ok(Self { reader: None, pending: bytes.clone(), buffers: Buffers::default() })
-            }
+            Some(bytes) => Ok(Self::after(bytes.clone(), None)),
             None => blob.open().map(Self::new),
         }
     }
@@ -52,19 +89,12 @@ impl Chunker {
         Ok(())
     }
 
-    fn first_cut(&self) -> usize {
-        let level = Normalization::Level3;
-        FastCDC::with_level(&self.pending, SMALLEST_CHUNK, AVERAGE_CHUNK, LARGEST_CHUNK, level)
-            .cut(0, self.pending.len())
-            .1
-    }
-
     fn cut(&mut self) -> io::Result<Bytes> {
         self.fill(FIRST_READ)?;
-        let mut cut = self.first_cut();
+        let mut cut = self.cuts.first(&self.pending);
         if cut == self.pending.len() && self.reader.is_some() {
             self.fill(LARGEST_CHUNK)?;
-            cut = self.first_cut();
+            cut = self.cuts.first(&self.pending);
         }
         Ok(self.pending.split_to(cut))
     }

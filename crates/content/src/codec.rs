@@ -34,12 +34,16 @@ pub(crate) fn decompress_in(
     size: usize,
     hash: Hash,
 ) -> Result<Bytes, DamagedChunk> {
-    let chunk = if encoded.len() == size {
-        Some(encoded)
-    } else {
-        buffers.fill(|buffer| Decompressor::new()?.decompress_to_buffer(&encoded, buffer)).ok()
-    };
-    chunk.filter(|chunk| chunk.len() == size && Hash::of(chunk) == hash).ok_or(DamagedChunk(hash))
+    expand(buffers, encoded, size).filter(|chunk| Hash::of(chunk) == hash).ok_or(DamagedChunk(hash))
+}
+
+/// The content, if it has that size.
+pub(crate) fn expand(buffers: &Buffers, encoded: Bytes, size: usize) -> Option<Bytes> {
+    if encoded.len() == size {
+        return Some(encoded);
+    }
+    let chunk = buffers.fill(|buffer| Decompressor::new()?.decompress_to_buffer(&encoded, buffer));
+    chunk.ok().filter(|chunk| chunk.len() == size)
 }
 
 fn shrink(bytes: &[u8]) -> Option<Vec<u8>> {

@@ -22,6 +22,10 @@ pub(crate) fn defer(reader: Reader, info: BlobInfo, spans: Vec<(Chunk, Span)>) -
     Blob::deferred(info, move || {
         let ((sender, parts), reader, spans) = (mpsc::channel(1), reader.clone(), spans.clone());
         runtime.spawn(async move {
+            if let Err(error) = reader.prepare(spans.iter().map(|(chunk, _)| chunk)).await {
+                let _ = sender.send(Err(error)).await;
+                return;
+            }
             let mut parts = pin!(reader.parts(spans));
             while let Some(part) = parts.next().await
                 && sender.send(part).await.is_ok()

@@ -75,6 +75,11 @@ impl Draft {
         self.inherited.writer.put(&*self.store, blobs, transfer).await
     }
 
+    /// Counts no longer on chunks that have turned out to be lost. Their blobs must be put again.
+    pub fn forget(&mut self, is_lost: impl Fn(&Chunk) -> bool) {
+        self.inherited.writer.forget(is_lost);
+    }
+
     /// Stores all but the document. It fails if one of the manifest's blobs is not stored.
     pub async fn seal(&mut self, manifest: &Manifest) -> Result<Publication, SinkError> {
         let id =

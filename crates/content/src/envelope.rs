@@ -8,7 +8,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
 use crate::index::Index;
-use crate::{Chunk, ChunkStore};
+use crate::sealing::Sealing;
+use crate::{Chunk, ChunkStore, document_name};
 
 const PLAIN_LAYOUT: u32 = 1;
 /// The manifest is abridged, and its files are in pages.
@@ -88,7 +89,8 @@ impl Envelope {
 
     /// The document that a snapshot came from.
     pub fn encode(stored: &Stored) -> Result<Bytes, SinkError> {
-        encode(&stored.manifest, &stored.locator::<Locator>()?.content)
+        let Locator { store, content } = stored.locator()?;
+        encode(&stored.manifest, content, &Sealing::of(&**store))
     }
 }
 
@@ -98,14 +100,19 @@ pub fn chunks_of(stored: &Stored) -> Result<&[Chunk], SinkError> {
 }
 
 /// It refuses to write what nobody could read.
-pub(crate) fn encode(manifest: &Manifest, content: &Index) -> Result<Bytes, SinkError> {
+pub(crate) fn encode(
+    manifest: &Manifest,
+    content: &Index,
+    sealing: &Sealing,
+) -> Result<Bytes, SinkError> {
     content.check_pages().map_err(SinkError::permanent)?;
     let wire = Wire { layout: layout_of(content), manifest, content };
     let json = serde_json::to_vec(&wire).map_err(SinkError::permanent)?;
     if json.len() > Manifest::LARGEST {
         return Err(SinkError::permanent(leftoff_core::ManifestError::TooLarge));
     }
-    Ok(json.into())
+    let name = manifest.id.as_ref().map(document_name).unwrap_or_default();
+    sealing.encode_document(&name, json.into())
 }
 
 fn layout_of(content: &Index) -> u32 {

@@ -9,7 +9,7 @@ use crate::{Envelope, LARGEST_CHUNK};
 /// One stored object.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Chunk {
-    /// Of the content, before compression.
+    /// Of the content, before compression. Under a cipher it is disguised.
     pub hash: Hash,
     /// Tells apart two writers' copies of the same content. Letters and digits.
     pub tag: String,

@@ -25,14 +25,19 @@ mod index;
 mod pages;
 mod pieces;
 mod reader;
+mod sealing;
 mod sender;
 mod verify;
 mod writer;
 
-use bytes::Bytes;
-use leftoff_core::{Deadline, SinkError, async_trait};
+use std::sync::Arc;
 
-pub use catalog::{READS_AT_ONCE, catalog, document_id, document_name, parse_document};
+use bytes::Bytes;
+use leftoff_core::{Cipher, Deadline, SinkError, Transfer, async_trait};
+
+pub use catalog::{
+    READS_AT_ONCE, catalog, document_id, document_name, parse_document, wanted_heads,
+};
 pub use chunker::{Chunker, LARGEST_CHUNK};
 pub use codec::{DamagedChunk, compress, decompress};
 pub use draft::{Draft, LendingStore, Publication};
@@ -64,4 +69,14 @@ pub trait ChunkStore: Send + Sync {
     /// Keeps what was `found` under [`Chunk::damaged_name`], and then makes sure that no writer
     /// takes the chunk to be there.
     async fn set_aside(&self, chunk: &Chunk, found: Bytes, by: Deadline) -> Result<(), SinkError>;
+
+    /// Hears which chunks are about to be read, for a store that is better at getting many at once.
+    async fn prepare(&self, _chunks: Vec<Chunk>, _transfer: &Transfer) -> Result<(), SinkError> {
+        Ok(())
+    }
+
+    /// What every chunk and document of this store is sealed with.
+    fn cipher(&self) -> Option<Arc<dyn Cipher>> {
+        None
+    }
 }

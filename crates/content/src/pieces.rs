@@ -6,8 +6,9 @@ use std::io::{self, Read};
 use bytes::Bytes;
 use leftoff_core::Blob;
 
+use crate::Chunker;
 use crate::chunker::{AVERAGE_CHUNK, SMALLEST_CHUNK};
-use crate::{Chunker, LARGEST_CHUNK};
+use crate::sealing::Sealing;
 
 const SMALLEST_PACK: usize = 256 << 10;
 
@@ -45,15 +46,16 @@ pub(crate) struct Pieces {
     small: VecDeque<(usize, Blob)>,
     large: VecDeque<(usize, Blob)>,
     cutting: Option<Cutting>,
+    sealing: Sealing,
 }
 
 impl Pieces {
     /// The smallest go first, so that running out of time costs the fewest blobs.
-    pub(crate) fn new(blobs: &[Blob]) -> Self {
+    pub(crate) fn new(blobs: &[Blob], sealing: Sealing) -> Self {
         let (small, mut large): (VecDeque<_>, VecDeque<_>) =
             blobs.iter().cloned().enumerate().partition(|(_, blob)| is_small(blob));
         large.make_contiguous().sort_by_key(|(_, blob)| blob.size());
-        Self { small, large, cutting: None }
+        Self { small, large, cutting: None, sealing }
     }
 
     /// Reads no further in the blob being cut, if it has already failed.
@@ -65,8 +67,9 @@ impl Pieces {
     /// change to one blob seldom moves the ends of other packs.
     fn pack(&mut self) -> Piece {
         let (mut piece, mut bytes) = (Piece::default(), Vec::new());
+        let room = self.sealing.room();
         while let Some((place, blob)) =
-            self.small.pop_front_if(|(_, blob)| bytes.len() + blob.size() as usize <= LARGEST_CHUNK)
+            self.small.pop_front_if(|(_, blob)| bytes.len() + blob.size() as usize <= room)
         {
             let offset_in_piece = bytes.len();
             bytes.reserve(blob.size() as usize);
@@ -78,9 +81,11 @@ impl Pieces {
                         offset_in_piece,
                         length,
                     });
-                    let [a, b, c, ..] = blob.info().hash.0;
-                    let draw = u32::from_be_bytes([0, a, b, c]) as usize % AVERAGE_CHUNK;
-                    if draw < length && bytes.len() >= SMALLEST_PACK {
+                    let draw = || {
+                        let [a, b, c, ..] = self.sealing.disguise(blob.info().hash).0;
+                        u32::from_be_bytes([0, a, b, c]) as usize % AVERAGE_CHUNK
+                    };
+                    if bytes.len() >= SMALLEST_PACK && draw() < length {
                         break;
                     }
                 }
@@ -118,7 +123,7 @@ impl Iterator for Pieces {
                 }
             }
             let (place, blob) = self.large.pop_front()?;
-            match Chunker::of(&blob) {
+            match Chunker::of(&blob).map(|chunker| chunker.with(self.sealing.cuts())) {
                 Ok(chunker) => self.cutting = Some(Cutting { blob: place, offset: 0, chunker }),
                 Err(error) => return Some(unreadable(place, error)),
             }

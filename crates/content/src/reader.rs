@@ -1,17 +1,18 @@
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::io::Write;
 use std::sync::Arc;
 
 use bytes::Bytes;
+use futures::future::BoxFuture;
 use futures::{FutureExt, Stream, StreamExt, TryStreamExt, stream};
 use leftoff_core::{Blob, BlobInfo, ErrorKind, SinkError, Spool, Stored, Transfer, blocking};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use crate::buffers::Buffers;
-use crate::codec::decompress_in;
 use crate::deferred::{WORTH_DEFERRING, defer};
 use crate::envelope::Locator;
 use crate::index::{Index, Span};
+use crate::sealing::Sealing;
 use crate::{Chunk, ChunkStore, IN_FLIGHT, IN_FLIGHT_BYTES, LARGEST_CHUNK};
 
 /// How far one blob reads ahead. It leaves room for the others when one of its chunks is stuck.
@@ -63,6 +64,12 @@ pub(crate) async fn read(
         room: Arc::new(Semaphore::new(IN_FLIGHT_BYTES)),
         buffers: Arc::default(),
     };
+    let due = blobs.iter().enumerate().filter(|(place, _)| !deferred.contains(place));
+    let spans = due.filter_map(|(_, info)| content.spans(*info.as_ref().ok()?)).flatten();
+    let needed: BTreeSet<_> = spans.map(|span| span.0).collect();
+    if let Err(error) = reader.prepare(needed.iter().map(|&at| &content.chunks[at])).await {
+        return blobs.into_iter().map(|info| info.and(Err(error.clone()))).collect();
+    }
     let mut results = Vec::new();
     let mut packs = BTreeMap::<usize, Vec<_>>::new();
     let mut jobs = Vec::new();
@@ -70,10 +77,10 @@ pub(crate) async fn read(
     for (place, info) in blobs.into_iter().enumerate() {
         match info.and_then(|info| Ok((info, content.spans(info).ok_or_else(unplaced)?))) {
             Err(error) => results.push((place, Err(error))),
-            Ok((info, &[span])) => packs.entry(span.0).or_default().push((place, info, span)),
             Ok((info, spans)) if deferred.contains(&place) => {
                 results.push((place, Ok(defer(reader.clone(), info, located(spans, content)))));
             }
+            Ok((info, &[span])) => packs.entry(span.0).or_default().push((place, info, span)),
             Ok((info, spans)) => {
                 let joined = reader.join(info, located(spans, content));
                 jobs.push(joined.map(move |blob| vec![(place, blob)]).boxed());
@@ -102,6 +109,12 @@ pub(crate) struct Reader {
 }
 
 impl Reader {
+    pub(crate) fn prepare<'a>(
+        &self,
+        chunks: impl Iterator<Item = &'a Chunk>,
+    ) -> BoxFuture<'_, Result<(), SinkError>> {
+        self.store.prepare(chunks.cloned().collect(), &self.transfer)
+    }
     async fn chunk(&self, chunk: &Chunk) -> Result<Admitted, SinkError> {
         let room = self.room.clone().acquire_many_owned(chunk.size as u32).await.ok();
         self.transfer.deadline.check()?;
@@ -112,9 +125,9 @@ impl Reader {
             let missing = || SinkError::damaged(format!("the chunk {} is missing", chunk.name()));
             if error.kind == ErrorKind::NotFound { missing() } else { error }
         })?;
-        let (buffers, size, hash) = (self.buffers.clone(), chunk.size, chunk.hash);
-        let content = blocking(move || decompress_in(&buffers, encoded, size, hash)).await;
-        Ok((content.map_err(SinkError::damaged)?, room))
+        let (buffers, sealing, chunk) =
+            (self.buffers.clone(), Sealing::of(&*self.store), chunk.clone());
+        Ok((blocking(move || sealing.decode(&buffers, &chunk, encoded)).await?, room))
     }
 
     fn part(&self, chunk: &Bytes, Span(_, offset, length): Span) -> Bytes {

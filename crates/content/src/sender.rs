@@ -5,8 +5,10 @@ use bytes::Bytes;
 use leftoff_core::{Deadline, Hash, SinkError, blocking};
 use tokio::sync::OnceCell;
 
+use crate::buffers::Buffers;
 use crate::index::Index;
-use crate::{Chunk, ChunkStore, compress};
+use crate::sealing::Sealing;
+use crate::{Chunk, ChunkStore};
 
 type Sent = OnceCell<Result<Chunk, SinkError>>;
 
@@ -16,6 +18,7 @@ pub(crate) struct Sender<'a> {
     tag: &'a str,
     deadline: Deadline,
     sent: Mutex<HashMap<Hash, Arc<Sent>>>,
+    buffers: Arc<Buffers>,
 }
 
 impl<'a> Sender<'a> {
@@ -26,11 +29,14 @@ impl<'a> Sender<'a> {
         deadline: Deadline,
     ) -> Self {
         let sent = |chunk: &Chunk| (chunk.hash, Arc::new(Sent::from(Ok(chunk.clone()))));
-        Self { store, tag, deadline, sent: Mutex::new(held.chunks.iter().map(sent).collect()) }
+        let sent = Mutex::new(held.chunks.iter().map(sent).collect());
+        Self { store, tag, deadline, sent, buffers: Arc::default() }
     }
 
     pub(crate) async fn send(&self, bytes: Bytes) -> Result<Chunk, SinkError> {
         let (hash, bytes) = blocking(move || (Hash::of(&bytes), bytes)).await;
+        let sealing = Sealing::of(self.store);
+        let hash = sealing.disguise(hash);
         let sent = self
             .sent
             .lock()
@@ -39,9 +45,11 @@ impl<'a> Sender<'a> {
             .or_default()
             .clone();
         let store = || async {
-            let size = bytes.len();
-            let encoded = blocking(move || compress(bytes)).await;
-            let chunk = Chunk { hash, tag: self.tag.to_owned(), size, encoded_size: encoded.len() };
+            let chunk =
+                Chunk { hash, tag: self.tag.to_owned(), size: bytes.len(), encoded_size: 0 };
+            let (buffers, name) = (self.buffers.clone(), chunk.name());
+            let encoded = blocking(move || sealing.encode(&buffers, &name, bytes)).await?;
+            let chunk = Chunk { encoded_size: encoded.len(), ..chunk };
             self.store.put(&chunk, encoded, self.deadline).await?;
             Ok(chunk)
         };

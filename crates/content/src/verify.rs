@@ -7,16 +7,18 @@ use std::sync::Arc;
 use bytes::Bytes;
 use futures::{StreamExt, stream};
 use leftoff_core::{
-    Blob, BlobInfo, Damage, Deadline, ErrorKind, MANIFEST_NAME, Manifest, Scratch, SinkError,
-    Stored, Transfer, async_trait, blocking,
+    Blob, BlobInfo, Cipher, Damage, Deadline, ErrorKind, MANIFEST_NAME, Manifest, Scratch,
+    SinkError, Stored, Transfer, async_trait, blocking,
 };
 use tokio::sync::{Mutex, OnceCell};
 
+use crate::buffers::Buffers;
 use crate::envelope::Locator;
 use crate::index::{Index, Span};
 use crate::pages::{self, PackedPage, Page};
 use crate::reader::read;
-use crate::{Chunk, ChunkStore, Envelope, IN_FLIGHT_BYTES, LARGEST_CHUNK, decompress};
+use crate::sealing::Sealing;
+use crate::{Chunk, ChunkStore, Envelope, IN_FLIGHT_BYTES, LARGEST_CHUNK};
 
 /// A blob and where its bytes are. Two that are equal are sound or damaged alike.
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -152,8 +154,8 @@ async fn set_aside(
         // No writer borrows one that is missing or of another size.
         let encoded =
             store.get(chunk, by).await.ok().filter(|it| it.len() == chunk.encoded_size)?;
-        let (copy, size, hash) = (encoded.clone(), chunk.size, chunk.hash);
-        blocking(move || decompress(copy, size, hash)).await.err()?;
+        let (copy, sealing, named) = (encoded.clone(), Sealing::of(store), chunk.clone());
+        blocking(move || sealing.decode(&Buffers::default(), &named, copy)).await.err()?;
         Some((chunk.clone(), store.set_aside(chunk, encoded, by).await))
     };
     let looks: Vec<_> = suspects.into_iter().map(inspect).collect();
@@ -199,5 +201,13 @@ impl ChunkStore for Keeping {
 
     async fn set_aside(&self, chunk: &Chunk, found: Bytes, by: Deadline) -> Result<(), SinkError> {
         self.store.set_aside(chunk, found, by).await
+    }
+
+    async fn prepare(&self, chunks: Vec<Chunk>, transfer: &Transfer) -> Result<(), SinkError> {
+        self.store.prepare(chunks, transfer).await
+    }
+
+    fn cipher(&self) -> Option<Arc<dyn Cipher>> {
+        self.store.cipher()
     }
 }

@@ -15,6 +15,7 @@ use crate::envelope::{self, Locator};
 use crate::index::{Index, IndexBuilder, Span};
 use crate::pages::{self, MOST_UNPAGED, Page};
 use crate::pieces::{Piece, Pieces, is_small};
+use crate::sealing::Sealing;
 use crate::sender::Sender;
 use crate::verify::checked_pages;
 use crate::{Chunk, ChunkStore, IN_FLIGHT, IN_FLIGHT_BYTES};
@@ -31,12 +32,13 @@ const MOST_THIN: usize = 12;
 pub struct Writer {
     tag: String,
     held: IndexBuilder,
+    most_unpaged: usize,
 }
 
 /// A snapshot that lacks only its document.
 #[derive(Debug)]
 pub struct Sealed {
-    /// What [`Envelope::parse`](crate::Envelope::parse) reads.
+    /// What [`parse_document`](crate::parse_document) reads.
     pub document: Bytes,
     /// Every chunk that it needs.
     pub chunks: Vec<Chunk>,
@@ -45,7 +47,19 @@ pub struct Sealed {
 impl Writer {
     /// `tag` goes into the name of each new chunk; see [`Chunk::tag`].
     pub fn new(tag: String) -> Self {
-        Self { tag, held: IndexBuilder::default() }
+        Self { tag, held: IndexBuilder::default(), most_unpaged: MOST_UNPAGED }
+    }
+
+    /// The same, but even a long manifest stays in its document, so sealing stores no chunk.
+    #[must_use]
+    pub fn unpaged(self) -> Self {
+        Self { most_unpaged: usize::MAX, ..self }
+    }
+
+    /// Counts no longer on chunks that have turned out to be lost, nor on the blobs in them.
+    pub fn forget(&mut self, is_lost: impl Fn(&Chunk) -> bool) {
+        let before = std::mem::take(&mut self.held);
+        self.held.merge(&before.index, |chunk| !is_lost(chunk));
     }
 
     /// Counts on those chunks of an earlier snapshot that are `still_there`. A blob that they
@@ -93,7 +107,7 @@ impl Writer {
         by: Deadline,
     ) -> Result<Sealed, SinkError> {
         let (mut needed, mut parts) = (IndexBuilder::default(), Vec::new());
-        let abridged = (manifest.files.len() > MOST_UNPAGED).then(|| manifest.abridged());
+        let abridged = (manifest.files.len() > self.most_unpaged).then(|| manifest.abridged());
         if abridged.is_some() {
             for files in pages::cut(&manifest.files) {
                 let (page, blobs) = Page::write(files, manifest, &self.held.index, &mut needed)?;
@@ -113,7 +127,7 @@ impl Writer {
             let spans = held.spans(info).ok_or_else(|| SinkError::never_stored(name))?;
             needed.copy_blob(info.hash, spans, held);
         }
-        let document = envelope::encode(manifest, &needed.index)?;
+        let document = envelope::encode(manifest, &needed.index, &Sealing::of(store))?;
         Ok(Sealed { document, chunks: needed.index.chunks })
     }
 
@@ -160,7 +174,8 @@ impl Writer {
         outcomes
     }
 
-    fn holds(&self, blob: &Blob) -> bool {
+    /// Whether all of a blob is in chunks that it counts on.
+    pub fn holds(&self, blob: &Blob) -> bool {
         self.held.index.spans(blob.info()).is_some()
     }
 
@@ -191,7 +206,7 @@ impl Writer {
         }
         let sender = Sender::new(store, &self.tag, &self.held.index, transfer.deadline);
         let failed: Vec<_> = blobs.iter().map(|_| AtomicBool::new(false)).collect();
-        let pieces = stream::unfold(Pieces::new(blobs), |mut pieces| {
+        let pieces = stream::unfold(Pieces::new(blobs, Sealing::of(store)), |mut pieces| {
             pieces.abandon_if(|blob| failed[blob].load(Relaxed));
             blocking(move || pieces.next().map(|piece| (piece, pieces)))
         });

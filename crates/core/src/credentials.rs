@@ -112,6 +112,8 @@ mod tests {
     fn a_private_key_is_known_by_content() {
         assert!(withheld("deploy", "-----BEGIN OPENSSH PRIVATE KEY-----\r\nb3Bl"));
         assert!(withheld("sa.json", r#"{"private_key": "-----BEGIN PRIVATE KEY-----\nMII"}"#));
+        let ours = format!("export KEY={}{}", crate::secrets::KEY_PREFIX, "0a".repeat(36));
+        assert!(withheld("notes", &ours) && !withheld("notes", &ours[..40]));
         assert!(!withheld("cert.pem", "-----BEGIN CERTIFICATE-----\nMII"));
         assert!(!withheld("parse.py", "MARK = '-----BEGIN PRIVATE KEY-----'\n"));
     }

@@ -56,8 +56,9 @@ pub use scratch::{Scratch, Spool};
 #[cfg(feature = "conformance")]
 pub use sink::conformance;
 pub use sink::{
-    Capabilities, Catalog, Damage, Deadline, ErrorKind, LocalPath, Pick, PutOutcome, ShownRun,
-    SinkConfig, SinkError, SnapshotSink, Stored, Swept, Transfer, Upload, Viewer, blocking, retry,
+    Capabilities, Catalog, Cipher, Damage, Deadline, ErrorKind, LocalPath, Pick, Privacy,
+    PutOutcome, Role, SEAL_BYTES, ShownRun, SinkConfig, SinkError, SnapshotSink, Stored,
+    Surroundings, Swept, Transfer, Upload, Viewer, blocking, retry,
 };
 pub use snapshot::{Place, Places, Snapshot};
 pub use source::{

@@ -10,7 +10,8 @@ pub struct SourcePlugin(pub &'static dyn SnapshotSource);
 pub struct SinkPlugin {
     /// The `type` tag of its [`SinkConfig`].
     pub name: &'static str,
-    /// The URL schemes that it takes. An address without a scheme counts as `file`.
+    /// The URL schemes that it takes. An address without a scheme counts as `file`. One that ends
+    /// in `+` takes every address that starts so.
     pub schemes: &'static [&'static str],
     /// Turns such an address into settings.
     pub configure: fn(&str) -> Result<Box<dyn SinkConfig>, SinkError>,
@@ -82,9 +83,17 @@ impl Registry {
         Ok(by_name("store type", sinks)?.into_iter().map(|(_, sink)| sink).collect())
     }
 
+    /// The scheme of a store's address, unless it is a folder's path.
+    pub fn scheme(address: &str) -> Option<&str> {
+        let mut known = inventory::iter::<SinkPlugin>().flat_map(|plugin| plugin.schemes).copied();
+        known
+            .find(|scheme| scheme.ends_with('+') && address.starts_with(scheme))
+            .or_else(|| Some(address.split_once("://")?.0))
+    }
+
     /// The settings for a store's address: a folder, or a URL with a registered scheme.
     pub fn sink_config(address: &str) -> Result<Box<dyn SinkConfig>, RegistryError> {
-        let scheme = address.split_once("://").map_or("file", |(scheme, _)| scheme);
+        let scheme = Self::scheme(address).unwrap_or("file");
         let schemes = inventory::iter::<SinkPlugin>()
             .flat_map(|plugin| plugin.schemes.iter().map(move |&scheme| (scheme, plugin)));
         Ok((find("store scheme", scheme, schemes)?.configure)(address)?)

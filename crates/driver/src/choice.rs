@@ -44,7 +44,7 @@ impl Pipeline {
 
     /// The snapshot with this id, or else the best head: of those that lack least, the one stored last.
     pub(crate) async fn choose(&self, id: Option<&SnapshotId>) -> Result<Choice> {
-        let (sink, task) = (self.sink.as_ref(), &self.task);
+        let (sink, task, seen) = (self.sink.as_ref(), &self.task, self.seen());
         let named = async {
             let Some(id) = id else { return Ok(None) };
             let named = sink.get(task, id, patient()).await?;
@@ -52,7 +52,18 @@ impl Pipeline {
         };
         let (named, latest) =
             tokio::try_join!(named, async { Ok(sink.latest(task, patient()).await?) })?;
+        self.check_key(&seen, &latest)?;
         let mut candidates = heads(&latest);
+        let whole_history = self.check_not_rolled_back(&seen, &latest);
+        // Naming one of its heads accepts the store as it is.
+        let is_accepted = whole_history.is_err() && ids(&candidates).any(|head| Some(&head) == id);
+        self.note_seen(candidates.iter().map(|head| &head.manifest), is_accepted);
+        if id.is_none() {
+            whole_history?;
+        }
+        if candidates.is_empty() && id.is_none() && sink.privacy().has_locked_tasks {
+            return Err(Error::MaybeLocked(task.clone()));
+        }
         if let (Some(stored), Some(id)) = (named, id) {
             let rivals = ids(&candidates).filter(|other| other != id).collect();
             return Ok(Choice { stored, rivals, passed_over: None });

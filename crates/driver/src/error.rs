@@ -27,6 +27,31 @@ pub enum Error {
         /// The task.
         task: Task,
     },
+    /// The task looks empty, but the store has tasks that only another key opens.
+    #[error("the task {0} is new, or else its key is wrong or missing")]
+    MaybeLocked(Task),
+    /// A key cannot be read, or is not the task's.
+    #[error("{0}")]
+    Key(String),
+    /// This process was started by an agent or a script that is not given the key.
+    #[error("the key is kept from this process, so it cannot use the store")]
+    KeyWithheld,
+    /// A folder holds a snapshot as its store has it.
+    #[error(
+        "the snapshot in that folder is encrypted, and opens only from its store, with its key"
+    )]
+    EncryptedFolder,
+    /// The store of an encrypted task no longer shows a head that this workspace has seen.
+    #[error(
+        "the store was rolled back, so nothing was changed: its head {offered} is older than \
+         {seen}, which this workspace has seen"
+    )]
+    RolledBack {
+        /// The head that it shows.
+        offered: SnapshotId,
+        /// The one that is gone.
+        seen: SnapshotId,
+    },
     /// The store confirmed that it does not hold this snapshot.
     #[error("the store has no snapshot {0} of this task")]
     UnknownSnapshot(SnapshotId),

@@ -22,6 +22,10 @@ pub enum FailureKind {
     NoTask,
     /// The store confirmed that the task has no snapshot.
     NoSnapshot,
+    /// The key is missing, malformed or wrong, or there is one and the snapshot is not encrypted.
+    Key,
+    /// The store shows an older head than this workspace has seen.
+    RolledBack,
     /// The run, checkpoint, snapshot, path or plugin that was named does not exist.
     NotFound,
     /// Several things fit what was named.
@@ -73,6 +77,9 @@ impl Error {
             Self::SinkSettings(_) | Self::Declarations(_) => Kind::Config,
             Self::NoTask | Self::NoHandoff => Kind::NoTask,
             Self::NoSnapshot { .. } => Kind::NoSnapshot,
+            Self::Key(_) | Self::KeyWithheld | Self::MaybeLocked(_) => Kind::Key,
+            Self::EncryptedFolder => Kind::Key,
+            Self::RolledBack { .. } => Kind::RolledBack,
             Self::UnknownSnapshot(_) | Self::NoSuchMoment(_) => Kind::NotFound,
             Self::NothingChanged | Self::NotOnTimeline(_) | Self::NoSuchPath(_) => Kind::NotFound,
             Self::Ambiguous(..) => Kind::Ambiguous,
@@ -113,6 +120,7 @@ fn of_sink(error: &SinkError) -> FailureKind {
     match error.kind {
         ErrorKind::Transient => FailureKind::StoreUnavailable,
         ErrorKind::NotFound => FailureKind::NotFound,
+        ErrorKind::Key => FailureKind::Key,
         ErrorKind::Damaged => FailureKind::Damaged,
         ErrorKind::TimedOut => FailureKind::TimedOut,
         _ => FailureKind::StoreRefused,

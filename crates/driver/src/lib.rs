@@ -22,6 +22,7 @@ mod records;
 mod restore;
 mod run;
 mod secrets;
+mod seen;
 pub mod settings;
 mod state;
 mod stored_runs;
@@ -47,6 +48,8 @@ pub use timeline::Point;
 pub use upkeep::{Collected, Retention, Store, Verified};
 pub use workspace::Workspace;
 
+/// Keys, and putting a sink behind them.
+pub use leftoff_encryption as encryption;
 /// Hooking a harness up, for good or for one run.
 pub use leftoff_install as install;
 /// The types of run records.

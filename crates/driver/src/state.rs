@@ -83,7 +83,11 @@ impl State {
 
     /// New temporary space.
     pub fn scratch(&self) -> Scratch {
-        Scratch::new(self.folder.join("scratch"))
+        Scratch::new(self.scratch_parent())
+    }
+
+    pub(crate) fn scratch_parent(&self) -> PathBuf {
+        self.folder.join("scratch")
     }
 }
 

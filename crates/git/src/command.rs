@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use bstr::ByteSlice;
 use leftoff_core::Cancel;
+use rustix::process::{Pid, Signal, kill_process_group};
 
 use crate::{Error, Id, Result, without_secrets};
 
@@ -52,6 +53,7 @@ pub struct Git {
     settings: Vec<String>,
     args: Vec<OsString>,
     cancel: Cancel,
+    is_unattended: bool,
 }
 
 impl Git {
@@ -65,10 +67,7 @@ impl Git {
             ("GIT_NO_REPLACE_OBJECTS", "1"),
             ("LC_ALL", "C"),
         ]);
-        // Unless it needs the terminal, it must outlast a Ctrl-C that is meant for the agent.
-        if !MAY_PROMPT.contains(&subcommand) {
-            command.process_group(0);
-        }
+        command.env_remove(leftoff_core::secrets::KEY_VARIABLE);
         // By default a power cut can leave a ref empty.
         let syncs = (subcommand == "update-ref").then_some(&"core.fsync=reference");
         let settings = SETTINGS.iter().chain(syncs).map(|&setting| setting.into()).collect();
@@ -78,6 +77,7 @@ impl Git {
             settings,
             args: Vec::new(),
             cancel: cancel.clone(),
+            is_unattended: false,
         }
     }
 
@@ -115,6 +115,16 @@ impl Git {
         self
     }
 
+    /// Takes the terminal from it and from all that it starts, so that nothing can ask there.
+    #[must_use]
+    #[allow(unsafe_code, reason = "the standard library has no other way to a new session")]
+    pub fn unattended(mut self) -> Self {
+        // SAFETY: this is one system call, which takes no lock and allocates nothing.
+        unsafe { self.command.pre_exec(|| Ok(rustix::process::setsid().map(drop)?)) };
+        self.is_unattended = true;
+        self.env("GIT_TERMINAL_PROMPT", "0")
+    }
+
     /// Sets the working folder.
     #[must_use]
     pub fn within(mut self, folder: &std::path::Path) -> Self {
@@ -143,7 +153,13 @@ impl Git {
 
     /// Runs it between two streams. It is killed if the work is cancelled.
     pub fn stream(mut self, mut input: impl Read + Send, output: &mut dyn Write) -> Result<()> {
-        let _terminal = MAY_PROMPT.contains(&self.subcommand.as_str()).then(|| TERMINAL.lock());
+        let is_unattended = self.is_unattended;
+        let may_prompt = !is_unattended && MAY_PROMPT.contains(&self.subcommand.as_str());
+        // Unless it needs the terminal, it must outlast a Ctrl-C that is meant for the agent.
+        if !may_prompt && !is_unattended {
+            self.command.process_group(0);
+        }
+        let _terminal = may_prompt.then(|| TERMINAL.lock());
         self.cancel.check()?;
         let failed = |message| Error::Command { command: self.subcommand.clone(), message };
         self.command
@@ -176,6 +192,10 @@ impl Git {
                 {
                     if cancel.check().is_err() {
                         let _ = child.kill();
+                        // A transport that hangs would keep the pipes open.
+                        if is_unattended {
+                            let _ = kill_process_group(Pid::from_child(child), Signal::KILL);
+                        }
                     }
                 }
             });

@@ -5,8 +5,8 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use leftoff_core::{
-    Blob, Capabilities, Catalog, Damage, Deadline, MANIFEST_NAME, Pick, SinkError, SnapshotId,
-    SnapshotSink, Stored, Swept, Task, Transfer, Upload, async_trait, blocking,
+    Blob, Capabilities, Catalog, Cipher, Damage, Deadline, MANIFEST_NAME, Pick, SinkError,
+    SnapshotId, SnapshotSink, Stored, Swept, Task, Transfer, Upload, async_trait, blocking,
 };
 use leftoff_sink_object_store::object_store::memory::InMemory;
 use leftoff_sink_object_store::{ObjectStoreSink, task_folders};
@@ -14,18 +14,29 @@ use leftoff_sink_object_store::{ObjectStoreSink, task_folders};
 use crate::{folders, mount};
 
 /// Keeps snapshots in a folder.
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 pub struct LocalFsSink {
     path: PathBuf,
     /// Asking a server is slow, so a yes is kept. A no is not, as a mount may come later.
     seen_remote: OnceLock<()>,
+    cipher: Option<Arc<dyn Cipher>>,
+}
+
+impl std::fmt::Debug for LocalFsSink {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_tuple("LocalFsSink").field(&self.path).finish()
+    }
 }
 
 impl LocalFsSink {
     /// A store in `path`. Nothing is created or read yet.
     pub fn new(path: impl Into<PathBuf>) -> Self {
         let path = path.into();
-        Self { path: std::path::absolute(&path).unwrap_or(path), seen_remote: OnceLock::new() }
+        Self {
+            path: std::path::absolute(&path).unwrap_or(path),
+            seen_remote: OnceLock::new(),
+            cipher: None,
+        }
     }
 
     fn is_remote(&self) -> bool {
@@ -54,14 +65,14 @@ impl LocalFsSink {
 
     /// The layout over the folder. A folder that does not exist reads as an empty store.
     async fn layout(&self, deadline: Deadline) -> Result<ObjectStoreSink, SinkError> {
-        let path = self.path.clone();
+        let (path, cipher) = (self.path.clone(), self.cipher.clone());
         self.on_disk(deadline, move || {
             // Unlike the bare path, this fails if the store is a file.
             if !path.join(".").try_exists()? {
                 let location = path.display().to_string();
                 return Ok(ObjectStoreSink::new(Arc::new(InMemory::new()), location));
             }
-            Ok(ObjectStoreSink::in_folder(&path)?)
+            Ok(ObjectStoreSink::in_folder(&path)?.with_cipher(cipher))
         })
         .await
     }
@@ -86,7 +97,7 @@ impl SnapshotSink for LocalFsSink {
             folders::create(&folders)?;
             Ok(ObjectStoreSink::in_folder(&path)?)
         });
-        layout.await?.open(task, deadline).await
+        layout.await?.with_cipher(self.cipher.clone()).open(task, deadline).await
     }
 
     async fn list(&self, task: &Task, deadline: Deadline) -> Result<Vec<Stored>, SinkError> {
@@ -132,6 +143,14 @@ impl SnapshotSink for LocalFsSink {
             Ok(layout) => layout.verify(snapshots, transfer).await,
             Err(error) => vec![vec![(MANIFEST_NAME.into(), error)]; snapshots.len()],
         }
+    }
+
+    fn through(&self, cipher: Arc<dyn Cipher>) -> Option<Box<dyn SnapshotSink>> {
+        Some(Box::new(Self { cipher: Some(cipher), ..self.clone() }))
+    }
+
+    async fn task_names(&self, deadline: Deadline) -> Result<Vec<Task>, SinkError> {
+        self.layout(deadline).await?.task_names(deadline).await
     }
 
     async fn tasks(&self, deadline: Deadline) -> Result<Vec<Task>, SinkError> {

@@ -9,7 +9,7 @@
 //! ```
 //!
 //! No object is changed in place and no write is conditional, so machines never wait for each
-//! other. The cost is that space is freed only while nobody writes to the task. `docs/stores.md`
+//! other. The cost is that space is freed only while nobody writes to the task. `docs/store-layouts.md`
 //! has the invariants.
 
 #[cfg(any(feature = "s3", feature = "gcs", feature = "azure"))]

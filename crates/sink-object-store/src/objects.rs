@@ -8,7 +8,7 @@ use futures::future::try_join_all;
 use futures::{StreamExt, TryStreamExt, stream};
 use jiff::Timestamp;
 use leftoff_content::{Chunk, ChunkStore, LARGEST_CHUNK, LendingStore, READS_AT_ONCE};
-use leftoff_core::{Deadline, ErrorKind, SinkError, Task, async_trait, retry};
+use leftoff_core::{Cipher, Deadline, ErrorKind, SinkError, Task, async_trait, retry};
 use object_store::path::Path;
 use object_store::{ListResult, ObjectMeta, ObjectStore, ObjectStoreExt};
 
@@ -57,11 +57,18 @@ pub(crate) async fn list(
 }
 
 /// Where objects go.
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 pub(crate) struct Backend {
     pub(crate) store: Arc<dyn ObjectStore>,
     /// For a store on a disk: the same objects, with writes that are not synced.
     pub(crate) unsynced: Option<Arc<dyn ObjectStore>>,
+    pub(crate) cipher: Option<Arc<dyn Cipher>>,
+}
+
+impl std::fmt::Debug for Backend {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{}", self.store)
+    }
 }
 
 /// One task's objects. Keys are relative to the task's folder.
@@ -166,6 +173,10 @@ impl ChunkStore for Objects {
         let objects = self.until(by);
         objects.put(&key(CHUNKS, &chunk.damaged_name()), found).await?;
         objects.delete(&key(CHUNKS, &chunk.name())).await
+    }
+
+    fn cipher(&self) -> Option<Arc<dyn Cipher>> {
+        self.backend.cipher.clone()
     }
 }
 

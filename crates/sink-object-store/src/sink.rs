@@ -4,8 +4,8 @@ use std::time::Duration;
 use futures::{StreamExt, TryStreamExt, stream};
 use leftoff_content::unabridge;
 use leftoff_core::{
-    Blob, Capabilities, Catalog, Damage, Deadline, Pick, SinkError, SnapshotId, SnapshotSink,
-    Stored, Swept, Task, Transfer, Upload, async_trait,
+    Blob, Capabilities, Catalog, Cipher, Damage, Deadline, Pick, SinkError, SnapshotId,
+    SnapshotSink, Stored, Swept, Task, Transfer, Upload, async_trait,
 };
 use object_store::ObjectStore;
 use object_store::local::LocalFileSystem;
@@ -25,15 +25,22 @@ impl ObjectStoreSink {
     /// A sink over `store`, which people know as `location`. The store's writes must be atomic
     /// and durable, its listings up to date, and its own retries turned off.
     pub fn new(store: Arc<dyn ObjectStore>, location: impl Into<String>) -> Self {
-        Self { backend: Backend { store, unsynced: None }, location: location.into() }
+        Self { backend: Backend { store, unsynced: None, cipher: None }, location: location.into() }
     }
 
     /// A sink over a folder that exists. A snapshot is on disk before its commit returns.
     pub fn in_folder(path: &std::path::Path) -> object_store::Result<Self> {
         let unsynced = LocalFileSystem::new_with_prefix(path)?;
         let store = Arc::new(unsynced.clone().with_fsync(true));
-        let backend = Backend { store, unsynced: Some(Arc::new(unsynced)) };
+        let backend = Backend { store, unsynced: Some(Arc::new(unsynced)), cipher: None };
         Ok(Self { backend, location: path.display().to_string() })
+    }
+
+    /// The same store, with all that it holds sealed by this cipher, if there is one.
+    #[must_use]
+    pub fn with_cipher(mut self, cipher: Option<Arc<dyn Cipher>>) -> Self {
+        self.backend.cipher = cipher;
+        self
     }
 
     fn objects(&self, task: &Task, deadline: Deadline) -> Objects {
@@ -108,12 +115,18 @@ impl SnapshotSink for ObjectStoreSink {
         leftoff_content::verify(snapshots, transfer).await
     }
 
-    async fn tasks(&self, deadline: Deadline) -> Result<Vec<Task>, SinkError> {
+    fn through(&self, cipher: Arc<dyn Cipher>) -> Option<Box<dyn SnapshotSink>> {
+        Some(Box::new(self.clone().with_cipher(Some(cipher))))
+    }
+
+    async fn task_names(&self, deadline: Deadline) -> Result<Vec<Task>, SinkError> {
         let folders =
             objects::list(&*self.backend.store, &TASKS.into(), deadline).await?.common_prefixes;
-        let tasks: Vec<_> =
-            folders.iter().filter_map(|folder| Task::from_key(folder.filename()?)).collect();
-        let used = stream::iter(tasks).map(|task| async move {
+        Ok(folders.iter().filter_map(|folder| Task::from_key(folder.filename()?)).collect())
+    }
+
+    async fn tasks(&self, deadline: Deadline) -> Result<Vec<Task>, SinkError> {
+        let used = stream::iter(self.task_names(deadline).await?).map(|task| async move {
             Ok::<_, SinkError>(self.has_snapshots(&task, deadline).await?.then_some(task))
         });
         Ok(used.buffered(AT_ONCE).try_collect::<Vec<_>>().await?.into_iter().flatten().collect())

@@ -6,8 +6,8 @@
 
 use std::collections::{BTreeSet, HashSet};
 
-use leftoff_content::{Chunk, Envelope, chunks_of, document_name};
-use leftoff_core::{Lineage, SinkError, SnapshotId, Stored, Swept};
+use leftoff_content::{Chunk, Envelope, chunks_of, document_name, wanted_heads};
+use leftoff_core::{SinkError, SnapshotId, Stored, Swept};
 
 use crate::catalog;
 use crate::lease::{self, Clock, Lease};
@@ -46,15 +46,9 @@ async fn uncover(
     survivors: BTreeSet<SnapshotId>,
     heads: &BTreeSet<SnapshotId>,
 ) -> Result<(), SinkError> {
-    let mut survivors = catalog::read_each(objects, survivors, |stored| stored).await?;
-    survivors.retain(|stored| !stored.manifest.unchanged);
-    let mut replaced = Lineage::default();
-    for stored in survivors.iter().filter(|stored| !stored.manifest.is_degraded()) {
-        replaced.add_superseded_by(&stored.manifest);
-    }
-    for stored in &survivors {
-        let uncovered = |id: &&SnapshotId| !replaced.contains(id) && !heads.contains(id);
-        if let Some(id) = stored.manifest.id.as_ref().filter(uncovered) {
+    let survivors = catalog::read_each(objects, survivors, |stored| stored).await?;
+    for (id, stored) in wanted_heads(&survivors) {
+        if !heads.contains(id) {
             objects.put(&key(HEADS, &document_name(id)), Envelope::encode(stored)?).await?;
         }
     }

@@ -3,8 +3,8 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use leftoff_core::{
-    Blob, Capabilities, Deadline, MANIFEST_NAME, Manifest, SinkError, SnapshotId, SnapshotSink,
-    Stored, Task, Transfer, Upload, Viewer, async_trait, blocking,
+    Blob, Capabilities, Deadline, MANIFEST_NAME, Manifest, Privacy, SinkError, SnapshotId,
+    SnapshotSink, Stored, Task, Transfer, Upload, Viewer, async_trait, blocking,
 };
 use leftoff_sink_presigned::Api;
 
@@ -113,6 +113,12 @@ impl SnapshotSink for OzSink {
             }
             Err(error) => vec![Err(error); names.len()],
         }
+    }
+
+    fn privacy(&self) -> Privacy {
+        let mut privacy = Privacy::default();
+        privacy.needs_task_names = true;
+        privacy
     }
 
     fn viewer(&self) -> Option<&dyn Viewer> {

@@ -2,7 +2,7 @@
 //!
 //! An [`Issuer`] holds the credentials, hands out URLs, and decides which snapshots exist.
 //! `presigned+https://` is a [`PresignedSink`] over an [`HttpIssuer`]. It stores chunks, so a
-//! checkpoint sends only what is new. `docs/stores.md` has the protocol, and `examples/issuer.rs`
+//! checkpoint sends only what is new. `docs/store-layouts.md` has the protocol, and `examples/issuer.rs`
 //! a whole issuer.
 //!
 //! A sink for a service with a protocol of its own asks that service through [`Api`], and follows

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use futures::{StreamExt, TryStreamExt, stream};
 use leftoff_content::{Chunk, ChunkStore, Envelope, LARGEST_CHUNK, LendingStore, parse_document};
-use leftoff_core::{Deadline, SinkError, Stored, Task, async_trait};
+use leftoff_core::{Cipher, Deadline, SinkError, Stored, Task, async_trait};
 
 use crate::http::Http;
 use crate::{Issuer, Limits, Listed, SignedUrl, Wanted};
@@ -20,6 +20,7 @@ pub(crate) struct Objects {
     pub(crate) task: Task,
     pub(crate) upload: String,
     pub(crate) limits: Limits,
+    pub(crate) cipher: Option<Arc<dyn Cipher>>,
 }
 
 fn only<T>(answers: Vec<T>) -> Result<T, SinkError> {
@@ -81,6 +82,10 @@ impl ChunkStore for Objects {
             return Err(SinkError::permanent("the issuer does not compare sizes"));
         }
         Ok(())
+    }
+
+    fn cipher(&self) -> Option<Arc<dyn Cipher>> {
+        self.cipher.clone()
     }
 }
 

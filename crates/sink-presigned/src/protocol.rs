@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use crate::{Api, Commit, Issuer, Listing, SignedUrl, Target, Wanted};
 
-/// An issuer that speaks the protocol of `docs/stores.md`.
+/// An issuer that speaks the protocol of `docs/store-layouts.md`.
 #[derive(Debug)]
 pub struct HttpIssuer {
     api: Api,

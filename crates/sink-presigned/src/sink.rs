@@ -5,8 +5,8 @@ use std::time::Duration;
 use jiff::Timestamp;
 use leftoff_content::{READS_AT_ONCE, document_id, document_name, unabridge};
 use leftoff_core::{
-    Blob, Capabilities, Catalog, Damage, Deadline, Pick, SinkError, SnapshotId, SnapshotSink,
-    Stored, Task, Transfer, Upload, async_trait,
+    Blob, Capabilities, Catalog, Cipher, Damage, Deadline, Pick, SinkError, SnapshotId,
+    SnapshotSink, Stored, Task, Transfer, Upload, async_trait,
 };
 
 use crate::http::Http;
@@ -15,12 +15,14 @@ use crate::upload::PresignedUpload;
 use crate::{Issuer, Limits, Listed};
 
 /// Keeps snapshots as chunks, through the URLs of any [`Issuer`].
+#[derive(Clone)]
 pub struct PresignedSink {
     issuer: Arc<dyn Issuer>,
     http: Http,
     location: String,
     /// When each snapshot that a listing showed was stored. It spares `get` another listing.
-    seen: Mutex<Seen>,
+    seen: Arc<Mutex<Seen>>,
+    cipher: Option<Arc<dyn Cipher>>,
 }
 
 type Seen = HashMap<(Task, SnapshotId), Option<Timestamp>>;
@@ -28,7 +30,13 @@ type Seen = HashMap<(Task, SnapshotId), Option<Timestamp>>;
 impl PresignedSink {
     /// A sink over `issuer`, which people know as `location`.
     pub fn new(issuer: impl Issuer + 'static, location: String) -> Self {
-        Self { issuer: Arc::new(issuer), http: Http::default(), location, seen: Mutex::default() }
+        Self {
+            issuer: Arc::new(issuer),
+            http: Http::default(),
+            location,
+            seen: Arc::default(),
+            cipher: None,
+        }
     }
 
     fn seen(&self) -> MutexGuard<'_, Seen> {
@@ -42,6 +50,7 @@ impl PresignedSink {
             task: task.clone(),
             upload: SnapshotId::first().to_string(),
             limits: Limits::default(),
+            cipher: self.cipher.clone(),
         }
     }
 }
@@ -107,6 +116,10 @@ impl SnapshotSink for PresignedSink {
             self.catalog(task, &|other| other == id, by).await?.all()?.pop()
         };
         Ok(unabridge(stored, by).await?.pop())
+    }
+
+    fn through(&self, cipher: Arc<dyn Cipher>) -> Option<Box<dyn SnapshotSink>> {
+        Some(Box::new(Self { cipher: Some(cipher), ..self.clone() }))
     }
 
     async fn verify(&self, snapshots: &[Stored], transfer: &Transfer) -> Vec<Damage> {

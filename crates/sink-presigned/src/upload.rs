@@ -67,7 +67,8 @@ impl Upload for PresignedUpload {
             let message = format!("the manifest is over the issuer's limit of {limit} bytes");
             return Err(SinkError::permanent(message));
         }
-        let wanted = Wanted { name: name.clone(), size, mime_type: "application/json".into() };
+        let kind = if objects.cipher.is_some() { "octet-stream" } else { "json" };
+        let wanted = Wanted { name: name.clone(), size, mime_type: format!("application/{kind}") };
         objects.send(wanted, document, deadline).await?;
         let commit = Commit {
             upload: objects.upload,

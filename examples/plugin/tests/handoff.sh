@@ -42,3 +42,15 @@ echo finished >>build.log
 on second
 "$LEFTOFF" restore --outside
 test "$(tail -n 1 build.log.tail)" = finished
+
+# The sink knows nothing of encryption.
+LEFTOFF_KEY=$("$LEFTOFF" key new)
+export LEFTOFF_KEY LEFTOFF_STORE=plain://$top/encrypted
+on first
+"$LEFTOFF" snapshot
+test -z "$(grep -r 'the plan\|plan.txt\|example' "$top/encrypted"; find "$top/encrypted" -name '*example*')"
+on third
+env -u LEFTOFF_KEY "$LEFTOFF" restore 2>&1 | grep 'key is wrong or missing'
+LEFTOFF_KEY=$("$LEFTOFF" key new) "$LEFTOFF" restore 2>&1 | grep 'key .* is wrong'
+"$LEFTOFF" restore --outside
+test "$(cat plan.txt)" = 'the plan'

@@ -37,6 +37,7 @@ pub(super) fn plugins(output: Output) -> Result<u8> {
         let sinks: Vec<_> = sinks
             .iter()
             .map(|sink| format!("{} ({}://)", sink.name, sink.schemes.join("://, ")))
+            .map(|line| line.replace("+://", "+"))
             .collect();
         vec![
             format!("hooks:   {}", hooks.join(", ")),

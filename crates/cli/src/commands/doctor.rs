@@ -34,6 +34,8 @@ pub(super) struct Diagnosis {
 #[derive(Default, Serialize, JsonSchema)]
 struct Store {
     location: Option<String>,
+    /// The id of the key that it is encrypted with.
+    key: Option<String>,
     reachable: bool,
     #[schemars(with = "Option<String>")]
     last_snapshot: Option<Timestamp>,
@@ -97,6 +99,7 @@ async fn check_store(settings: &Settings, task: Option<&Task>, store: &mut Store
     let sink = settings.sink()?;
     let capabilities = sink.capabilities();
     store.location = Some(capabilities.location);
+    store.key = sink.privacy().key_ids.into_iter().next();
     if let Some(existing) = capabilities
         .folder
         .as_ref()
@@ -185,6 +188,7 @@ impl Diagnosis {
             ),
             format!("Handoff    {}", if self.handoff { "on" } else { "off, by LEFTOFF_HANDOFF" }),
             format!("Store      {} ({reach})", or_none(&self.store.location)),
+            format!("Key        {}", or_none(&self.store.key)),
             format!("Config     {}", self.config),
             format!("Git        {}", or_none(&self.git)),
         ];

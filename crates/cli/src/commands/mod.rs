@@ -7,6 +7,7 @@ mod doctor;
 mod harness;
 mod history;
 pub(crate) mod hook;
+mod key;
 mod record;
 mod report;
 mod restore;
@@ -69,6 +70,7 @@ pub(crate) fn run(command: Command, global: &Global, output: Output) -> Result<u
             block_on(upkeep::verify(&settings()?, all, snapshot.as_ref(), output))
         }
         Command::Gc(args) => block_on(upkeep::gc(&settings()?, args, output)),
+        Command::Key(crate::args::KeyCommand::New) => key::new(output),
         Command::Plugins => about::plugins(output),
         Command::Schema => schema::schema(),
         Command::Completions { shell } => about::completions(shell),

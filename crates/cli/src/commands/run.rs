@@ -70,6 +70,7 @@ fn wrap(global: &Global, args: args::Run) -> Result<RunReport> {
     let command_of = |words: &[std::ffi::OsString]| {
         let mut command = Command::new(&words[0]);
         command.args(&words[1..]);
+        crate::settings::withhold_keys(&mut command);
         if let Some(folder) = &global.workspace {
             command.current_dir(folder).env("PWD", folder.canonicalize().unwrap_or_default());
         }

@@ -27,6 +27,7 @@ const OUTPUTS: &[(&str, Describe)] = &[
     ("error", of::<Failed>),
     ("gc", of::<upkeep::Cleaned>),
     ("install", of::<harness::Installed>),
+    ("key new", of::<key::NewKey>),
     ("list", of::<Vec<upkeep::ListedSnapshot>>),
     ("log", of::<Vec<Listed>>),
     ("plugins", of::<about::Plugins>),

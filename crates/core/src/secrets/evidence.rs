@@ -117,7 +117,12 @@ pub(crate) fn is_private_key(start: &[u8]) -> bool {
         && (start.contains_str("\"private_key\"") && start.contains_str("PRIVATE KEY-----")
             || start.contains_str("\"authorized_user\"")
                 && start.contains_str("\"refresh_token\""));
+    let holds_our_key = start
+        .split_str(super::KEY_PREFIX)
+        .skip(1)
+        .any(|rest| rest.iter().take_while(|byte| byte.is_ascii_hexdigit()).count() >= 64);
     is_cloud_key
+        || holds_our_key
         || start.starts_with(b"PuTTY-User-Key-File")
         || start.lines().any(|line| is_armour(line) || line.starts_with(b"AGE-SECRET-KEY-1"))
 }

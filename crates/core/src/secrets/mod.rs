@@ -24,6 +24,12 @@ pub use tokens::find_tokens;
 use names::Name;
 use values::Strength;
 
+/// How each of leftoff's own keys starts.
+pub const KEY_PREFIX: &str = "LEFTOFF-SECRET-KEY-1";
+
+/// The variable that holds such keys. No program that leftoff starts is to inherit it.
+pub const KEY_VARIABLE: &str = "LEFTOFF_KEY";
+
 /// No shorter value is masked: it would be found in ordinary words.
 pub const SHORTEST: usize = 6;
 

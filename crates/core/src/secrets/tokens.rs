@@ -13,7 +13,7 @@ const DISTINCT_PREFIXES: &str = "sk-ant- sk-proj- sk-svcacct- sk-admin- sk-or- g
     ghr_ github_pat_ glpat- glrt- gldt- glptt- glcbt- glft- glffct- glimt- glagent- gloas- glsoat- \
     GR1348941 xoxa- xoxb- xoxc- xoxd- xoxe- xoxp- xoxr- xoxs- xapp-1- sk_live_ sk_test_ rk_live_ \
     rk_test_ whsec_ GOCSPX- ya29. pypi-AgE dckr_pat_ dckr_oat_ dop_v1_ doo_v1_ dor_v1_ shpat_ shpca_ \
-    shppa_ shpss_ lin_api_ tskey- wk-1. AGE-SECRET-KEY-1";
+    shppa_ shpss_ lin_api_ tskey- wk-1. AGE-SECRET-KEY-1 LEFTOFF-SECRET-KEY-1";
 /// Prefixes that names in code may have too. They must begin a word that goes on at random.
 const COMMON_PREFIXES: &str = "sk- sk_ wk- hf_ api_org_ npm_ gsk_ xai- pplx- csk- nvapi- r8_ fw_ \
     tgp_v1_ tvly- fc- jina_ pcsk_ lsv2_ wandb_v1_ rpa_ e2b_ apify_api_ ABSK bedrock-api-key- AQ.Ab8 \

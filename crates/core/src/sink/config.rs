@@ -17,6 +17,26 @@ pub trait SinkConfig: Debug + Send + Sync {
     fn paths_to_anchor(&mut self) -> Vec<LocalPath<'_>> {
         Vec::new()
     }
+
+    /// Learns where it will be used, before it is built.
+    fn situate(&mut self, _surroundings: &Surroundings) {}
+}
+
+/// Where a sink is used.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Surroundings {
+    /// A folder in the workspace.
+    pub folder: PathBuf,
+    /// The parent for any [`Scratch`](crate::Scratch) of its own.
+    pub scratch: PathBuf,
+}
+
+impl Surroundings {
+    /// Both paths are absolute.
+    pub fn new(folder: PathBuf, scratch: PathBuf) -> Self {
+        Self { folder, scratch }
+    }
 }
 
 /// A path on this machine, in a [`SinkConfig`].

@@ -34,6 +34,8 @@ pub enum ErrorKind {
     Unsupported,
     /// The deadline passed.
     TimedOut,
+    /// The key is missing or wrong, or there is one and the data is not encrypted.
+    Key,
 }
 
 impl SinkError {

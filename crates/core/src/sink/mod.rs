@@ -1,3 +1,4 @@
+mod cipher;
 mod config;
 #[cfg(feature = "conformance")]
 pub mod conformance;
@@ -13,7 +14,8 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 
-pub use config::{LocalPath, SinkConfig};
+pub use cipher::{Cipher, Privacy, Role, SEAL_BYTES};
+pub use config::{LocalPath, SinkConfig, Surroundings};
 pub use error::{ErrorKind, SinkError};
 pub use retry::{Deadline, retry};
 pub use stored::{Catalog, Stored};
@@ -32,6 +34,7 @@ use crate::{Blob, Cancel, Manifest, NamedBlob, Outcome, Scratch, SnapshotId, Sta
 /// - "None" is said only when the store says so. A store that is down is an error.
 /// - Blobs stream: memory does not grow with a blob's size, and blocking work stays off the runtime.
 /// - Limits on size and count are the sink's own business.
+/// - Encryption is not. With a key, a sink is given ciphertext under a task's alias.
 /// - [`list`](Self::list) and [`get`](Self::get) give whole manifests. Other calls may give one
 ///   that [`is_abridged`](Stored::is_abridged).
 ///
@@ -216,6 +219,11 @@ pub trait SnapshotSink: Send + Sync {
         Err(SinkError::unsupported("list its tasks"))
     }
 
+    /// Like [`tasks`](Self::tasks), but it may name some that have no snapshot, if that is quicker.
+    async fn task_names(&self, deadline: Deadline) -> Result<Vec<Task>, SinkError> {
+        self.tasks(deadline).await
+    }
+
     /// Removes manifests. Their blobs stay until a [`sweep`](Self::sweep).
     async fn remove(
         &self,
@@ -240,6 +248,17 @@ pub trait SnapshotSink: Send + Sync {
 
     /// The store's own way of showing runs, if it has one.
     fn viewer(&self) -> Option<&dyn Viewer> {
+        None
+    }
+
+    /// How it stands to encryption.
+    fn privacy(&self) -> Privacy {
+        Privacy::default()
+    }
+
+    /// For a sink that is built on `leftoff-content`: the same store, whose `ChunkStore` has this
+    /// cipher. That spares a copy of all content, which any other sink is given encrypted.
+    fn through(&self, _cipher: Arc<dyn Cipher>) -> Option<Box<dyn SnapshotSink>> {
         None
     }
 }

@@ -15,6 +15,16 @@ pub struct Stored {
     /// The bytes in the blobs that an abridged manifest does not list.
     unlisted: Option<u64>,
     locator: Arc<dyn Any + Send + Sync>,
+    origin: Option<Origin>,
+}
+
+#[derive(Clone)]
+struct Origin(Arc<dyn SnapshotSink>);
+
+impl std::fmt::Debug for Origin {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(&self.0.capabilities().location)
+    }
 }
 
 impl Stored {
@@ -24,7 +34,18 @@ impl Stored {
         stored_at: Option<Timestamp>,
         locator: impl Any + Send + Sync,
     ) -> Self {
-        Self { manifest, stored_at, unlisted: None, locator: Arc::new(locator) }
+        Self { manifest, stored_at, unlisted: None, locator: Arc::new(locator), origin: None }
+    }
+
+    /// For a sink that stands for several: notes which of them can read this snapshot.
+    #[must_use]
+    pub fn found_in(self, sink: Arc<dyn SnapshotSink>) -> Self {
+        Self { origin: Some(Origin(sink)), ..self }
+    }
+
+    /// The sink that it was [found in](Self::found_in).
+    pub fn origin(&self) -> Option<&Arc<dyn SnapshotSink>> {
+        self.origin.as_ref().map(|origin| &origin.0)
     }
 
     /// Says that the manifest is [`Manifest::abridged`], and lacks blobs of so many bytes.

@@ -107,6 +107,11 @@ impl Pipeline {
         let (surveyed, upload, remembered, parcel) =
             tokio::join!(survey, self.sink.open(&self.task, end), remembered, parcel);
         let upload = upload?;
+        if let Err(error) = self.check_key(&self.seen(), upload.latest()) {
+            upload.abort().await;
+            return Err(error);
+        }
+        self.note_seen(upload.latest().iter().map(|stored| &stored.manifest), false);
         let (mut surveyed, (line, held)) = match (surveyed, remembered) {
             (Ok(Some(surveyed)), Ok(remembered)) => (surveyed, remembered),
             (surveyed, remembered) => {
@@ -138,6 +143,7 @@ impl Pipeline {
             );
         };
         let manifest = self.upload(prepared, parcel, purpose, files).await?;
+        self.note_seen([&manifest].into_iter(), false);
         outbox.clear(&manifest);
         self.workspace.note_own_files(&self.own_files());
         summarise(&manifest);

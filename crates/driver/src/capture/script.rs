@@ -36,6 +36,7 @@ pub(super) async fn run(
         .current_dir(workspace)
         .env("PWD", workspace)
         .env(Options::DECLARATIONS_VARIABLE, declarations.path());
+    crate::settings::withhold_keys(command.as_std_mut());
     let mut child = command
         .stdin(Stdio::null())
         .stdout(Stdio::null())

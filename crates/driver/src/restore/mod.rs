@@ -172,6 +172,9 @@ pub async fn restore_from_folder(
 ) -> Result<Restored> {
     let folder = folder.to_owned();
     let (manifest, fetched) = blocking(move || folder::read(&folder)).await?;
+    if leftoff_encryption::is_encrypted(&manifest) {
+        return Err(crate::Error::EncryptedFolder);
+    }
     let task = task.or_else(|| manifest.task.clone());
     let declarer = task.as_ref().map(|task| Declarer::new(workspace, Some(task), options));
     let timeline = leftoff_runs::Runs::new(workspace.timeline(declarer)).timeline().clone();

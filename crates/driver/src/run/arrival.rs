@@ -69,6 +69,15 @@ impl Pipeline {
     async fn news(&self) -> Result<Option<Choice>> {
         let choice = match self.choose(None).await {
             Err(Error::NoSnapshot { .. }) => return Ok(None),
+            // A remote that several people share has tasks under the keys of each.
+            Err(Error::MaybeLocked(_)) if !self.sink.privacy().key_ids.is_empty() => {
+                return Ok(None);
+            }
+            // Such a store may not show yet what this workspace has sent it.
+            Err(error @ Error::RolledBack { .. }) if !self.sink.capabilities().keeps_history => {
+                warn!("{error}");
+                return Ok(None);
+            }
             choice => choice?,
         };
         let files = TaskFiles::new(&self.workspace, Some(&self.task));

@@ -40,6 +40,10 @@ pub mod variables {
     pub const ATTACHMENTS: &str = "LEFTOFF_ATTACHMENTS";
     /// `off` if nothing is to be declared or uploaded.
     pub const HANDOFF: &str = "LEFTOFF_HANDOFF";
+    /// The keys, which an agent does not get.
+    pub const KEY: &str = leftoff_core::secrets::KEY_VARIABLE;
+    /// Set in their place.
+    pub const KEY_WITHHELD: &str = "LEFTOFF_KEY_WITHHELD";
 }
 
 /// One run of an agent.
@@ -184,6 +188,7 @@ impl Driver {
 
     fn set_environment(&self, run: &mut Run, attachments: Option<PathBuf>) {
         let command = &mut run.command;
+        crate::settings::withhold_keys(command);
         command
             .env(variables::RUN, run.id.as_str())
             .env(variables::WORKSPACE, self.workspace.root())

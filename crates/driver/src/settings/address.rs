@@ -39,7 +39,7 @@ fn problem(path: &str, remotes: impl FnOnce() -> Vec<String>) -> Option<String> 
         _ => {
             let name = Path::new(path.strip_prefix("git+").unwrap_or(path));
             let remote = remotes().into_iter().find(|remote| name.starts_with(remote))?;
-            format!("{remote} is a git remote, not a folder")
+            format!("{remote} is a git remote, not a folder; as a store it is git+{remote}")
         }
     })
 }

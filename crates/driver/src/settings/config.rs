@@ -15,6 +15,7 @@ use crate::{Error, Result};
 pub struct Config {
     /// An address, or a table that typetag reads.
     pub(super) store: Option<toml::Value>,
+    pub(super) key_file: Option<PathBuf>,
     pub(super) send: Vec<PathBuf>,
     #[serde(with = "humantime_serde")]
     pub(super) snapshot_script_timeout: Option<Duration>,
@@ -46,5 +47,6 @@ impl Config {
 }
 
 pub(super) fn bad_config(path: &Path, cause: impl ToString) -> Error {
-    Error::Config(path.into(), cause.to_string())
+    // A key that is in the wrong place must not be repeated.
+    Error::Config(path.into(), leftoff_terminal::Masker::from_env().mask(&cause.to_string()))
 }

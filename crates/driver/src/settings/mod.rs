@@ -4,6 +4,7 @@
 mod address;
 mod config;
 mod environment;
+mod keys;
 mod store;
 
 use std::io;
@@ -12,6 +13,7 @@ use std::path::{Path, PathBuf};
 pub use config::Config;
 pub use environment::{enclosing_run, enclosing_workspace, is_handoff_on, named_task, variable};
 use etcetera::BaseStrategy;
+pub use keys::withhold_keys;
 use leftoff_core::{HookScope, Task};
 use leftoff_install::Installer;
 

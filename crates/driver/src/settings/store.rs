@@ -2,7 +2,8 @@
 
 use std::path::{Path, PathBuf};
 
-use leftoff_core::{LocalPath, Registry, SinkConfig, SnapshotSink};
+use leftoff_core::{LocalPath, Registry, SinkConfig, SnapshotSink, Surroundings};
+use leftoff_encryption::protect;
 
 use super::address::check_folder;
 use super::config::bad_config;
@@ -25,7 +26,9 @@ impl Settings {
 
     /// A store's URL, or its folder as seen from `folder`.
     fn address(&self, address: &str, folder: &Path) -> Result<String> {
-        if address.contains("://") && !address.contains(char::REPLACEMENT_CHARACTER) {
+        if Registry::scheme(address.trim()).is_some()
+            && !address.contains(char::REPLACEMENT_CHARACTER)
+        {
             return Ok(address.trim().to_owned());
         }
         self.store_folder(address, folder)
@@ -52,13 +55,15 @@ impl Settings {
             .map_or_else(|| path.to_owned(), |(home, rest)| home.join(rest))
     }
 
-    /// The store that is named, or else the config file's, or else the default folder.
+    /// The store that is named, or else the config file's, or else the default folder. It is
+    /// behind the [keys](Self::keys).
     pub fn sink(&self) -> Result<Box<dyn SnapshotSink>> {
         let config_folder = self.config_path.parent().unwrap_or(&self.config_path);
         let sink_at = |address: &str, folder: &Path| -> Result<_> {
             Ok(Registry::sink_config(&self.address(address, folder)?)?)
         };
-        let config: Box<dyn SinkConfig> = match (self.given_store(), self.config.store.clone()) {
+        let mut config: Box<dyn SinkConfig> = match (self.given_store(), self.config.store.clone())
+        {
             (Some(address), _) => sink_at(&address, &working_folder())?,
             (None, Some(toml::Value::String(address))) if address.trim().is_empty() => {
                 return Err(bad_config(&self.config_path, "store: it is empty"));
@@ -67,7 +72,9 @@ impl Settings {
             (None, Some(table)) => self.store_table(table, config_folder)?,
             (None, None) => sink_at(&self.state.default_store.to_string_lossy(), config_folder)?,
         };
-        config.build().map_err(Error::SinkSettings)
+        let folder = working_folder().join(self.choices.workspace.clone().unwrap_or_default());
+        config.situate(&Surroundings::new(folder, self.state.scratch_parent()));
+        Ok(protect(config.build().map_err(Error::SinkSettings)?, self.keys()?))
     }
 
     /// Reads a store's table, so that it means the same in every working folder.

@@ -25,28 +25,33 @@ use crate::{
 
 /// Runs every check that applies, each on a new empty store from `empty`.
 pub async fn run<S: SnapshotSink>(empty: impl AsyncFn() -> S) {
+    run_boxed(async || Box::new(empty().await) as Box<dyn SnapshotSink + '_>).await;
+}
+
+/// The same for sinks that come in a box.
+pub async fn run_boxed<'a>(empty: impl AsyncFn() -> Box<dyn SnapshotSink + 'a>) {
     let sink = empty().await;
     let can = sink.capabilities();
-    an_empty_store_has_nothing(&sink).await;
-    blobs_of_every_size_come_back(&empty().await).await;
-    many_blobs_come_back(&empty().await).await;
-    a_long_manifest_comes_back(&empty().await).await;
-    nothing_shows_before_the_commit(&empty().await).await;
-    a_later_blob_replaces_one_of_its_name(&empty().await).await;
-    an_unreadable_blob_costs_no_other(&empty().await).await;
-    a_manifest_with_a_hole_is_refused(&empty().await).await;
-    a_lost_upload_displaces_nothing(&empty().await).await;
-    an_unchanged_snapshot_buries_nothing(&empty().await).await;
-    a_passed_deadline_tells_no_lie(&empty().await).await;
+    an_empty_store_has_nothing(&*sink).await;
+    blobs_of_every_size_come_back(&*empty().await).await;
+    many_blobs_come_back(&*empty().await).await;
+    a_long_manifest_comes_back(&*empty().await).await;
+    nothing_shows_before_the_commit(&*empty().await).await;
+    a_later_blob_replaces_one_of_its_name(&*empty().await).await;
+    an_unreadable_blob_costs_no_other(&*empty().await).await;
+    a_manifest_with_a_hole_is_refused(&*empty().await).await;
+    a_lost_upload_displaces_nothing(&*empty().await).await;
+    an_unchanged_snapshot_buries_nothing(&*empty().await).await;
+    a_passed_deadline_tells_no_lie(&*empty().await).await;
     if can.keeps_history {
-        history_and_forks_are_kept(&empty().await).await;
-        tasks_are_kept_apart(&empty().await).await;
+        history_and_forks_are_kept(&*empty().await).await;
+        tasks_are_kept_apart(&*empty().await).await;
     }
     if can.can_remove {
-        a_sweep_frees_only_what_nothing_needs(&empty().await).await;
-        removing_a_head_uncovers_its_parent(&empty().await).await;
-        a_sweep_spares_an_open_upload(&empty().await).await;
-        writers_race_with_sweeps(&empty().await).await;
+        a_sweep_frees_only_what_nothing_needs(&*empty().await).await;
+        removing_a_head_uncovers_its_parent(&*empty().await).await;
+        a_sweep_spares_an_open_upload(&*empty().await).await;
+        writers_race_with_sweeps(&*empty().await).await;
     } else {
         let refusal = sink.remove(&task(), &[], soon()).await.unwrap_err();
         assert_eq!(refusal.kind, ErrorKind::Unsupported);
