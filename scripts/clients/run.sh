@@ -2,7 +2,7 @@
 # Hands off the work of real agent clients. Each runs offline against a scripted model, and its
 # edits, a file made by its shell and a file outside the repository must arrive in a second clone.
 # So must the work of a resumed session and its subagent, and both clones must have both records.
-# The first clone must then go back to the moment before the shell command, and return.
+# The first clone must then go back to the moment before the shell command, return, and undo both turns.
 #
 # usage: LEFTOFF=target/debug/leftoff scripts/clients/run.sh [HARNESS[:MODEL]...]
 #   CLIENTS  the npm prefix of the clients, which are installed there if it has none
@@ -65,6 +65,15 @@ goes_back() {
   has_the_work first
 }
 
+# Each turn is undone in turn, and what the user has typed since stays.
+undoes() {
+  echo mine >"$world/first/clone/mine.md"
+  on first "$leftoff" undo
+  on first "$leftoff" undo
+  diff <(echo '?? mine.md') <(on first git status --short -- '*.txt' '*.md')
+  [ ! -e "$world/first/home/notes/outside.txt" ]
+}
+
 hand_off() {
   local harness=${1%%:*} wrapper=() machine arrived=''
   git init -q "$world/origin"
@@ -94,6 +103,7 @@ hand_off() {
   done
   [ -n "$arrived" ]
   goes_back
+  undoes
 }
 
 root=$(realpath "$(mktemp -d)")

@@ -71,7 +71,7 @@ fn a_new_clone_has_the_runs_of_the_deleted_one_and_nothing_else() {
     let world = World::new();
     let (machine, _) = in_use(&world, &world.clone("machine"));
     machine.sh("cd ..; rm -rf project; git clone -q $ORIGIN project; echo other > project/x.log");
-    machine.exits(1, "leftoff snapshot").says("no task");
+    machine.exits(0, "leftoff task").says("no task");
     machine.exits(0, "leftoff diff r").says("+1");
     let first = machine.json("leftoff snapshot --task $TASK --json");
     assert_eq!((&first["ancestors"], &first["files"]), (&json!({}), &json!([])));

@@ -7,19 +7,18 @@ use std::time::Duration;
 use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
 use clap::{Args, Parser, Subcommand};
 use humantime::parse_duration;
-use leftoff_core::{SnapshotId, Task};
+use leftoff_core::Task;
 use leftoff_driver::Options;
 use leftoff_driver::runs::{RunId, Status};
 use leftoff_driver::settings::Choices;
 
 const EXAMPLES: &str = "\
 Examples:
-  leftoff snapshot --task fix-login            Store this workspace
-  leftoff restore --task fix-login             Reproduce it in another clone
-  leftoff run --task fix-login -- claude       Checkpoint and record an agent's run
-  leftoff install claude                       Record every turn, with no wrapper
-  leftoff rewind last                          Take back all that the last run did
-  leftoff log                                  See what the runs changed
+  leftoff install claude --user    Checkpoint and record every turn, in every project
+  leftoff undo                     Take back the agent's last edits, and keep yours
+  leftoff rewind last              Go back to before its last run, .git included
+  leftoff snapshot                 Store this workspace
+  leftoff restore                  Reproduce it in another clone
 
 Exit codes: 0 complete, 1 error or refusal, 2 usage, 3 done in part.";
 
@@ -74,10 +73,22 @@ impl Global {
 #[derive(Subcommand)]
 pub(crate) enum Command {
     /// Capture the workspace and store it
-    #[command(after_help = examples!("snapshot --task fix-login", "snapshot --task fix-login --store s3://bucket/leftoff"))]
-    Snapshot(Timeouts),
+    #[command(after_help = examples!("snapshot", "snapshot --dry-run", "snapshot --task fix-login --store s3://bucket/leftoff"))]
+    Snapshot {
+        /// Say what would travel and what would be withheld, and store nothing
+        #[arg(long)]
+        dry_run: bool,
+        #[command(flatten)]
+        timeouts: Timeouts,
+    },
+    /// Show the task, what waits to be sent or fetched, and the hooks
+    #[command(after_help = examples!("status", "status --json"))]
+    Status,
+    /// List the store's tasks
+    #[command(after_help = examples!("tasks", "tasks --store s3://bucket/leftoff"))]
+    Tasks,
     /// Reproduce the task's snapshot here
-    #[command(after_help = examples!("restore --task fix-login --dry-run", "restore --task fix-login --worktree ../review"))]
+    #[command(after_help = examples!("restore", "restore --merge", "restore --task fix-login --dry-run", "restore --task fix-login --worktree ../review"))]
     Restore(Restore),
     /// Write a snapshot's files to DIR/handoff
     #[command(after_help = examples!("download --task fix-login --to /tmp/fix-login"))]
@@ -87,10 +98,10 @@ pub(crate) enum Command {
         to: PathBuf,
         /// This snapshot, and not the newest
         #[arg(long, value_name = "ID")]
-        snapshot: Option<SnapshotId>,
+        snapshot: Option<String>,
     },
     /// Make files travel that are ignored or outside the workspace
-    #[command(after_help = examples!("declare build/report.html ~/notes/plan.md", "declare --scan"))]
+    #[command(after_help = examples!("declare build/report.html ~/notes/plan.md", "declare --list", "declare --remove build"))]
     Declare(Declare),
     /// Show this workspace's task, or pin one
     #[command(after_help = examples!("task fix-login", "task --clear"))]
@@ -148,8 +159,11 @@ pub(crate) enum Command {
     #[command(after_help = examples!("rewind last --dry-run", "rewind 20m", "rewind \"tests pass\" -- src/"))]
     Rewind(Rewind),
     /// List local and stored runs, newest first
-    #[command(after_help = examples!("log -n 5"))]
+    #[command(after_help = examples!("log -n 5", "log --all"))]
     Log {
+        /// Those of every workspace on this machine, and not only this repository's
+        #[arg(long)]
+        all: bool,
         /// At most this many
         #[arg(short = 'n', long, value_name = "COUNT")]
         limit: Option<usize>,
@@ -167,14 +181,8 @@ pub(crate) enum Command {
     #[command(after_help = examples!("diff job-7", "diff job-7 src/", "diff 20m", "diff 1h 20m -- src/"))]
     Diff(Diff),
     /// Take back one run's edits, and keep all others
-    #[command(after_help = examples!("undo job-7 --dry-run", "undo job-7"))]
-    Undo {
-        /// The run's id, or the start of it
-        run: String,
-        /// Say what would change, and change nothing
-        #[arg(long)]
-        dry_run: bool,
-    },
+    #[command(after_help = examples!("undo --dry-run", "undo job-7", "undo --all -- src/"))]
+    Undo(Undo),
     /// Write the runs as one HTML page that needs no network
     #[command(after_help = examples!("report --out /tmp/runs.html --open"))]
     Report(Report),
@@ -202,10 +210,10 @@ pub(crate) enum Command {
         all: bool,
         /// Only this snapshot
         #[arg(long, value_name = "ID", conflicts_with = "all")]
-        snapshot: Option<SnapshotId>,
+        snapshot: Option<String>,
     },
     /// Remove old snapshots, checkpoints and run records
-    #[command(after_help = examples!("gc --older-than 7d --dry-run", "gc --drop-task fix-login"))]
+    #[command(after_help = examples!("gc --older-than 7d --dry-run", "gc --drop-task fix-login", "gc --drop-idle 90d"))]
     Gc(Gc),
     /// Make a key, with which all that goes to a store is encrypted
     #[command(subcommand, after_help = examples!("key new > ~/.config/leftoff/key"))]
@@ -257,7 +265,7 @@ impl Timeouts {
 pub(crate) struct Restore {
     /// This snapshot, and not the newest; settles a fork
     #[arg(long, value_name = "ID")]
-    pub(crate) snapshot: Option<SnapshotId>,
+    pub(crate) snapshot: Option<String>,
     /// Read a downloaded handoff folder, and not the store
     #[arg(long, value_name = "DIR", conflicts_with = "snapshot")]
     pub(crate) from: Option<PathBuf>,
@@ -270,6 +278,9 @@ pub(crate) struct Restore {
     /// Overwrite local work, after saving it
     #[arg(long)]
     pub(crate) force: bool,
+    /// Merge files that both sides changed, with git's markers where they conflict
+    #[arg(long, conflicts_with = "force")]
+    pub(crate) merge: bool,
     /// Restore into a new linked worktree, and leave this one alone
     #[arg(long, value_name = "DIR")]
     pub(crate) worktree: Option<PathBuf>,
@@ -280,6 +291,21 @@ pub(crate) struct Rewind {
     /// A checkpoint, snapshot or run, the start of its id, a label, `last`, or an age such as 20m
     pub(crate) when: String,
     /// Print the plan and change nothing
+    #[arg(long)]
+    pub(crate) dry_run: bool,
+    /// Only these files or folders
+    #[arg(value_name = "PATH", last = true)]
+    pub(crate) paths: Vec<PathBuf>,
+}
+
+#[derive(Args)]
+pub(crate) struct Undo {
+    /// The run's id, or the start of it [default: the latest that has something to take back]
+    pub(crate) run: Option<String>,
+    /// Also what changed between the agent's tools, which you may have done
+    #[arg(long)]
+    pub(crate) all: bool,
+    /// Say what would change, and change nothing
     #[arg(long)]
     pub(crate) dry_run: bool,
     /// Only these files or folders
@@ -303,8 +329,14 @@ pub(crate) struct Diff {
 #[derive(Args)]
 pub(crate) struct Declare {
     /// Files or folders
-    #[arg(value_name = "PATH", required_unless_present = "scan")]
+    #[arg(value_name = "PATH", required_unless_present_any = ["scan", "list"])]
     pub(crate) paths: Vec<PathBuf>,
+    /// List what is declared
+    #[arg(long, conflicts_with_all = ["paths", "scan", "remove"])]
+    pub(crate) list: bool,
+    /// Take back the declarations at or under the paths
+    #[arg(long, conflicts_with_all = ["kind", "scan"])]
+    pub(crate) remove: bool,
     /// Give the paths to this source, such as a plugin's [default: by what each path is]
     #[arg(long, requires = "paths")]
     pub(crate) kind: Option<String>,
@@ -448,6 +480,9 @@ pub(crate) struct Gc {
     /// Remove this whole task, with its heads
     #[arg(long, value_name = "TASK", conflicts_with_all = ["all", "older_than"])]
     pub(crate) drop_task: Option<Task>,
+    /// Also remove every whole task to which nothing has been stored for this long
+    #[arg(long, value_name = "DURATION", value_parser = parse_duration, conflicts_with = "drop_task")]
+    pub(crate) drop_idle: Option<Duration>,
     /// Say what would go, and remove nothing
     #[arg(long)]
     pub(crate) dry_run: bool,

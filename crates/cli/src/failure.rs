@@ -3,7 +3,7 @@
 use std::io::{self, Write};
 
 use leftoff_core::text::printable;
-use leftoff_core::{Conflict, ErrorKind, RegistryError};
+use leftoff_core::{Conflict, ErrorKind, RegistryError, SourceError};
 use leftoff_driver::install::InstallError;
 use leftoff_driver::runs::Error as RunsError;
 use leftoff_driver::{Error, FailureKind};
@@ -40,7 +40,7 @@ pub(crate) struct Failed {
 pub(crate) struct Failure {
     pub(crate) kind: FailureKind,
     pub(crate) message: String,
-    hint: Option<&'static str>,
+    hint: Option<String>,
     conflicts: Vec<Conflict>,
     pub(crate) code: u8,
     /// Whoever was reading our output has stopped, as `head` does.
@@ -52,6 +52,10 @@ impl<E: std::error::Error + 'static> From<E> for Failure {
         let any: &dyn std::error::Error = &error;
         let (message, conflicts) = match any.downcast_ref() {
             Some(Error::Conflicts(conflicts)) => (error.to_string(), conflicts.clone()),
+            Some(Error::SeveralTasks(tasks)) => {
+                let names: Vec<_> = tasks.iter().map(|it| it.task.as_str()).collect();
+                (format!("{error}: {}", names.join(", ")), Vec::new())
+            }
             Some(Error::Runs(RunsError::Conflicts(conflicts))) => {
                 ("later edits are in the way, so nothing was changed".into(), conflicts.clone())
             }
@@ -71,7 +75,8 @@ impl<E: std::error::Error + 'static> From<E> for Failure {
                 .and_then(hint_for)
                 .or(unknown_plugin)
                 .or(no_settings)
-                .or(no_key),
+                .or(no_key)
+                .map(Into::into),
             conflicts,
             is_broken_pipe,
             ..Self::new(FailureKind::of(any), message)
@@ -85,7 +90,7 @@ fn hint_for(error: &Error) -> Option<&'static str> {
         Error::Busy(_) => "wait for it, or raise `--snapshot-upload-timeout`",
         Error::TimedOut => "raise `--snapshot-upload-timeout`, or add large folders to .gitignore",
         Error::NoSnapshot { .. } => {
-            "`leftoff list --all` shows the store's tasks; check `--store` and `--task`"
+            "`leftoff tasks` shows the store's tasks; check `--store` and `--task`"
         }
         Error::KeyWithheld => {
             "the run takes its own snapshots; to let an agent use the store too, set `key-file` in \
@@ -102,14 +107,13 @@ fn hint_for(error: &Error) -> Option<&'static str> {
             "try again, or pick another with `--snapshot ID`; `leftoff verify` checks them all"
         }
         Error::Conflicts(_) => {
-            "`--worktree DIR` restores beside this work, and `--force` overwrites it after saving it"
+            "`leftoff restore --merge` merges files, `--worktree DIR` restores beside this work, \
+             and `--force` overwrites it after saving it"
         }
         Error::Runs(RunsError::NoSuchRun(_) | RunsError::Ambiguous(..)) => {
             "`leftoff log` lists the runs; one from another machine needs its `--task`"
         }
-        Error::Runs(RunsError::Conflicts(_)) => {
-            "undo the later runs first, or take the edit back by hand from `leftoff diff`"
-        }
+
         Error::Runs(RunsError::EndPutOff(..)) => {
             "once that is mended, `end`, `log`, `diff` or `undo` closes it"
         }
@@ -120,6 +124,17 @@ fn hint_for(error: &Error) -> Option<&'static str> {
             "`leftoff undo` may still take its edits back, and `leftoff timeline` lists what is kept"
         }
         Error::UnreadableCheckpoint(_) => "`leftoff timeline` lists the others",
+        Error::NoTaskHere { .. } | Error::SeveralTasks(_) => {
+            "`leftoff tasks` describes the store's tasks; name one with `--task NAME`"
+        }
+        Error::NoSuchPath(_) => "`leftoff show WHEN` lists what has changed since",
+        Error::CannotSave(_) => "make room with `leftoff gc --all`, and try again",
+        Error::Runs(RunsError::StillOpen(_)) => {
+            "if its agent has stopped, `leftoff end RUN` closes it"
+        }
+        Error::Unsafe(_) | Error::Source(SourceError::Refused(_)) => {
+            "`leftoff download --to DIR` writes its files for you to look at"
+        }
         Error::NoHandoff => "name one with `--task NAME`",
         Error::NoTask => {
             "name one with `--task NAME` or LEFTOFF_TASK, or pin one with `leftoff task NAME`"
@@ -150,8 +165,8 @@ impl Failure {
         }
     }
 
-    pub(crate) fn hint(self, hint: &'static str) -> Self {
-        Self { hint: Some(hint), ..self }
+    pub(crate) fn hint(self, hint: impl Into<String>) -> Self {
+        Self { hint: Some(hint.into()), ..self }
     }
 
     pub(crate) fn with_code(self, code: u8) -> Self {
@@ -174,7 +189,7 @@ impl Failure {
         let lines = [format!("ERROR {}", self.message)]
             .into_iter()
             .chain(conflicts)
-            .chain(self.hint.map(|hint| format!("hint: {hint}")));
+            .chain(self.hint.iter().map(|hint| format!("hint: {hint}")));
         for line in lines {
             let _ = writeln!(io::stderr(), "{}", printable(&line));
         }
@@ -188,8 +203,7 @@ impl Failure {
 
     fn print(self, output: Output) {
         let Self { kind, message: error, hint, conflicts, .. } = self;
-        let _ =
-            output.print(&Failed { kind, error, hint: hint.map(Into::into), conflicts }, Vec::new);
+        let _ = output.print(&Failed { kind, error, hint, conflicts }, Vec::new);
     }
 }
 

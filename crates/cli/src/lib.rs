@@ -11,6 +11,7 @@
 mod args;
 mod commands;
 mod failure;
+mod help;
 mod logging;
 mod output;
 mod pager;
@@ -18,7 +19,7 @@ mod progress;
 
 use std::process::ExitCode;
 
-use clap::{CommandFactory, Parser};
+use clap::{CommandFactory, FromArgMatches};
 use leftoff_driver::settings;
 // The linker drops a crate that nothing names, and its plugins with it.
 use {
@@ -33,7 +34,7 @@ use args::{Cli, Command};
 
 /// The command line's grammar, for a program that checks or documents command lines.
 pub fn grammar() -> clap::Command {
-    Cli::command()
+    help::grouped(Cli::command())
 }
 
 /// Runs the command in this process's arguments.
@@ -43,7 +44,8 @@ pub fn main() -> ExitCode {
         commands::hook::run(&words);
         return ExitCode::SUCCESS;
     }
-    let Cli { global, command } = match Cli::try_parse_from(&words) {
+    let parsed = grammar().try_get_matches_from(&words).and_then(|it| Cli::from_arg_matches(&it));
+    let Cli { global, command } = match parsed {
         Ok(cli) => cli,
         Err(error) => {
             let json = words.iter().take_while(|word| *word != "--").any(|word| word == "--json");

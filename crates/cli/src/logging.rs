@@ -1,9 +1,12 @@
 //! One line for each event, with its level first. What users and agents wrote stays text.
 
+use std::collections::BTreeMap;
 use std::fmt::Write as _;
 use std::io::{self, IsTerminal, Write};
+use std::sync::{Mutex, PoisonError};
 
 use leftoff_core::text::printable;
+use leftoff_driver::NOTICE;
 use tracing::level_filters::LevelFilter;
 use tracing::{Event, Subscriber};
 use tracing_subscriber::filter::Targets;
@@ -13,9 +16,22 @@ use crate::settings::variable;
 
 struct Lines<F>(F);
 
+/// While they are held back, the last notice of each topic.
+static HELD: Mutex<Option<BTreeMap<String, String>>> = Mutex::new(None);
+
+/// Says each notice once, when `work` is done, and not into an agent's screen at every checkpoint.
+pub(crate) fn holding_notices<T>(work: impl FnOnce() -> T) -> T {
+    let hold =
+        |next| std::mem::replace(&mut *HELD.lock().unwrap_or_else(PoisonError::into_inner), next);
+    hold(Some(BTreeMap::new()));
+    let done = work();
+    hold(None).into_iter().flatten().for_each(|(_, notice)| tracing::warn!("{notice}"));
+    done
+}
+
 impl<S: Subscriber, F: Fn(&str) + 'static> Layer<S> for Lines<F> {
     fn on_event(&self, event: &Event<'_>, _: Context<'_, S>) {
-        let mut line = event.metadata().level().to_string();
+        let mut line = String::new();
         event.record(&mut |field: &tracing::field::Field, value: &dyn std::fmt::Debug| {
             let _ = if field.name() == "message" {
                 write!(line, " {value:?}")
@@ -23,7 +39,15 @@ impl<S: Subscriber, F: Fn(&str) + 'static> Layer<S> for Lines<F> {
                 write!(line, " {field}={value:?}")
             };
         });
-        self.0(&printable(&line));
+        let is_notice = event.metadata().target() == NOTICE;
+        let mut held = is_notice.then(|| HELD.lock().unwrap_or_else(PoisonError::into_inner));
+        match held.as_mut().and_then(|held| held.as_mut()) {
+            Some(held) => {
+                _ = held
+                    .insert(line.split(',').next().unwrap_or_default().into(), line.trim().into())
+            }
+            None => self.0(&printable(&format!("{}{line}", event.metadata().level()))),
+        }
     }
 }
 

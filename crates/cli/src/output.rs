@@ -1,10 +1,12 @@
 //! Standard output: one JSON value, or lines for people.
 
-use std::io::{self, BufWriter, Write};
+use std::io::{self, BufWriter, IsTerminal, Write};
 use std::path::Path;
 
+use console::{Alignment, measure_text_width, pad_str, truncate_str};
 use jiff::Timestamp;
 use leftoff_core::text::printable;
+use leftoff_driver::settings::variable;
 use schemars::JsonSchema;
 use serde::Serialize;
 
@@ -28,6 +30,13 @@ impl Output {
             lines().iter().try_for_each(|line| writeln!(out, "{}", printable(line)))?;
         }
         out.flush()
+    }
+}
+
+/// A line for a person at a terminal. Pipes get nothing.
+pub(crate) fn tell(line: impl FnOnce() -> String) {
+    if io::stdout().is_terminal() && io::stderr().is_terminal() {
+        let _ = writeln!(io::stderr(), "{}", printable(&line()));
     }
 }
 
@@ -69,17 +78,46 @@ pub(crate) fn table<const N: usize>(
     heading: [&str; N],
     rows: impl Iterator<Item = [String; N]>,
 ) -> Vec<String> {
-    let rows: Vec<_> = [heading.map(String::from)].into_iter().chain(rows).collect();
-    let widths: [usize; N] = std::array::from_fn(|column| {
-        rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0)
-    });
+    lined_up(heading, rows, &[], usize::MAX)
+}
+
+/// The same within the terminal's width. The `spare` columns go, in that order, until the last
+/// has room, and what still does not fit is cut short.
+pub(crate) fn fitted<const N: usize>(
+    heading: [&str; N],
+    rows: impl Iterator<Item = [String; N]>,
+    spare: &[&str],
+) -> Vec<String> {
+    let of_terminal = console::Term::stdout().size_checked().map(|(_, columns)| columns.into());
+    let width = variable("COLUMNS").and_then(|it| it.parse().ok()).or(of_terminal);
+    lined_up(heading, rows, spare, width.unwrap_or(80).max(40))
+}
+
+fn lined_up<const N: usize>(
+    heading: [&str; N],
+    rows: impl Iterator<Item = [String; N]>,
+    spare: &[&str],
+    width: usize,
+) -> Vec<String> {
+    const ROOM: usize = 24;
+    let rows = [heading.map(String::from)].into_iter().chain(rows);
+    let rows: Vec<_> = rows.map(|row| row.map(|cell| printable(&cell).to_string())).collect();
+    let widest = |column: usize| rows.iter().map(|row| measure_text_width(&row[column])).max();
+    let mut columns: Vec<_> = (0..N).map(|at| (at, widest(at).unwrap_or(0))).collect();
+    for name in spare {
+        let needed = columns.iter().map(|&(at, it)| if at + 1 < N { it + 2 } else { it.min(ROOM) });
+        if needed.sum::<usize>() > width {
+            columns.retain(|&(at, _)| heading[at] != *name);
+        }
+    }
     let line = |row: &[String; N]| {
-        row.iter()
-            .zip(widths)
-            .map(|(cell, width)| format!("{cell:width$}  "))
-            .collect::<String>()
-            .trim_end()
-            .to_owned()
+        let cells =
+            columns.iter().map(|&(at, width)| pad_str(&row[at], width + 2, Alignment::Left, None));
+        let line = String::from_iter(cells);
+        match line.trim_end() {
+            line if measure_text_width(line) > width => truncate_str(line, width, "…").into(),
+            line => line.to_owned(),
+        }
     };
     rows.iter().map(line).collect()
 }

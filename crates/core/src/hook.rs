@@ -43,6 +43,12 @@ pub trait EditHook: Send + Sync {
     /// Reads one payload.
     fn parse(&self, payload: Payload<'_>) -> Result<HookReport, HookError>;
 
+    /// Whether the harness waits for this hook before and after each command and edit. A change
+    /// that comes between those is then not taken for the agent's.
+    fn reports_tools(&self) -> bool {
+        false
+    }
+
     /// A reader for one run's standard output, for a harness that reports there.
     fn output_reader(&self) -> Option<Box<dyn OutputReader>> {
         None
@@ -116,6 +122,11 @@ pub enum HookEvent {
         /// What it will run, or type into a shell that is running.
         command: String,
     },
+    /// Such a tool has returned, with success or not.
+    CommandEnded {
+        /// As it was when it started.
+        command: String,
+    },
     /// An edit tool is about to write or delete these paths, and the harness waits for the hook.
     /// The edit may still be refused, or fail.
     EditStarting(Vec<PathBuf>),
@@ -144,9 +155,21 @@ impl HookEvent {
         (!command.is_empty()).then_some(Self::CommandStarting { command })
     }
 
+    /// [`CommandEnded`](Self::CommandEnded), unless the command is empty.
+    pub fn command_ended(command: impl Into<String>) -> Option<Self> {
+        let command = command.into();
+        (!command.is_empty()).then_some(Self::CommandEnded { command })
+    }
+
     /// Whether it is about one call of a tool, and so starts or ends no turn or session.
     pub fn is_about_tool(&self) -> bool {
-        matches!(self, Self::CommandStarting { .. } | Self::EditStarting(_) | Self::FilesEdited(_))
+        matches!(
+            self,
+            Self::CommandStarting { .. }
+                | Self::CommandEnded { .. }
+                | Self::EditStarting(_)
+                | Self::FilesEdited(_)
+        )
     }
 }
 

@@ -45,8 +45,8 @@ pub use hook::{
 };
 pub use lock::Lock;
 pub use manifest::{
-    BlobInfo, FORMAT, FileEntry, MANIFEST_NAME, Manifest, ManifestError, Omission, Outcome, Reason,
-    RepoEntry, Status, WorkHash,
+    BlobInfo, FORMAT, FileEntry, MANIFEST_NAME, Manifest, ManifestError, Omission, Origin, Outcome,
+    Reason, RepoEntry, Status, WorkHash,
 };
 pub use names::{BlobNames, is_blob_name};
 pub use own_files::{create_private_folder, replace_file, replace_file_with};
@@ -62,8 +62,8 @@ pub use sink::{
 };
 pub use snapshot::{Place, Places, Snapshot};
 pub use source::{
-    Aim, Capture, CaptureContext, Files, Fingerprint, Keeping, KeptFile, Proof, RestoreContext,
-    SnapshotSource, SourceError, Survey,
+    Aim, Arrival, Capture, CaptureContext, Files, Fingerprint, Keeping, KeptFile, Project, Proof,
+    RestoreContext, SnapshotSource, SourceError, Survey, Work,
 };
 pub use task::{InvalidTask, Task};
 

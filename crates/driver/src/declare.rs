@@ -71,6 +71,21 @@ impl Declarer {
         Ok(self.file.append(&paths.iter().map(declaration).collect::<Vec<_>>())?)
     }
 
+    /// All that is declared, with the work trees that agents have moved into.
+    pub fn list(&self) -> Result<Vec<Declaration>> {
+        Ok([self.read(|_| true)?, self.workspace.entered()].concat())
+    }
+
+    /// Takes back the declarations at or under these paths. Gives how many there were.
+    pub fn remove(&self, paths: &[PathBuf]) -> Result<usize> {
+        let paths: Vec<_> = paths.iter().map(|path| absolute(path, Path::new("."))).collect();
+        let is_unwanted = |declared: &Path| {
+            let now = self.identity.iter().fold(declared.into(), |path, it| it.relocated(path));
+            paths.iter().any(|path| absolute(&now, Path::new("/")).starts_with(path))
+        };
+        Ok(self.file.remove(is_unwanted)?.len() + self.workspace.leave(&paths)?)
+    }
+
     /// Declares every repository under the scan roots. Gives how many were new.
     pub fn scan(&self, options: &Options) -> Result<usize> {
         let context = self.workspace.capture_context(Default::default());

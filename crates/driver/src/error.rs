@@ -91,6 +91,17 @@ pub enum Error {
     /// Nothing names a task, and none is pinned.
     #[error("no task is set")]
     NoTask,
+    /// No task is set, and none of the store's is of this project.
+    #[error("no task is set, and none of the {others} in the store {store} is of this project")]
+    NoTaskHere {
+        /// Where they were looked for.
+        store: String,
+        /// How many it has.
+        others: usize,
+    },
+    /// No task is set, and these could all be meant.
+    #[error("no task is set, and the store has {} that could be meant", .0.len())]
+    SeveralTasks(Vec<crate::StoredTask>),
     /// The environment names a task that cannot be one.
     #[error(transparent)]
     Task(#[from] InvalidTask),

@@ -153,6 +153,7 @@ impl History {
                 error: Some(format!("the record could not be downloaded: {cause}")),
                 start_error: None,
                 files: Vec::new(),
+                ignored_files: Vec::new(),
                 unreadable: Vec::new(),
                 overlapping: Vec::new(),
             },

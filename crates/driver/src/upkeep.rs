@@ -1,6 +1,6 @@
 //! Looking after a store: listing, verifying and removing snapshots.
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -16,7 +16,7 @@ use serde::Serialize;
 use crate::choice::last_that;
 use crate::download::patient;
 use crate::records::StoredRun;
-use crate::{Pipeline, Result};
+use crate::{Error, Pipeline, Result};
 
 /// A store, apart from any workspace.
 #[derive(Clone)]
@@ -59,6 +59,13 @@ impl Pipeline {
     pub fn store(&self) -> Store {
         Store(self.sink.clone())
     }
+
+    /// The snapshot that a user has named by its id or the start of that, if they have.
+    pub async fn named(&self, start: Option<&str>) -> Result<Option<SnapshotId>> {
+        let Some(start) = start else { return Ok(None) };
+        let found = self.store().find(&self.task, start).await?;
+        found.or(start.parse().ok()).map(Some).ok_or_else(|| Error::NoSuchMoment(start.into()))
+    }
 }
 
 impl Store {
@@ -83,6 +90,18 @@ impl Store {
     /// a long one is [abridged](Stored::is_abridged).
     pub async fn snapshots(&self, task: &Task) -> Result<Catalog> {
         self.catalog(task, None).await
+    }
+
+    /// The id of the task's only snapshot whose id starts with `start`, if there is any.
+    pub async fn find(&self, task: &Task, start: &str) -> Result<Option<SnapshotId>> {
+        let Catalog { read, passed_over, .. } = self.0.catalog(task, &|_| false, patient()).await?;
+        let all = read.into_iter().filter_map(|it| it.manifest.id).chain(passed_over);
+        let fits = |id: &SnapshotId| !start.is_empty() && id.to_string().starts_with(start);
+        let mut found = Vec::from_iter(BTreeSet::from_iter(all.filter(fits)));
+        match found.len() {
+            0 | 1 => Ok(found.pop()),
+            _ => Err(Error::Ambiguous(start.into(), found.into_iter().map(Into::into).collect())),
+        }
     }
 
     async fn catalog(&self, task: &Task, only: Option<&SnapshotId>) -> Result<Catalog> {

@@ -221,7 +221,7 @@ fn place_of(folder: &Path) -> Option<(u64, u64)> {
     folder.metadata().ok().map(|folder| (folder.dev(), folder.ino()))
 }
 
-fn state_folder(root: &Path, state: &State) -> PathBuf {
+pub(crate) fn state_folder(root: &Path, state: &State) -> PathBuf {
     let key = Hash(Sha256::digest(root.as_os_str().as_bytes()).into());
     state.folder.join("workspaces").join(key.to_string())
 }

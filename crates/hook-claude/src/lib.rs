@@ -18,6 +18,8 @@ const PLUGIN_FOLDERS: &str = "CLAUDE_CODE_PLUGIN_DIRS";
 const EDIT_TOOLS: [&str; 4] = ["Write", "Edit", "MultiEdit", "NotebookEdit"];
 const SHELL_TOOLS: [&str; 3] = ["Bash", "PowerShell", "Monitor"];
 
+const MCP_PREFIX: &str = "mcp__";
+
 /// The hook named `claude`.
 #[derive(Clone, Copy, Debug)]
 pub struct Claude;
@@ -29,12 +31,19 @@ impl EditHook for Claude {
         "claude"
     }
 
+    fn reports_tools(&self) -> bool {
+        true
+    }
+
     fn parse(&self, payload: Payload<'_>) -> Result<HookReport, HookError> {
         const UNPROMPTED: HookEvent = HookEvent::TurnStarted { prompt: None };
         CommandPayload::read(payload, |event, payload| match event {
             "PreToolUse" => Vec::from_iter(tool_start(payload)),
             // Cursor runs Claude Code's hooks too, under its own event names.
-            "PostToolUse" | "postToolUse" => Vec::from_iter(edits(payload)),
+            "PostToolUse" | "postToolUse" => {
+                command_end(payload).into_iter().chain(edits(payload)).collect()
+            }
+            "PostToolUseFailure" => Vec::from_iter(command_end(payload)),
             // So does Copilot, whose own hook reports its turns. Only it sends a timestamp.
             _ if payload.timestamp.is_truthy() => Vec::new(),
             "Stop" if has_agents_at_work(payload) => vec![HookEvent::TurnEnded, UNPROMPTED],
@@ -72,13 +81,16 @@ impl EditHook for Claude {
 
 fn hooks(setup: &dyn HookSetup) -> Value {
     let (editors, shells) = (EDIT_TOOLS.join("|"), SHELL_TOOLS.join("|"));
+    let commands = format!("^({shells}|{MCP_PREFIX}.*)$");
+    let tools = format!("^({editors})$|{commands}");
     command_hooks(
         setup,
         &[
             ("SessionStart", None, TIMEOUT_SECONDS),
             ("UserPromptSubmit", None, TIMEOUT_SECONDS),
-            ("PreToolUse", Some(&format!("{editors}|{shells}")), TIMEOUT_SECONDS),
-            ("PostToolUse", Some(&format!("{editors}|Bash")), TIMEOUT_SECONDS),
+            ("PreToolUse", Some(&tools), TIMEOUT_SECONDS),
+            ("PostToolUse", Some(&tools), TIMEOUT_SECONDS),
+            ("PostToolUseFailure", Some(&commands), TIMEOUT_SECONDS),
             ("Stop", None, TIMEOUT_SECONDS),
             ("StopFailure", None, TIMEOUT_SECONDS),
             ("SessionEnd", None, TIMEOUT_SECONDS),
@@ -135,13 +147,16 @@ fn input_path<'a>(payload: &CommandPayload<'a>) -> Option<Text<'a>> {
 
 fn tool_start(payload: &CommandPayload<'_>) -> Option<HookEvent> {
     match &*payload.tool() {
-        tool if SHELL_TOOLS.contains(&tool) => HookEvent::command_starting(payload.command()?),
         tool if EDIT_TOOLS.contains(&tool) => match payload.tool_input.text() {
             Some(patch) => HookEvent::edit_starting(touched_files(&patch)),
             None => HookEvent::edit_starting(input_path(payload)),
         },
-        _ => None,
+        _ => HookEvent::command_starting(payload.command_of(&SHELL_TOOLS, MCP_PREFIX)?),
     }
+}
+
+fn command_end(payload: &CommandPayload<'_>) -> Option<HookEvent> {
+    HookEvent::command_ended(payload.command_of(&SHELL_TOOLS, MCP_PREFIX)?)
 }
 
 fn edits(payload: &CommandPayload<'_>) -> Option<HookEvent> {

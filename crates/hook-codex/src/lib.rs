@@ -14,6 +14,7 @@ use leftoff_hook_support::{
 const PATCH_TOOL: &str = "apply_patch";
 /// What hooks call each of Codex's shell tools.
 const SHELL_TOOL: &str = "Bash";
+const MCP_PREFIX: &str = "mcp__";
 /// Codex warns about a longer timeout at the end of a session.
 const SESSION_END_SECONDS: u32 = 3;
 
@@ -28,11 +29,18 @@ impl EditHook for Codex {
         "codex"
     }
 
+    fn reports_tools(&self) -> bool {
+        true
+    }
+
     fn parse(&self, payload: Payload<'_>) -> Result<HookReport, HookError> {
         CommandPayload::read(payload, |event, payload| match event {
             _ if payload.tool_target_is_remote.is_truthy() => Vec::new(),
             // A patch that fails has no event afterwards, but may have written its first files.
             "PreToolUse" => tool_start(payload).into_iter().chain(edits(payload)).collect(),
+            "PostToolUse" if let Some(command) = payload.command_of(&[SHELL_TOOL], MCP_PREFIX) => {
+                Vec::from_iter(HookEvent::command_ended(command))
+            }
             "PostToolUse" if !failed(payload) => Vec::from_iter(edits(payload)),
             _ => Vec::from_iter(payload.life_cycle(event)),
         })
@@ -45,13 +53,14 @@ impl EditHook for Codex {
             HookScope::Project => (".codex".into(), vec!["Trust this project in Codex.", approve]),
             HookScope::User => (user_folder(setup, "CODEX_HOME", ".codex"), vec![approve]),
         };
+        let tools = format!("^({PATCH_TOOL}|{SHELL_TOOL}|{MCP_PREFIX}.*)$");
         let hooks = command_hooks(
             setup,
             &[
                 ("SessionStart", None, TIMEOUT_SECONDS),
                 ("UserPromptSubmit", None, TIMEOUT_SECONDS),
-                ("PreToolUse", Some(&format!("{PATCH_TOOL}|{SHELL_TOOL}")), TIMEOUT_SECONDS),
-                ("PostToolUse", Some(PATCH_TOOL), TIMEOUT_SECONDS),
+                ("PreToolUse", Some(&tools), TIMEOUT_SECONDS),
+                ("PostToolUse", Some(&tools), TIMEOUT_SECONDS),
                 ("Stop", None, TIMEOUT_SECONDS),
                 ("SessionEnd", None, SESSION_END_SECONDS),
             ],
@@ -63,9 +72,8 @@ impl EditHook for Codex {
 
 fn tool_start(payload: &CommandPayload<'_>) -> Option<HookEvent> {
     match &*payload.tool() {
-        SHELL_TOOL => HookEvent::command_starting(payload.command()?),
         PATCH_TOOL => HookEvent::edit_starting(touched_files(&payload.command()?)),
-        _ => None,
+        _ => HookEvent::command_starting(payload.command_of(&[SHELL_TOOL], MCP_PREFIX)?),
     }
 }
 

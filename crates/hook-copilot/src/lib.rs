@@ -27,13 +27,20 @@ impl EditHook for Copilot {
         "copilot"
     }
 
+    fn reports_tools(&self) -> bool {
+        true
+    }
+
     fn parse(&self, payload: Payload<'_>) -> Result<HookReport, HookError> {
         CommandPayload::read(payload, |event, payload| {
             match if event.is_empty() { infer_event(payload)? } else { event } {
                 "sessionStart" => Some(HookEvent::SessionStarted),
                 "userPromptSubmitted" => Some(payload.turn_started()),
                 "preToolUse" | "PreToolUse" => tool_start(payload),
-                "postToolUse" | "PostToolUse" => edits(payload),
+                "postToolUse" | "PostToolUse" => {
+                    command(payload).map_or_else(|| edits(payload), HookEvent::command_ended)
+                }
+                "postToolUseFailure" => HookEvent::command_ended(command(payload)?),
                 "agentStop" => Some(HookEvent::TurnEnded),
                 "sessionEnd" => Some(HookEvent::SessionEnded),
                 other => payload.life_cycle(other),
@@ -78,7 +85,8 @@ fn hooks(setup: &dyn HookSetup) -> Value {
         ("userPromptSubmitted", None),
         // If this one failed, Copilot would deny the tool. The command cannot fail.
         ("preToolUse", Some(format!("{editors}|{shells}"))),
-        ("postToolUse", Some(editors)),
+        ("postToolUse", Some(format!("{editors}|{shells}"))),
+        ("postToolUseFailure", Some(shells)),
         ("agentStop", None),
         ("sessionEnd", None),
     ];
@@ -123,13 +131,19 @@ struct Arguments<'a> {
 }
 
 fn tool_start(payload: &CommandPayload<'_>) -> Option<HookEvent> {
+    let edit = || HookEvent::edit_starting(files(payload, touched_files)?);
+    command(payload).map_or_else(edit, HookEvent::command_starting)
+}
+
+/// What a call of a shell tool runs.
+fn command(payload: &CommandPayload<'_>) -> Option<String> {
     let tool = payload.tool();
     if !SHELL_TOOLS.contains(&&*tool) && &*tool != "Bash" {
-        return HookEvent::edit_starting(files(payload, touched_files)?);
+        return None;
     }
     let text = payload.tool_input.text();
     let Arguments { command, input, .. } = arguments(payload, text.as_deref())?;
-    HookEvent::command_starting(command.text().or(input.text())?)
+    command.text().or(input.text()).map(Into::into)
 }
 
 fn edits(payload: &CommandPayload<'_>) -> Option<HookEvent> {

@@ -16,6 +16,8 @@ const TIMEOUT_MILLISECONDS: u32 = TIMEOUT_SECONDS * 1000;
 const EDIT_TOOLS: [&str; 2] = ["write_file", "replace"];
 const SHELL_TOOL: &str = "run_shell_command";
 
+const MCP_PREFIX: &str = "mcp_";
+
 /// The hook named `gemini`.
 #[derive(Clone, Copy, Debug)]
 pub struct Gemini;
@@ -27,11 +29,17 @@ impl EditHook for Gemini {
         "gemini"
     }
 
+    fn reports_tools(&self) -> bool {
+        true
+    }
+
     fn parse(&self, payload: Payload<'_>) -> Result<HookReport, HookError> {
         CommandPayload::read(payload, |event, payload| match event {
             "BeforeAgent" => Some(payload.turn_started()),
             "BeforeTool" => tool_start(payload),
-            "AfterTool" => edits(payload),
+            "AfterTool" => payload
+                .command_of(&[SHELL_TOOL], MCP_PREFIX)
+                .map_or_else(|| edits(payload), HookEvent::command_ended),
             "AfterAgent" => Some(HookEvent::TurnEnded),
             _ => payload.life_cycle(event),
         })
@@ -43,14 +51,14 @@ impl EditHook for Gemini {
             // The variable stands for the home folder, not for `.gemini`.
             HookScope::User => user_folder(setup, "GEMINI_CLI_HOME", "").join(".gemini"),
         };
-        let editors = EDIT_TOOLS.join("|");
+        let tools = format!("^({}|{SHELL_TOOL}|{MCP_PREFIX}.*)$", EDIT_TOOLS.join("|"));
         let hooks = command_hooks(
             setup,
             &[
                 ("SessionStart", None, TIMEOUT_MILLISECONDS),
                 ("BeforeAgent", None, TIMEOUT_MILLISECONDS),
-                ("BeforeTool", Some(&format!("^({editors}|{SHELL_TOOL})$")), TIMEOUT_MILLISECONDS),
-                ("AfterTool", Some(&format!("^({editors})$")), TIMEOUT_MILLISECONDS),
+                ("BeforeTool", Some(&tools), TIMEOUT_MILLISECONDS),
+                ("AfterTool", Some(&tools), TIMEOUT_MILLISECONDS),
                 ("AfterAgent", None, TIMEOUT_MILLISECONDS),
                 ("SessionEnd", None, TIMEOUT_MILLISECONDS),
             ],
@@ -82,9 +90,8 @@ fn path_in(file: Raw<'_>) -> Option<Text<'_>> {
 
 fn tool_start(payload: &CommandPayload<'_>) -> Option<HookEvent> {
     match &*payload.tool() {
-        SHELL_TOOL => HookEvent::command_starting(payload.command()?),
         tool if EDIT_TOOLS.contains(&tool) => HookEvent::edit_starting(path_in(payload.tool_input)),
-        _ => None,
+        _ => HookEvent::command_starting(payload.command_of(&[SHELL_TOOL], MCP_PREFIX)?),
     }
 }
 

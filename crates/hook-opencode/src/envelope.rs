@@ -96,7 +96,7 @@ impl Envelope<'_> {
                 Some(HookEvent::TurnStarted { prompt: prompt(self.output.fields()) })
             }
             Some("tool.execute.before") => tool_start(&input, self.output.fields()),
-            Some("tool.execute.after") => edits(&input, self.output),
+            Some("tool.execute.after") => tool_end(&input, self.output),
             Some("dispose") => Some(HookEvent::SessionEnded),
             Some("event") => match bus.r#type.text().as_deref() {
                 Some("session.created") if !info.parent.is_truthy() => {
@@ -134,9 +134,10 @@ fn tool_start(input: &Input<'_>, output: Output<'_>) -> Option<HookEvent> {
 }
 
 /// The metadata has resolved paths, so the arguments are only a fallback.
-fn edits(input: &Input<'_>, output: Raw<'_>) -> Option<HookEvent> {
+fn tool_end(input: &Input<'_>, output: Raw<'_>) -> Option<HookEvent> {
     let metadata = || output.fields::<Output>().metadata.fields::<Metadata>();
     match &*input.tool.text()? {
+        "bash" => HookEvent::command_ended(input.args.fields::<File>().command.text()?),
         "write" | "edit" | "multiedit" => {
             let metadata = metadata();
             let resolved = metadata.filepath.text().or_else(|| written(metadata.filediff));

@@ -25,6 +25,10 @@ impl EditHook for OpenCode {
         "opencode"
     }
 
+    fn reports_tools(&self) -> bool {
+        true
+    }
+
     fn parse(&self, payload: Payload<'_>) -> Result<HookReport, HookError> {
         Ok(from_object::<envelope::Envelope>(&decode(payload.bytes))?.report(payload.event))
     }

@@ -3,7 +3,7 @@
 import { spawnSync } from "node:child_process";
 
 const HOOK = { command: "", timeout: 0 };
-const EDIT_TOOLS = new Set(["write", "edit", "multiedit", "apply_patch", "patch"]);
+const TOOLS = new Set(["bash", "write", "edit", "multiedit", "apply_patch", "patch"]);
 
 /** @param {{directory: string}} context */
 export const Leftoff = async ({ directory }) => {
@@ -42,12 +42,12 @@ export const Leftoff = async ({ directory }) => {
     },
     /** @param {{tool: string, sessionID: string}} input @param {{args?: object}} [output] */
     "tool.execute.before": async (input, output) => {
-      if (input.tool !== "bash" && !EDIT_TOOLS.has(input.tool)) return;
+      if (!TOOLS.has(input.tool)) return;
       send("tool.execute.before", ownerOf(input.sessionID), { input, output: { args: output?.args } });
     },
     /** @param {{tool: string, sessionID: string}} input @param {{metadata?: object}} [output] */
     "tool.execute.after": async (input, output) => {
-      if (!EDIT_TOOLS.has(input.tool)) return;
+      if (!TOOLS.has(input.tool)) return;
       send("tool.execute.after", ownerOf(input.sessionID), { input, output: { metadata: output?.metadata } });
     },
     /** @param {{event: {type: string, properties?: {sessionID?: string, info?: {id: string, parentID?: string}}}}} input */

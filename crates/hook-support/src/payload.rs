@@ -76,6 +76,15 @@ impl<'a> CommandPayload<'a> {
         self.tool_input.object::<Input>()?.command.text()
     }
 
+    /// What stands for the call of a tool that can change any file: the command if the tool is one
+    /// of the `shells`, and the tool's name if that starts as an MCP server's does.
+    pub fn command_of(&self, shells: &[&str], mcp_prefix: &str) -> Option<Text<'a>> {
+        match self.tool() {
+            tool if shells.contains(&&*tool) => self.command(),
+            tool => tool.starts_with(mcp_prefix).then_some(tool),
+        }
+    }
+
     /// What an event means if it is not about a tool, by Claude Code's names.
     pub fn life_cycle(&self, event: &str) -> Option<HookEvent> {
         match event {

@@ -1,4 +1,4 @@
-//! Telling a run's edits from those of the runs that overlapped it.
+//! Telling a run's edits from those of overlapping runs that do not report their tools.
 
 use std::collections::{BTreeSet, HashSet};
 use std::fs;
@@ -10,6 +10,7 @@ use leftoff_worktree::relative;
 
 use crate::disk::{Disk, FileTime, at_and_above};
 use crate::files::{append, optional};
+use crate::marks::are_whole;
 use crate::saved::{Change, Saved};
 use crate::{Attribution, Error, Record, Result, RunId, Runs, Status};
 
@@ -130,7 +131,13 @@ impl Runs {
             });
             Ok(Rival { claims: claims(id)?, saved })
         };
-        let rivals = record.overlapping.iter().map(rival).collect::<io::Result<Vec<_>>>()?;
+        let is_silent = |id: &&RunId| !self.marks(id).is_ok_and(|marks| are_whole(&marks));
+        let rivals = record
+            .overlapping
+            .iter()
+            .filter(is_silent)
+            .map(rival)
+            .collect::<io::Result<Vec<_>>>()?;
         let own = if rivals.is_empty() { Claims(HashSet::new()) } else { claims(id)? };
         let disk = Disk::new(self.root());
         for (file, change) in record.files.iter_mut().zip(&state.changes) {
@@ -139,15 +146,18 @@ impl Runs {
                 rivals.iter().filter(|rival| rival.may_have_made(change, last_change)).collect();
             let is_contested = suspects.iter().any(|rival| rival.claims.cover(&change.path));
             file.attribution = match own.cover(&change.path) {
-                _ if change.mixed => Attribution::Unknown,
-                _ if suspects.is_empty() => Attribution::Own,
-                true if !is_contested => Attribution::Own,
-                false if suspects.iter().any(|rival| rival.accounts_for(change)) => {
+                _ if suspects.is_empty() || change.is_rivals => change.attribution(),
+                true if !is_contested => change.attribution(),
+                false
+                    if change.own.is_none()
+                        && suspects.iter().any(|rival| rival.accounts_for(change)) =>
+                {
                     Attribution::Other
                 }
                 _ => Attribution::Unknown,
             };
         }
+        record.leave_out_others();
         Ok(())
     }
 }

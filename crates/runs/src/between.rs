@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use bstr::BString;
 use leftoff_core::text;
-use leftoff_timeline::{Difference, Seen, View};
+use leftoff_timeline::{Difference, View};
 use leftoff_worktree::relative;
 use rayon::prelude::*;
 use serde::Serialize;
@@ -37,7 +37,7 @@ impl Changes {
         let found = |Difference { path, before, after }: Difference| {
             let is_wanted = paths.is_empty() || paths.iter().any(|it| path.starts_with(it));
             let sides = [&before, &after];
-            let are_known = sides.iter().all(|it| matches!(it, Seen::File(_) | Seen::Absent));
+            let are_known = sides.iter().all(|it| it.is_known());
             let path = relative(root, &path).filter(|_| is_wanted && are_known)?;
             Some(Found::new(path.into(), sides, [None; 2]))
         };

@@ -36,15 +36,16 @@ pub(crate) fn describe(mut found: &mut [Found]) -> io::Result<(Vec<FileChange>, 
         });
         let (count, batch) = (fitting.count(), &mut found);
         let batch = batch.split_off_mut(..count).unwrap_or_default();
-        let described = batch.par_iter_mut().map(|Found { change, contents: [old, new] }| {
-            let starts =
-                [start(&change.before, old.as_deref())?, start(&change.after, new.as_deref())?];
-            if change.before.file().is_some_and(|it| it.size <= LARGE) && starts[0].is_none() {
-                tracing::warn!("the earlier content of {:?} is lost", change.path);
-                change.before = Side::Unknown;
-            }
-            describe_one(change, &starts)
-        });
+        let described =
+            batch.par_iter_mut().map(|Found { change, contents: [old, new], .. }| {
+                let starts =
+                    [start(&change.before, old.as_deref())?, start(&change.after, new.as_deref())?];
+                if change.before.file().is_some_and(|it| it.size <= LARGE) && starts[0].is_none() {
+                    tracing::warn!("the earlier content of {:?} is lost", change.path);
+                    change.before = Side::Unknown;
+                }
+                describe_one(change, &starts)
+            });
         for (mut file, mut part) in described.collect::<io::Result<Vec<_>>>()? {
             if diff.len() + part.len() > LONGEST_DIFF {
                 part = note(file.path.as_ref(), "the run's diff is too long");

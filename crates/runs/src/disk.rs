@@ -4,19 +4,38 @@ use std::collections::HashMap;
 use std::fs::Metadata;
 use std::io;
 use std::os::unix::fs::MetadataExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::{Mutex, PoisonError};
 use std::time::UNIX_EPOCH;
 
 use bstr::{BString, ByteSlice};
+use jiff::Timestamp;
 use leftoff_core::FileKind;
-use leftoff_worktree::{Stamp, birth, under};
+use leftoff_worktree::{Stamp, birth, relative, under};
 
 /// Seconds and nanoseconds by the clock that stamps files, which lags the system's by up to a tick.
 pub(crate) type FileTime = (i64, i64);
 
 pub(crate) fn changed_at(metadata: &Metadata) -> FileTime {
     (metadata.ctime(), metadata.ctime_nsec())
+}
+
+pub(crate) fn timestamp((seconds, nanoseconds): FileTime) -> Timestamp {
+    Timestamp::new(seconds, nanoseconds as i32).unwrap_or_default()
+}
+
+/// How a record spells a path: from the workspace's root, and with `../` if it is outside.
+pub(crate) fn spelled(root: &Path, path: &Path) -> BString {
+    let shared = root.ancestors().enumerate().find_map(|(up, it)| Some((up, relative(it, path)?)));
+    shared.map(|(up, rest)| [&b"../".repeat(up)[..], rest].concat()).unwrap_or_default().into()
+}
+
+/// The inverse of [`spelled`].
+pub(crate) fn absolute(root: &Path, path: &[u8]) -> PathBuf {
+    match path.strip_prefix(b"../") {
+        Some(rest) => absolute(root.parent().unwrap_or(root), rest),
+        None => under(root, path),
+    }
 }
 
 /// The folders above a relative path, deepest first, without the root.
@@ -58,7 +77,7 @@ impl<'a> Disk<'a> {
 
     fn stamp(&self, path: &[u8]) -> io::Result<Option<Stamp>> {
         match folders_of(path).next() {
-            Some(folder) if !self.is_folder(folder)? => Ok(None),
+            Some(folder) if !folder.is_empty() && !self.is_folder(folder)? => Ok(None),
             _ => Stamp::of(&under(self.root, path)),
         }
     }

@@ -40,24 +40,33 @@ mod error;
 mod files;
 mod id;
 mod lifecycle;
+mod marks;
 mod migrate;
 mod outcome;
 mod owner;
 mod reap;
 mod record;
+mod refresh;
 mod runs;
 mod saved;
 
+mod spans;
 mod sweep;
+mod trace;
 mod undo;
+mod versions;
 
 pub use between::Changes;
 pub use delivery::Delivery;
 pub use error::{Error, Result};
 pub use id::RunId;
 pub use lifecycle::About;
+pub use marks::ToolUse;
 pub use owner::Owner;
 pub use record::{Attribution, ChangeKind, FORMAT, FileChange, Record, Status, Summary};
 pub use runs::Runs;
 pub use sweep::Freed;
-pub use undo::{Reverted, Spared, Undone};
+pub use undo::{Reverted, Spared, UndoOptions, Undone};
+
+/// No larger file is merged by lines.
+const LARGEST_MERGED: u64 = 4 << 20;

@@ -2,19 +2,16 @@
 
 use jiff::Timestamp;
 use leftoff_core::{Cancel, Lock, Task, create_private_folder};
-use leftoff_timeline::{Moment, Trigger, View};
+use leftoff_timeline::{Moment, Trigger};
 use std::fs;
 use std::io;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 
-use crate::compare::{Comparison, lost_from_sight};
-use crate::contents::Contents;
-use crate::describe::describe;
-use crate::disk::{Disk, FileTime, changed_at};
+use crate::disk::{FileTime, changed_at, timestamp};
 use crate::ending::Ending;
 use crate::files::{may_pass, optional, remove_folder};
 use crate::owner::Owner;
+use crate::refresh::Purpose;
 use crate::saved::{Saved, Start, State};
 use crate::{Error, FORMAT, Record, Result, RunId, Runs, Status, Summary};
 
@@ -33,15 +30,6 @@ pub struct About {
     pub task: Option<Task>,
     /// The process whose death interrupts the run. Without one it stays open until it is ended.
     pub owner: Option<u32>,
-}
-
-/// Why a record is brought up to date.
-#[derive(Clone, Copy)]
-enum Purpose<'a> {
-    /// It is shown, and not stored.
-    Look,
-    Checkpoint,
-    End(&'a Ending),
 }
 
 impl Runs {
@@ -71,8 +59,8 @@ impl Runs {
         if !about.command.is_empty() {
             *command = about.command;
         }
-        let living =
-            saved.state.owner.take().filter(|owner| self.is_open(id) && owner.is_alive(&open));
+        let goes_on = std::mem::take(&mut saved.state.is_paused) || self.is_open(id);
+        let living = saved.state.owner.take().filter(|owner| goes_on && owner.is_alive(&open));
         saved.state.owner = about.owner.map(Owner::new).or(living);
 
         self.owned().remove(id);
@@ -83,13 +71,14 @@ impl Runs {
                 saved.state.began = began;
             }
             let (earlier, folders) = (saved.state.changes.clone(), saved.state.folders.clone());
+            let hidden = saved.state.hidden.clone();
             let moment = Moment::new(Trigger::RunStart).in_run(Some(id));
             let taken =
                 self.timeline.take(moment.labelled(saved.record.summary.title.clone()), cancel);
             let taken = taken
                 .map_err(|it| saved.fail(format!("the workspace could not be captured: {it}")));
             saved.state.start =
-                taken.ok().map(|it| Start { state: it.state, began, earlier, folders });
+                taken.ok().map(|it| Start { state: it.state, began, earlier, hidden, folders });
             saved.state.reached = None;
         }
         Ending::reset(&open)?;
@@ -126,12 +115,30 @@ impl Runs {
     pub fn live(&self, id: &RunId, cancel: &Cancel) -> Result<Record> {
         self.reap(None, cancel);
         let _lock = self.lock(id, cancel)?;
+        Ok(self.as_of_now(id, Purpose::Look, cancel)?.record)
+    }
+
+    /// The caller holds the run's lock.
+    pub(crate) fn as_of_now(
+        &self,
+        id: &RunId,
+        purpose: Purpose<'_>,
+        cancel: &Cancel,
+    ) -> Result<Saved> {
         let saved = self.read(id, |file| file.all())?;
         if !self.is_open(id) {
-            return Ok(saved.record);
+            return Ok(saved);
         }
-        let refreshed = self.refreshed(saved.clone(), Purpose::Look, cancel);
-        Ok(refreshed.unwrap_or_else(|error| self.failed(saved, error)).record)
+        let refreshed = self.refreshed(saved.clone(), purpose, cancel);
+        Ok(refreshed.unwrap_or_else(|error| self.failed(saved, error)))
+    }
+
+    /// Closes a run as cancelled, until one of its tools starts. The caller holds its lock.
+    pub(crate) fn pause(&self, id: &RunId, cancel: &Cancel) -> Result<Saved> {
+        let mut saved = self.close(id, &Ending::new(Status::Cancelled, None), cancel)?;
+        saved.state.is_paused = true;
+        saved.write(&self.ended_file(id), true)?;
+        Ok(saved)
     }
 
     /// Closes a run and gives its record. Ending it again gives the same record.
@@ -159,21 +166,29 @@ impl Runs {
         self.reap(Some(id), cancel);
         match self.lock(id, cancel).and_then(|_lock| self.close(id, &ending, cancel)) {
             Err(Error::Io(cause)) if self.is_open(id) => Err(Error::EndPutOff(id.clone(), cause)),
-            closed => closed,
+            closed => Ok(closed?.record),
         }
     }
 
     /// The caller holds the run's lock.
-    pub(crate) fn close(&self, id: &RunId, ending: &Ending, cancel: &Cancel) -> Result<Record> {
+    pub(crate) fn close(&self, id: &RunId, ending: &Ending, cancel: &Cancel) -> Result<Saved> {
         let mut saved = self.read(id, |file| file.all())?;
-        if self.is_open(id) {
+        if std::mem::take(&mut saved.state.is_paused) {
+            let summary = &mut saved.record.summary;
+            (summary.status, summary.exit_code) = (ending.status, ending.exit_code);
+            saved.write(&self.ended_file(id), true)?;
+        } else if self.is_open(id) {
+            let is_interrupted = ending.status == Status::Interrupted;
+            let heard_of = is_interrupted.then(|| self.last_heard_of(id)).flatten();
             saved = match self.refreshed(saved.clone(), Purpose::End(ending), cancel) {
                 Err(Error::Io(cause)) if may_pass(&cause) => return Err(cause.into()),
+                // Its last checkpoint is better than nothing.
+                Err(_) if is_interrupted && saved.record.diff.is_some() => saved,
                 refreshed => refreshed.unwrap_or_else(|error| self.failed(saved, error)),
             };
             let summary = &mut saved.record.summary;
             (summary.status, summary.exit_code) = (ending.status, ending.exit_code);
-            let noted_at = ending.noted_at.and_then(|(s, ns)| Timestamp::new(s, ns as i32).ok());
+            let noted_at = heard_of.or(ending.noted_at).map(timestamp);
             summary.ended_at =
                 Some(noted_at.unwrap_or_else(Timestamp::now).max(summary.started_at));
             match saved.holds_only_copy() {
@@ -184,8 +199,7 @@ impl Runs {
         self.owned().remove(id);
         // What is left is cleared by the next command.
         let _ = remove_folder(&self.open_folder(id));
-
-        Ok(saved.record)
+        Ok(saved)
     }
 
     /// Adds a run to the open ones, and gives the time.
@@ -223,6 +237,7 @@ impl Runs {
             error: None,
             start_error: None,
             files: Vec::new(),
+            ignored_files: Vec::new(),
             unreadable: Vec::new(),
             overlapping: Vec::new(),
         };
@@ -244,56 +259,5 @@ impl Runs {
             Err(error) if may_pass(&error) => Err(error),
             _ => saved.write(path, true),
         }
-    }
-
-    fn refreshed(&self, mut saved: Saved, purpose: Purpose<'_>, cancel: &Cancel) -> Result<Saved> {
-        let id = &saved.record.summary.id;
-        let start = saved.state.start.as_ref().ok_or_else(|| Error::NotCaptured(id.clone()))?;
-        // Or all that was in it would pass for deleted.
-        self.root().metadata()?;
-        let (locked, contents) = (self.timeline.lock(cancel)?, Contents::new(&self.timeline));
-        let (before, mut now) = (contents.view(&start.state)?, locked.look(Vec::new())?);
-        let mut after = Arc::new(now.view()?);
-        let lost = lost_from_sight(&before, &after)?;
-        if !lost.is_empty() {
-            now = locked.look(lost)?;
-            after = now.view()?.into();
-        }
-        let (ending, trigger) = match purpose {
-            Purpose::Look => (None, None),
-            Purpose::Checkpoint => (None, Some(Trigger::Timer)),
-            Purpose::End(ending) => (Some(ending), Some(Trigger::RunEnd)),
-        };
-        let keep = |trigger| locked.keep(now, Moment::new(trigger).in_run(Some(id)));
-        let (root, contents) = (self.root(), &contents);
-        let compare = |after: &View, end| {
-            let mut compared =
-                Comparison { root, start, before: &before, after, end, contents }.run()?;
-            let (changes, open) = (&mut compared.changes, self.open_folder(id));
-            ending.iter().for_each(|ending| ending.review(changes, &open, &Disk::new(root)));
-            io::Result::Ok(compared)
-        };
-        // An end that is put off must still note what it saw.
-        let kept = trigger.map(keep).transpose().inspect_err(|_| _ = compare(&after, None))?;
-        let end = kept.map(|checkpoint| checkpoint.state);
-        // The files on disk may go on changing.
-        let after = end.as_ref().map_or(Ok(after), |end| contents.view(end))?;
-        drop(locked);
-
-        if end.is_none() || end != saved.state.reached || ending.is_some() {
-            let mut compared = compare(&after, end.as_ref())?;
-            let Saved { state, record } = &mut saved;
-            let (files, diff) = describe(&mut compared.changes)?;
-            record.set_changes(files, diff);
-            for path in compared.unreadable.iter().filter(|path| !record.unreadable.contains(path))
-            {
-                tracing::warn!("cannot read {path:?}, so the run's changes to it are not recorded");
-            }
-            state.changes = compared.changes.into_iter().map(|found| found.change).collect();
-            (state.folders, state.new_folders) = (compared.folders, compared.new_folders);
-            (record.unreadable, state.reached) = (compared.unreadable, end);
-        }
-        self.attribute(&mut saved)?;
-        Ok(saved)
     }
 }

@@ -167,7 +167,13 @@ impl Runs {
         }
         let unknown = unknown.into_iter().map(|path| under(root, &path.0)).collect();
         let state = self.import(files, unknown, Some(id), cancel)?;
-        Ok(Start { state, began: start.began, earlier: start.earlier, folders: start.folders })
+        Ok(Start {
+            state,
+            began: start.began,
+            earlier: start.earlier,
+            hidden: Vec::new(),
+            folders: start.folders,
+        })
     }
 
     fn import(

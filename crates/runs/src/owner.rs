@@ -11,6 +11,8 @@ use serde::{Deserialize, Serialize};
 
 /// In an open run's folder. It is locked for as long as an owner that holds no lock itself lives.
 const VIGIL: &str = "vigil";
+/// Beside it. It is emptied again and again while the owner lives.
+pub(crate) const ALIVE: &str = "alive";
 
 /// The process whose death interrupts a run.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -50,8 +52,10 @@ impl Owner {
         let _ = fs::remove_file(open.join(VIGIL));
         let vigil = File::create(open.join(VIGIL))?;
         vigil.lock()?;
-        let script =
-            format!("while [ -e /proc/{} ] && [ -e {VIGIL} ] && sleep 1; do :; done &", self.pid);
+        let script = format!(
+            "while [ -e /proc/{} ] && [ -e {VIGIL} ] && : >{ALIVE} && sleep 1; do :; done &",
+            self.pid
+        );
         let mut shell = Command::new("/bin/sh");
         shell.args(["-c", &script]).current_dir(open).process_group(0);
         shell.stdin(Stdio::null()).stdout(vigil).stderr(Stdio::null()).status().map(drop)

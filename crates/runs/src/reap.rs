@@ -1,13 +1,16 @@
 //! Closing the runs whose owner died, or whose end was put off.
 
-use std::io;
-
-use jiff::Timestamp;
 use leftoff_core::{Cancel, Lock, create_private_folder};
+use std::fs::{self, File};
 
+use crate::disk::{FileTime, changed_at};
 use crate::ending::Ending;
 use crate::files::remove_folder;
-use crate::{Error, Record, Result, RunId, Runs, Status};
+use crate::owner::ALIVE;
+use crate::{Error, Result, RunId, Runs, Status};
+
+/// An owner that lives says so more often than this.
+const MOST_SILENT_SECONDS: i64 = 2;
 
 impl Runs {
     /// Closes those runs, and clears what killed commands left. It waits for no run's lock.
@@ -23,9 +26,7 @@ impl Runs {
     fn reap_one(&self, id: &RunId, cancel: &Cancel) -> Result<()> {
         let (folder, open) = (self.run_folder(id), self.open_folder(id));
         create_private_folder(&folder)?;
-        if Ending::read(&open).is_some() {
-            self.migrate(cancel)?;
-        }
+        self.migrate(cancel)?;
         let Some(_lock) = Lock::if_free(&folder) else { return Ok(()) };
         if self.is_open(id) {
             if let Some(ending) = Ending::read(&open) {
@@ -41,7 +42,8 @@ impl Runs {
                 Ok(state) if state.owner.as_ref().is_none_or(|it| it.is_alive(&open)) => {
                     return Ok(());
                 }
-                Ok(_) | Err(Error::Damaged(_)) => self.interrupt(id)?,
+                Ok(_) if !self.root().is_dir() && self.is_elsewhere(id) => return Ok(()),
+                Ok(_) | Err(Error::Damaged(_)) => self.interrupt(id, cancel)?,
                 Err(error) => return Err(error),
             }
         }
@@ -55,22 +57,31 @@ impl Runs {
         Ok(())
     }
 
-    /// Makes the last checkpoint the record.
-    fn interrupt(&self, id: &RunId) -> io::Result<()> {
-        let mut saved = self.read(id, |file| file.all()).unwrap_or_else(|error| {
+    /// Says that an open run's agent still lives. If its owner is then killed, what changes more
+    /// than a moment later is not taken for the run's.
+    pub fn note_alive(&self, id: &RunId) {
+        let _ = File::create(self.open_folder(id).join(ALIVE));
+    }
+
+    pub(crate) fn last_heard_of(&self, id: &RunId) -> Option<FileTime> {
+        let signs = [self.open_file(id), self.marks_file(id), self.open_folder(id).join(ALIVE)];
+        signs.iter().flat_map(fs::metadata).map(|it| changed_at(&it)).max()
+    }
+
+    /// Whether its workspace is there, for someone who looks at that to close it.
+    fn is_elsewhere(&self, id: &RunId) -> bool {
+        self.read(id, |file| file.record()).is_ok_and(|record| record.workspace.is_dir())
+    }
+
+    fn interrupt(&self, id: &RunId, cancel: &Cancel) -> Result<()> {
+        let mut ending = Ending::new(Status::Interrupted, None);
+        let alive = self.open_folder(id).join(ALIVE).metadata().ok().map(|it| changed_at(&it));
+        ending.noted_at = alive.map(|(seconds, rest)| (seconds + MOST_SILENT_SECONDS, rest));
+        if let Err(error @ Error::Damaged(_)) = self.read(id, |file| file.all()) {
             let mut saved = self.blank(id);
             saved.fail(error.to_string());
-            saved
-        });
-        let Record { summary, error, diff, overlapping, .. } = &mut saved.record;
-        summary.status = Status::Interrupted;
-        let stored_at = Timestamp::try_from(self.open_file(id).metadata()?.modified()?).ok();
-        summary.ended_at = stored_at.max(Some(summary.started_at));
-        *overlapping = self.overlapping(id)?;
-        saved.state.start = None;
-        if diff.is_none() {
-            error.get_or_insert_with(|| "it was interrupted before its first checkpoint".into());
+            saved.write(&self.open_file(id), false)?;
         }
-        saved.write(&self.ended_file(id), false)
+        self.close(id, &ending, cancel).map(drop)
     }
 }

@@ -11,6 +11,7 @@ use leftoff_worktree::{patch, under};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use crate::disk::absolute;
 use crate::{Error, Result, RunId};
 
 /// The format of the records that this program writes, and the latest that it reads.
@@ -36,7 +37,8 @@ pub struct Record {
     #[serde(with = "text")]
     #[schemars(with = "String")]
     pub workspace: PathBuf,
-    /// The changed paths, sorted and relative to the workspace. Null if they were not captured.
+    /// The changed paths, sorted and relative to the workspace, without those that are known to be
+    /// another run's. Null if they were not captured.
     #[serde(with = "text")]
     #[schemars(with = "Option<Vec<String>>")]
     pub changed_files: Option<Vec<BString>>,
@@ -50,9 +52,13 @@ pub struct Record {
     /// Why the agent could not be started.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub start_error: Option<String>,
-    /// One entry for each changed path, in the same order.
+    /// One entry for each changed path, another run's too, in the same order.
     #[serde(default)]
     pub files: Vec<FileChange>,
+    /// The ignored and outside files that its tools changed. They have no diff, but can be undone.
+    #[serde(default, with = "text")]
+    #[schemars(with = "Vec<String>")]
+    pub ignored_files: Vec<BString>,
     /// Files and folders that could not be read. Changes in them are not listed.
     #[serde(default, with = "text")]
     #[schemars(with = "Vec<String>")]
@@ -83,7 +89,7 @@ pub struct Summary {
     /// When it first began.
     #[schemars(with = "String", extend("format" = "date-time"))]
     pub started_at: Timestamp,
-    /// When it ended; for an interrupted run, when its last checkpoint was stored.
+    /// When it ended; for an interrupted run, when it was last heard of.
     #[schemars(with = "Option<String>", extend("format" = "date-time"))]
     pub ended_at: Option<Timestamp>,
     /// The agent's working folder.
@@ -113,7 +119,7 @@ pub enum Status {
     Failed,
     /// A signal stopped the agent.
     Cancelled,
-    /// Its owner died. The record is its last checkpoint.
+    /// Its owner died.
     Interrupted,
     /// The agent asked a question that could not reach anyone.
     UndeliverableQuestion,
@@ -196,7 +202,7 @@ pub enum Attribution {
     Own,
     /// An overlapping run's.
     Other,
-    /// It could be either's, or both's.
+    /// It could be another run's or the user's, wholly or in part.
     Unknown,
 }
 
@@ -257,7 +263,7 @@ impl Record {
     pub fn withholding(&self, credentials: &Credentials) -> Self {
         let (mut files, mut diff) = (Vec::new(), BString::default());
         for (file, part) in self.file_diffs() {
-            let path = under(&self.workspace, &file.path);
+            let path = absolute(&self.workspace, &file.path);
             if credentials.withholds(&path, || file.looks_like_key.then_some(A_KEY)) {
                 files.push(FileChange { withheld: true, cut_short: true, ..file.clone() });
             } else {
@@ -269,11 +275,22 @@ impl Record {
     }
 
     pub(crate) fn set_changes(&mut self, files: Vec<FileChange>, diff: BString) {
-        self.summary.files_changed = Some(files.len() as u64);
-        self.summary.lines_added = files.iter().filter_map(|file| file.lines_added).sum();
-        self.summary.lines_removed = files.iter().filter_map(|file| file.lines_removed).sum();
-        self.changed_files = Some(files.iter().map(|file| file.path.clone()).collect());
         (self.files, self.diff, self.error) = (files, Some(diff), None);
+        self.leave_out_others();
+    }
+
+    /// Keeps the diff and the totals to what may be this run's.
+    pub(crate) fn leave_out_others(&mut self) {
+        let counts = |file: &FileChange| file.attribution != Attribution::Other;
+        if !self.files.iter().all(counts) {
+            let parts = self.file_diffs().filter(|(file, _)| counts(file)).map(|(_, part)| part);
+            self.diff = Some(bstr::concat(parts).into());
+        }
+        let files = || self.files.iter().filter(|file| counts(file));
+        self.summary.files_changed = Some(files().count() as u64);
+        self.summary.lines_added = files().filter_map(|file| file.lines_added).sum();
+        self.summary.lines_removed = files().filter_map(|file| file.lines_removed).sum();
+        self.changed_files = Some(files().map(|file| file.path.clone()).collect());
     }
 
     pub(crate) fn set_failure(&mut self, error: String) {

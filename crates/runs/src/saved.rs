@@ -8,7 +8,7 @@ use std::path::Path;
 use crate::disk::FileTime;
 use crate::files::{seal, unseal, verified};
 use crate::owner::Owner;
-use crate::{ChangeKind, Record, Result, Summary};
+use crate::{Attribution, ChangeKind, Record, Result, Summary};
 use bstr::BString;
 use leftoff_core::{Digest, Version, replace_file, text};
 use leftoff_timeline::{CheckpointId, Seen, has_same_mode, hash_of};
@@ -28,6 +28,12 @@ pub(crate) struct State {
     pub(crate) began: FileTime,
     /// One for each of the record's files, unless the record's capture failed.
     pub(crate) changes: Vec<Change>,
+    /// Those to ignored and outside files, which only an undo needs.
+    #[serde(default)]
+    pub(crate) hidden: Vec<Change>,
+    /// An undo has closed it, although its agent may go on.
+    #[serde(default)]
+    pub(crate) is_paused: bool,
     /// Folders that undo could not tell from the files alone.
     pub(crate) folders: Vec<Folder>,
     /// Empty folders that were made during the run.
@@ -48,6 +54,8 @@ pub(crate) struct Start {
     pub(crate) began: FileTime,
     /// What it had changed before that, and the folders that this touched.
     pub(crate) earlier: Vec<Change>,
+    #[serde(default)]
+    pub(crate) hidden: Vec<Change>,
     pub(crate) folders: Vec<Folder>,
 }
 
@@ -57,8 +65,14 @@ pub(crate) struct Change {
     pub(crate) path: BString,
     pub(crate) before: Side,
     pub(crate) after: Side,
-    /// Someone else edited the path while the run was not open.
+    /// Someone else may have edited the path: between the run's tools, or while it was not open.
     pub(crate) mixed: bool,
+    /// If so, the path without just what the run did, where that is known.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) own: Option<Side>,
+    /// Another run's tools made all of it.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) is_rivals: bool,
 }
 
 /// A path at one end of a run.
@@ -134,7 +148,16 @@ impl Side {
 
 impl Change {
     pub(crate) fn new(path: BString, before: Side, after: Side) -> Self {
-        Self { path, before, after, mixed: false }
+        Self { path, before, after, mixed: false, own: None, is_rivals: false }
+    }
+
+    /// As far as the tools tell.
+    pub(crate) fn attribution(&self) -> Attribution {
+        match (self.mixed, self.is_rivals) {
+            (true, _) => Attribution::Unknown,
+            (_, true) => Attribution::Other,
+            _ => Attribution::Own,
+        }
     }
 
     pub(crate) fn kind(&self) -> ChangeKind {
@@ -151,8 +174,9 @@ impl Change {
 
 impl State {
     pub(crate) fn change(&self, path: &BString) -> Option<&Change> {
-        let at = self.changes.binary_search_by(|change| change.path.cmp(path)).ok()?;
-        Some(&self.changes[at])
+        [&self.changes, &self.hidden].into_iter().find_map(|changes| {
+            changes.get(changes.binary_search_by(|change| change.path.cmp(path)).ok()?)
+        })
     }
 }
 
@@ -198,7 +222,12 @@ impl Saved {
 
     /// Whether the run overwrote content that git never had.
     pub(crate) fn holds_only_copy(&self) -> bool {
-        let mut earlier = self.state.changes.iter().filter_map(|change| change.before.version());
+        let mut earlier = self
+            .state
+            .changes
+            .iter()
+            .chain(&self.state.hidden)
+            .filter_map(|change| change.before.version());
         earlier.any(|version| !version.loose_mode)
     }
 

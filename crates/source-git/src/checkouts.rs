@@ -6,7 +6,9 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use bstr::{BStr, BString, ByteSlice};
-use leftoff_core::{Blob, Cancel, Content, FileKind, Files, KeptFile, Scratch, Snapshot, Version};
+use leftoff_core::{
+    Arrival, Blob, Cancel, Content, FileKind, Files, KeptFile, Scratch, Snapshot, Version,
+};
 use leftoff_git::{CommitFiles, Error, Id, Objects};
 use leftoff_worktree::{relative, under};
 
@@ -18,11 +20,11 @@ use crate::state::{Change, Origin, RepoState, covers};
 /// Inner ones first.
 pub(crate) struct Checkouts(Vec<Checkout>);
 
-struct Checkout {
-    root: PathBuf,
-    state: RepoState,
+pub(crate) struct Checkout {
+    pub(crate) root: PathBuf,
+    pub(crate) state: RepoState,
     whole: HashMap<BString, Blob>,
-    pool: Pool,
+    pub(crate) pool: Pool,
     committed: Option<CommitFiles>,
     scratch: Scratch,
 }
@@ -35,7 +37,7 @@ fn damaged(error: impl ToString) -> io::Error {
     io::Error::new(io::ErrorKind::InvalidData, error.to_string())
 }
 
-fn lost(error: Error) -> io::Error {
+pub(crate) fn lost(error: Error) -> io::Error {
     if let Error::Io(error) = error { error } else { damaged(error) }
 }
 
@@ -94,6 +96,15 @@ impl Files for Checkouts {
         Ok(paths)
     }
 
+    fn arrivals(&self, earlier: &Snapshot) -> io::Result<Vec<Arrival>> {
+        let Some(any) = self.0.first() else { return Ok(Vec::new()) };
+        let (earlier, mut all) = (Self::of(earlier, &any.scratch)?, Vec::new());
+        for checkout in &self.0 {
+            all.extend(checkout.arrivals(earlier.0.iter().find(|it| it.root == checkout.root))?);
+        }
+        Ok(all)
+    }
+
     fn folders(&self) -> Vec<(PathBuf, Version)> {
         let folders = self.0.iter().flat_map(|checkout| {
             checkout.state.files.iter().filter_map(|Change { path, version, .. }| {
@@ -108,7 +119,7 @@ impl Files for Checkouts {
 }
 
 impl Checkout {
-    fn get(&self, path: &BStr) -> io::Result<Option<KeptFile>> {
+    pub(crate) fn get(&self, path: &BStr) -> io::Result<Option<KeptFile>> {
         let Some(change) = self.state.change(path) else {
             let is_there = |_: &_| !covers(&self.state.index.skip_worktree, path);
             let Some(committed) = self.committed.as_ref().filter(is_there) else { return Ok(None) };
@@ -138,7 +149,7 @@ impl Checkout {
     }
 
     /// A partial clone's may not be here, which shows only if it is read.
-    fn blob(&self, version: Version, id: Id) -> io::Result<KeptFile> {
+    pub(crate) fn blob(&self, version: Version, id: Id) -> io::Result<KeptFile> {
         let objects = self.pool.objects();
         let size = objects.header(id).map_or(0, |(_, size)| size);
         Ok(KeptFile::new(version, size, Committed(objects.clone(), id, self.scratch.clone())))

@@ -7,21 +7,24 @@
 //! `capture` only reads. `restore` plans against a quarantine of objects, so that nothing reaches
 //! the repository until the whole plan is known to be safe.
 
+mod arrivals;
 mod bundles;
 mod cache;
 mod capture;
 mod checkouts;
 mod lfs;
 mod pool;
+mod project;
 mod restore;
 mod state;
+mod work_trees;
 
 use std::io;
 use std::path::{Path, PathBuf};
 
 use leftoff_core::{
-    Cancel, CaptureContext, Declaration, Files, Plan, RestoreContext, Scratch, Snapshot,
-    SnapshotSource, SourceError, SourcePlugin, Survey, inventory,
+    Cancel, CaptureContext, Declaration, Digest, Files, Plan, Project, RestoreContext, Scratch,
+    Snapshot, SnapshotSource, SourceError, SourcePlugin, Survey, inventory,
 };
 
 /// Carries repositories, and those nested in them.
@@ -49,6 +52,22 @@ impl SnapshotSource for GitSource {
     fn remotes(&self, root: &Path) -> Vec<String> {
         let repo = leftoff_git::Repo::open(root, &Cancel::default());
         repo.map(|repo| repo.subsections("remote")).unwrap_or_default()
+    }
+
+    fn project(&self, root: &Path) -> Option<Project> {
+        project::describe(root)
+    }
+
+    fn has_commit(&self, root: &Path, id: &str) -> bool {
+        project::has_commit(root, id)
+    }
+
+    fn recall(&self, path: &Path, digest: Digest, most: u64) -> io::Result<Option<Vec<u8>>> {
+        project::recall(path, digest, most)
+    }
+
+    fn work_trees(&self, root: &Path) -> Vec<PathBuf> {
+        work_trees::of(root).unwrap_or_default()
     }
 
     fn survey(&self, paths: Vec<PathBuf>, context: &CaptureContext) -> Box<dyn Survey> {

@@ -72,6 +72,8 @@ pub enum Trigger {
     RunEnd,
     /// An agent was about to run a shell command.
     Command,
+    /// One had changed something.
+    CommandEnd,
     /// An agent was about to edit an ignored or outside file.
     Edit,
     /// Time had passed.
@@ -126,7 +128,11 @@ impl Moment {
 
     /// Whether an agent stands still until the checkpoint is taken.
     pub(crate) fn blocks_agent(&self) -> bool {
-        matches!(self.reason, Trigger::RunStart | Trigger::Command | Trigger::Edit)
+        self.reason == Trigger::RunStart || self.is_around_tool()
+    }
+
+    pub(crate) fn is_around_tool(&self) -> bool {
+        matches!(self.reason, Trigger::Command | Trigger::CommandEnd | Trigger::Edit)
     }
 }
 

@@ -52,7 +52,8 @@ impl Locked {
     }
 
     pub(crate) fn add_again(&self, last: Entry, moment: Moment) -> io::Result<Checkpoint> {
-        let says_nothing = matches!(moment.reason, Trigger::Timer | Trigger::Manual);
+        let says_nothing =
+            matches!(moment.reason, Trigger::Timer | Trigger::Manual | Trigger::CommandEnd);
         // The id of a save stands for more than its state.
         let is_save = matches!(
             last.checkpoint.moment.reason,

@@ -14,8 +14,8 @@ use leftoff_worktree::{Ignoring, is_behind_link};
 
 use crate::log::Prints;
 use crate::{
-    Capturer, Checkpoint, Gathered, Locked, Moment, Surveys, Timeline, Trigger, View, combined,
-    real_path, resolved,
+    Capturer, Checkpoint, Gathered, Locked, Moment, Surveys, Timeline, View, combined, real_path,
+    resolved,
 };
 
 /// The blob that lists what was passed over as ignored.
@@ -115,8 +115,7 @@ impl Locked {
         first_kept: Vec<PathBuf>,
     ) -> io::Result<Checkpoint> {
         let also = first_kept.iter().map(|path| Declaration::file(self.timeline.root().join(path)));
-        let tells_host = !matches!(moment.reason, Trigger::Command | Trigger::Edit);
-        let glance = self.glance(also.collect(), tells_host)?;
+        let glance = self.glance(also.collect(), !moment.is_around_tool())?;
         moment.label =
             moment.label.map(|it| self.timeline.host.label(&it)).filter(|it| !it.is_empty());
         match self.repeat(glance.prints, &moment).filter(|_| first_kept.is_empty()) {

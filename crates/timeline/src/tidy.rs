@@ -46,12 +46,16 @@ pub fn thinning_slot(time: Timestamp, now: Timestamp) -> Option<(u64, u64)> {
 }
 
 /// The entries that outlast thinning, of those that are given oldest first.
-fn thinned(entries: &[Entry], now: Timestamp) -> Vec<Entry> {
+fn thinned(entries: &[Entry], now: Timestamp, is_open: &dyn Fn(&str) -> bool) -> Vec<Entry> {
     let (mut slots, mut runs) = (HashSet::new(), HashSet::new());
     let stays = |entry: &&Entry| {
         let moment = &entry.checkpoint.moment;
         let is_routine = match moment.reason {
-            Trigger::Command | Trigger::Timer | Trigger::Edit => entry.first_kept.is_empty(),
+            // An open run's record tells by these who changed what.
+            _ if moment.is_around_tool() => {
+                entry.first_kept.is_empty() && !moment.run.as_deref().is_some_and(is_open)
+            }
+            Trigger::Timer => true,
             Trigger::Manual => moment.label.is_none(),
             _ => false,
         };
@@ -70,7 +74,7 @@ impl Locked {
     /// can. The start of an open run stays.
     pub fn collect(&self, older_than: Duration, dry_run: bool) -> io::Result<Freed> {
         let (all, now) = (self.entries()?, Timestamp::now());
-        let mut kept = thinned(&all, now);
+        let mut kept = thinned(&all, now, &*self.timeline.is_open);
         kept.retain(|it| age(it.checkpoint.time, now) < older_than || self.starts_open_run(it));
         let listed = |entries: &[Entry]| entries.iter().filter(|entry| entry.is_listed()).count();
         let checkpoints = listed(&all) - listed(&kept);
@@ -97,7 +101,7 @@ impl Locked {
 
     fn tidy(&self) -> io::Result<()> {
         let all = self.entries()?;
-        let mut kept = thinned(&all, Timestamp::now());
+        let mut kept = thinned(&all, Timestamp::now(), &*self.timeline.is_open);
         if (all.len() - kept.len()) * WORTH_THINNING >= all.len() {
             self.keep_only(&mut kept, false)?;
         } else {

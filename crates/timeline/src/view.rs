@@ -5,8 +5,8 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use leftoff_core::{
-    Content, Digest, FileKind, Files, Hash, KeptFile, Operation, Reason, Registry, Scratch,
-    Snapshot, Version,
+    Arrival, Content, Digest, FileKind, Files, Hash, KeptFile, Operation, Reason, Registry,
+    Scratch, Snapshot, Version,
 };
 use leftoff_worktree::is_usual_mode;
 use rayon::prelude::*;
@@ -23,6 +23,8 @@ pub struct View {
     /// The files that it has only because they were named, each with whether it was there.
     named: HashMap<PathBuf, bool>,
     ignored: HashSet<PathBuf>,
+    /// The workspace and each project, all of whose files it has unless they were ignored.
+    roots: HashSet<PathBuf>,
     unreadable: BTreeSet<PathBuf>,
 }
 
@@ -76,7 +78,17 @@ pub fn has_same_mode(a: &Version, b: &Version) -> bool {
     a.agrees_with(&Version { digest: a.digest, ..*b }) && is_usual(a) == is_usual(b)
 }
 
+impl From<Option<KeptFile>> for Seen {
+    fn from(file: Option<KeptFile>) -> Self {
+        file.map_or(Self::Absent, Self::File)
+    }
+}
+
 impl Seen {
+    /// Whether it is known what was there.
+    pub fn is_known(&self) -> bool {
+        matches!(self, Self::File(_) | Self::Absent)
+    }
     /// Whether both are known to be the same.
     pub fn agrees_with(&self, other: &Self) -> bool {
         let (a, b) = match (self, other) {
@@ -116,8 +128,10 @@ impl View {
         let failed = manifest.files.iter().filter(|file| file.outcome.is_problem());
         let unreadable = omitted.map(|it| &it.path).chain(failed.map(|it| &it.path));
         let unreadable = unreadable.filter_map(|it| here(it)).filter(|it| !known.contains_key(it));
+        let projects = manifest.repos.iter().filter_map(|repo| here(&repo.path));
         Ok(Self {
             parts,
+            roots: projects.chain([snapshot.here.workspace.clone()]).collect(),
             named: named.collect(),
             ignored: Self::ignored_in(&snapshot)?.into_iter().collect(),
             unreadable: unreadable.collect(),
@@ -154,7 +168,7 @@ impl View {
     /// What was at a path.
     pub fn get(&self, path: &Path) -> io::Result<Seen> {
         if let Some(file) = self.known.get(path) {
-            return Ok(file.clone().map_or(Seen::Absent, Seen::File));
+            return Ok(file.clone().into());
         } else if path.ancestors().any(|path| self.unreadable.contains(path)) {
             return Ok(Seen::Unreadable);
         }
@@ -172,8 +186,17 @@ impl View {
     }
 
     fn is_out_of_sight(&self, path: &Path) -> bool {
-        !path.starts_with(&self.snapshot.here.workspace)
-            || path.ancestors().any(|path| self.ignored.contains(path))
+        let decides = |it: &&Path| self.roots.contains(*it) || self.ignored.contains(*it);
+        path.ancestors().find(decides).is_none_or(|it| !self.roots.contains(it))
+    }
+
+    /// The changes since `earlier` that nobody made here, oldest first.
+    pub fn arrivals(&self, earlier: &Self) -> io::Result<Vec<Arrival>> {
+        let mut all = Vec::new();
+        for part in &self.parts {
+            all.extend(part.arrivals(&earlier.snapshot)?);
+        }
+        Ok(all)
     }
 
     /// Whether it has a file only because that was declared, or edited by a tool.

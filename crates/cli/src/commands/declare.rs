@@ -1,15 +1,18 @@
 //! Saying what should travel, and under which task.
 
-use leftoff_core::Task;
-use leftoff_driver::{Declarer, Driver, Error, Workspace};
+use std::os::unix::ffi::OsStrExt;
+use std::path::PathBuf;
+
+use leftoff_core::{Declaration, Task, text};
+use leftoff_driver::{Declarer, Driver, Error, FailureKind, Workspace};
 use schemars::JsonSchema;
 use serde::Serialize;
 use tracing::warn;
 
 use super::snapshot::stay_inert;
 use crate::args::Declare;
-use crate::failure::{COMPLETE, Result};
-use crate::output::Output;
+use crate::failure::{COMPLETE, Failure, Result};
+use crate::output::{Output, count, tell};
 use crate::settings::{Settings, enclosing_run, enclosing_workspace, is_handoff_on, named_task};
 
 /// What was declared.
@@ -19,6 +22,20 @@ pub(super) struct Declared {
     added: usize,
     /// The declarations file.
     file: Option<String>,
+}
+
+/// One declaration.
+#[derive(Serialize, JsonSchema)]
+pub(super) struct ListedDeclaration {
+    kind: String,
+    path: String,
+}
+
+/// What was taken back.
+#[derive(Serialize, JsonSchema)]
+pub(super) struct Undeclared {
+    /// How many declarations.
+    removed: usize,
 }
 
 /// A workspace's task.
@@ -37,6 +54,10 @@ pub(super) fn declare(settings: &Settings, args: &Declare, output: Output) -> Re
     let (folder, options) =
         (settings.choices.workspace.clone().unwrap_or_default(), settings.options());
     let paths: Vec<_> = args.paths.iter().map(|path| folder.join(path)).collect();
+    if args.list || args.remove {
+        let declarer = Declarer::new(&workspace, settings.task()?.as_ref(), &options);
+        return if args.list { list(&declarer, output) } else { remove(&declarer, &paths, output) };
+    }
     let run = args.run.clone().or(enclosing_run()?);
     if let Some(run) = &run {
         let own: Vec<_> = paths.iter().map(|path| workspace.relative(path)).collect();
@@ -67,6 +88,39 @@ pub(super) fn declare(settings: &Settings, args: &Declare, output: Output) -> Re
     }
     output
         .print(&Declared { added, file: Some(declarer.path().display().to_string()) }, Vec::new)?;
+    if !output.json {
+        tell(|| {
+            format!(
+                "Declared {}. `leftoff snapshot` sends all that `leftoff declare --list` shows.",
+                count(added, "new path")
+            )
+        });
+    }
+    Ok(COMPLETE)
+}
+
+fn list(declarer: &Declarer, output: Output) -> Result<u8> {
+    let listed = |Declaration { kind, path }| ListedDeclaration {
+        kind,
+        path: text::encode(path.as_os_str().as_bytes()).into(),
+    };
+    let all: Vec<_> = declarer.list()?.into_iter().map(listed).collect();
+    output.print(&all, || all.iter().map(|it| format!("{:6} {}", it.kind, it.path)).collect())?;
+    if all.is_empty() && !output.json {
+        tell(|| "Nothing is declared. All that git does not ignore travels anyway.".into());
+    }
+    Ok(COMPLETE)
+}
+
+fn remove(declarer: &Declarer, paths: &[PathBuf], output: Output) -> Result<u8> {
+    let removed = declarer.remove(paths)?;
+    if removed == 0 {
+        let failure = Failure::new(FailureKind::NotFound, "nothing is declared there");
+        return Err(failure.hint("`leftoff declare --list` shows what is"));
+    }
+    output.print(&Undeclared { removed }, || {
+        vec![format!("Took back {}", count(removed, "declaration"))]
+    })?;
     Ok(COMPLETE)
 }
 

@@ -194,11 +194,11 @@ impl Diagnosis {
         ];
         for Harness { name, has_settings, installed, last_fired, next_steps } in &self.harnesses {
             let hooked = if !has_settings {
-                "needs no install".into()
+                "needs no hook installed".into()
             } else if installed.is_empty() {
-                "not installed".into()
+                "has no leftoff hook".into()
             } else {
-                format!("installed in {}", installed.join(" and "))
+                format!("hook installed in {}", installed.join(" and "))
             };
             lines.push(format!(
                 "{name:10} {hooked}; {}",

@@ -1,23 +1,25 @@
 //! Looking at runs.
 
+use std::cmp::Reverse;
+use std::collections::HashSet;
 use std::io::{self, Write};
-use std::path::PathBuf;
 
 use jiff::Timestamp;
 use leftoff_driver::runs::{Attribution, ChangeKind, FileChange, Record, RunId, Summary};
 use leftoff_driver::terminal::Snapshot;
-use leftoff_driver::{Driver, Listed};
+use leftoff_driver::{Driver, Listed, Workspace};
 use schemars::JsonSchema;
 use serde::Serialize;
 use tracing::warn;
 
 use super::compare::Shown;
 use crate::failure::{COMPLETE, PARTIAL, Result};
-use crate::output::{Output, age, count, table};
+use crate::output::{Output, age, count, fitted};
 
 use crate::settings::{Settings, variable};
 
-const LONGEST_TITLE: usize = 60;
+/// A shorter word is not looked for in other workspaces, as it may well be a label or an age.
+const SHORTEST_START: usize = 6;
 
 /// A run's record.
 #[derive(Serialize, JsonSchema)]
@@ -48,38 +50,65 @@ fn totals(summary: &Summary) -> String {
     })
 }
 
-pub(super) async fn log(settings: &Settings, limit: Option<usize>, output: Output) -> Result<u8> {
-    let history = settings.driver()?.history();
-    let runs = history.list(limit.unwrap_or(usize::MAX)).await?;
-    let is_whole = history.missing().await.is_none();
-    let home = settings.state.home.clone().unwrap_or_default();
-    let rows = runs.iter().map(|Listed { summary, .. }| {
-        let folder = summary
-            .cwd
-            .strip_prefix(&home)
-            .map_or(summary.cwd.clone(), |rest| PathBuf::from("~").join(rest));
-        let (title, harness) = (
-            summary.title.as_deref().unwrap_or("-"),
-            summary.harness.clone().unwrap_or("-".into()),
+/// The settings of the workspace that has this run: this one, or else another work tree of its
+/// repository, or else `any` on this machine.
+pub(super) fn home_of(settings: Settings, run: &str, any: bool) -> Settings {
+    let has_it = |it: &Workspace| Driver::local(it.clone()).runs().resolve(run).is_ok();
+    let here = settings.workspace().ok().filter(|it| run.len() >= SHORTEST_START && !has_it(it));
+    let is_moment = |it: &Workspace| Driver::local(it.clone()).has_moment(run);
+    let home =
+        here.filter(|it| !is_moment(it)).and_then(|it| it.others(any).into_iter().find(has_it));
+    home.and_then(|home| settings.in_workspace(home.root()).ok()).unwrap_or(settings)
+}
+
+pub(super) async fn log(
+    settings: &Settings,
+    all: bool,
+    limit: Option<usize>,
+    output: Output,
+) -> Result<u8> {
+    let here = if all { settings.workspace_if_any()? } else { Some(settings.workspace()?) };
+    let (limit, mut runs, mut is_whole) = (limit.unwrap_or(usize::MAX), Vec::new(), true);
+    let others = here.as_ref().map_or_else(|| settings.state.workspaces(), |it| it.others(all));
+    for other in others {
+        runs.extend(Driver::local(other).history().list(limit).await?);
+    }
+    let has_others = !runs.is_empty();
+    if here.is_some() {
+        let history = settings.driver()?.history();
+        let known: HashSet<_> = runs.iter().map(|it| it.summary.id.clone()).collect();
+        runs.extend(
+            history
+                .list(limit)
+                .await?
+                .into_iter()
+                .filter(|it| it.local || !known.contains(&it.summary.id)),
         );
-        let (id, status) = (summary.id.to_string(), summary.status.name().into());
+        is_whole = history.missing().await.is_none();
+    }
+    runs.sort_by_key(|listed| Reverse(listed.summary.started_at));
+    runs.truncate(limit);
+    let rows = runs.iter().map(|Listed { summary, .. }| {
+        let folder = summary.cwd.file_name().unwrap_or_default().to_string_lossy();
         [
-            id,
-            status,
+            summary.id.to_string(),
+            summary.status.name().into(),
             age(Some(summary.started_at)),
             duration(summary),
             totals(summary),
-            harness,
-            folder.display().to_string(),
-            format!("{title:.LONGEST_TITLE$}"),
+            summary.harness.clone().unwrap_or("-".into()),
+            format!("{folder:.20}"),
+            summary.title.clone().unwrap_or("-".into()),
         ]
     });
     let heading = ["RUN", "STATUS", "STARTED", "TOOK", "CHANGED", "HARNESS", "FOLDER", "TITLE"];
+    let spare =
+        if has_others { ["TOOK", "HARNESS", "CHANGED"] } else { ["FOLDER", "TOOK", "HARNESS"] };
     output.print(&runs, || {
         if runs.is_empty() && is_whole {
             vec!["No runs yet. `leftoff run -- CMD` records one.".into()]
         } else {
-            table(heading, rows)
+            fitted(heading, rows, &spare)
         }
     })?;
     Ok(if is_whole { COMPLETE } else { PARTIAL })
@@ -163,7 +192,8 @@ fn describe(record: &Record) -> Vec<String> {
     ];
     let fields =
         fields.into_iter().filter_map(|(name, value)| Some(format!("{name:8} {}", value?)));
-    fields.chain(record.files.iter().map(file_line)).collect()
+    let ignored = record.ignored_files.iter().map(|path| format!("  ! {path}  ignored or outside"));
+    fields.chain(record.files.iter().map(file_line)).chain(ignored).collect()
 }
 
 pub(super) fn letter(kind: ChangeKind) -> char {
@@ -184,7 +214,7 @@ pub(super) fn file_line(file: &FileChange) -> String {
         file.withheld.then(|| "withheld".into()),
         file.masked.then(|| "masked".into()),
         (file.attribution == Attribution::Other).then(|| "another run's".into()),
-        (file.attribution == Attribution::Unknown).then(|| "perhaps another run's".into()),
+        (file.attribution == Attribution::Unknown).then(|| "perhaps not the agent's".into()),
     ];
     format!(
         "  {} {}  {}",

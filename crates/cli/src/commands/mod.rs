@@ -14,6 +14,7 @@ mod restore;
 mod run;
 mod schema;
 mod snapshot;
+mod status;
 mod timeline;
 mod undo;
 mod upkeep;
@@ -27,6 +28,7 @@ use leftoff_driver::terminal::Signals;
 
 use crate::args::{Command, Global};
 use crate::failure::{Failure, Result};
+use crate::logging::holding_notices;
 use crate::output::Output;
 use crate::settings::Settings;
 
@@ -35,11 +37,16 @@ const CLEARING_UP: Duration = Duration::from_secs(2);
 pub(crate) fn run(command: Command, global: &Global, output: Output) -> Result<u8> {
     let settings = || Settings::load(global.choices());
     match command {
-        Command::Snapshot(timeouts) => {
+        Command::Snapshot { dry_run: true, timeouts } => {
+            block_on(snapshot::preview(&settings()?, &timeouts, output))
+        }
+        Command::Snapshot { timeouts, .. } => {
             block_on(snapshot::snapshot(&settings()?, &timeouts, output))
         }
+        Command::Status => block_on(status::status(&settings()?, output)),
+        Command::Tasks => block_on(status::tasks(&settings()?, output)),
         Command::Download { to, snapshot } => {
-            block_on(or_signal(snapshot::download(&settings()?, &to, snapshot.as_ref(), output)))
+            block_on(or_signal(snapshot::download(&settings()?, &to, snapshot.as_deref(), output)))
         }
         Command::Restore(args) => block_on(or_signal(restore::restore(&settings()?, args, output))),
         Command::Declare(args) => declare::declare(&settings()?, &args, output),
@@ -49,25 +56,36 @@ pub(crate) fn run(command: Command, global: &Global, output: Output) -> Result<u
         Command::End { run, status, exit_code } => {
             record::end(&settings()?, &run, status, exit_code, output)
         }
-        Command::Watch { pace, timeouts } => block_on(run::watch(&settings()?, &timeouts, &pace)),
-        Command::Log { limit } => block_on(history::log(&settings()?, limit, output)),
+        Command::Watch { pace, timeouts } => {
+            holding_notices(|| block_on(run::watch(&settings()?, &timeouts, &pace)))
+        }
+        Command::Log { all, limit } => block_on(history::log(&settings()?, all, limit, output)),
         Command::Timeline { limit } => timeline::list(&settings()?, limit, output),
         Command::Checkpoint { label } => {
             timeline::checkpoint(&settings()?, label.as_deref(), output)
         }
         Command::Rewind(args) => block_on(or_signal(timeline::rewind(&settings()?, args, output))),
-        Command::Show { id, terminal } => {
-            block_on(compare::show(&settings()?, &id, terminal, output))
+        Command::Show { id, terminal } => block_on(compare::show(
+            &history::home_of(settings()?, &id, true),
+            &id,
+            terminal,
+            output,
+        )),
+        Command::Diff(args) => {
+            block_on(compare::diff(&history::home_of(settings()?, &args.from, true), args, output))
         }
-        Command::Diff(args) => block_on(compare::diff(&settings()?, args, output)),
-        Command::Undo { run, dry_run } => block_on(undo::undo(&settings()?, &run, dry_run, output)),
+        Command::Undo(args) => {
+            let settings =
+                args.run.iter().fold(settings()?, |it, run| history::home_of(it, run, false));
+            block_on(undo::undo(&settings, args, output))
+        }
         Command::Report(args) => block_on(report::report(&settings()?, args, output)),
         Command::Install(args) => harness::install(&settings()?, &args, true, output),
         Command::Uninstall(args) => harness::install(&settings()?, &args, false, output),
         Command::Doctor => block_on(doctor::doctor(&settings()?, output)),
         Command::List { all } => block_on(upkeep::list(&settings()?, all, output)),
         Command::Verify { all, snapshot } => {
-            block_on(upkeep::verify(&settings()?, all, snapshot.as_ref(), output))
+            block_on(upkeep::verify(&settings()?, all, snapshot.as_deref(), output))
         }
         Command::Gc(args) => block_on(upkeep::gc(&settings()?, args, output)),
         Command::Key(crate::args::KeyCommand::New) => key::new(output),

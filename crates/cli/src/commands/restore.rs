@@ -13,8 +13,8 @@ const STEPS_SHOWN: usize = 20;
 
 pub(super) async fn restore(settings: &Settings, args: Restore, output: Output) -> Result<u8> {
     let (options, mut how) = (settings.options(), RestoreOptions::default());
-    (how.snapshot, how.dry_run, how.outside, how.force, how.worktree) =
-        (args.snapshot, args.dry_run, args.outside, args.force, args.worktree);
+    (how.merge, how.dry_run, how.outside, how.force, how.worktree) =
+        (args.merge, args.dry_run, args.outside, args.force, args.worktree);
     let restored = match &args.from {
         Some(folder) => {
             showing(
@@ -30,7 +30,9 @@ pub(super) async fn restore(settings: &Settings, args: Restore, output: Output) 
             .await?
         }
         None if is_handoff_on() => {
-            showing(&options.progress, settings.pipeline(options.clone())?.restore(&how)).await?
+            let pipeline = settings.pipeline_to_restore(options.clone()).await?;
+            how.snapshot = pipeline.named(args.snapshot.as_deref()).await?;
+            showing(&options.progress, pipeline.restore(&how)).await?
         }
         None => {
             return Err(Failure::new(
@@ -56,6 +58,9 @@ fn warn_of_gaps(restored: &Restored) {
     restored.gaps().iter().for_each(|gap| warn!("{gap}"));
     if !restored.other_heads.is_empty() {
         warn!("choose a side with `leftoff restore --snapshot ID`");
+    }
+    if !restored.unresolved.is_empty() {
+        warn!("mend those files, and then `leftoff snapshot` stores the result");
     }
     if !restored.outside.is_empty() {
         warn!("`leftoff restore --outside` writes those too");
@@ -91,6 +96,7 @@ pub(super) fn describe(heading: &str, restored: &Restored) -> Vec<String> {
         (restored.steps.len() > shown_steps)
             .then(|| format!("  and {} more", restored.steps.len() - shown_steps)),
     );
+    lines.extend(listed("merge your edit of", &restored.merged));
     lines.extend(listed("keep your edit of", &restored.kept));
     lines.extend(restored.conflicts.iter().map(|conflict| {
         format!("  overwrite {}, which {}", shown(&conflict.path, root), conflict.reason)

@@ -5,7 +5,7 @@ use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::Command;
 
-use leftoff_core::Registry;
+use leftoff_core::{Registry, SnapshotId, Task};
 use leftoff_driver::{
     DEFAULT_GRACE, Error, FailureKind, HandoffReport, RestoreOptions, Run, RunReport, variables,
 };
@@ -16,6 +16,8 @@ use tracing::warn;
 use super::{block_on, harness};
 use crate::args::{self, Global, Timeouts};
 use crate::failure::{COMPLETE, Failure, PARTIAL, Result};
+use crate::logging::holding_notices;
+use crate::output::{count, quoted, tell};
 use crate::settings::Settings;
 
 /// As `env` and `timeout` have it.
@@ -41,13 +43,27 @@ pub(super) struct NotWrapped {
 
 pub(super) fn run(global: &Global, args: args::Run) -> Result<u8> {
     let result_file = args.result_file.clone();
-    let result = wrap(global, args);
+    let result = holding_notices(|| wrap(global, args));
+    result.iter().for_each(|report| tell(|| summary(report)));
     let value = result.as_ref().map_or_else(
         |failure| not_wrapped(failure, Some(failure.code)),
         |report| RunResult::Wrapped(report.clone().into()),
     );
     result_file.iter().for_each(|path| write_result(path, &value));
     result.map(|report| report.exit_code)
+}
+
+fn summary(RunReport { run, task, files_changed, handoff, .. }: &RunReport) -> String {
+    let (files, run) =
+        (count(files_changed.unwrap_or(0) as usize, "file"), quoted(run.as_str().as_ref()));
+    match task.as_ref().zip(handoff.snapshot.as_ref()) {
+        Some((task, id)) => format!("leftoff: {run} changed {files}. {}", stored(id, task)),
+        None => format!("leftoff: {run} changed {files}. `leftoff show {run}` has its record."),
+    }
+}
+
+fn stored(id: &SnapshotId, task: &Task) -> String {
+    format!("Stored {id}; `leftoff restore --task {}` gets it.", quoted(task.as_str().as_ref()))
 }
 
 fn not_wrapped(Failure { kind, message, .. }: &Failure, exit_code: Option<u8>) -> RunResult {
@@ -154,15 +170,17 @@ pub(super) async fn watch(
 ) -> Result<u8> {
     let (driver, trouble) = settings.driver_or_local(timeouts.over(settings.options()))?;
     trouble.map_or(Ok(()), Err)?;
+    tell(|| format!("Watching {} until Ctrl-C.", driver.workspace().root().display()));
     let last = driver
         .watch(
             pace.checkpoint_interval.or(settings.config.checkpoint_interval),
             pace.grace.unwrap_or(DEFAULT_GRACE),
         )
         .await?;
-    Ok(if last.as_ref().and_then(|last| last.manifest()).is_none_or(|manifest| manifest.complete) {
-        COMPLETE
-    } else {
-        PARTIAL
-    })
+    let manifest = last.as_ref().and_then(|last| last.manifest());
+    tell(|| match manifest.and_then(|it| it.id.as_ref().zip(it.task.as_ref())) {
+        Some((id, task)) => stored(id, task),
+        None => "Nothing has left this machine. `leftoff timeline` lists the checkpoints.".into(),
+    });
+    Ok(if manifest.is_none_or(|manifest| manifest.complete) { COMPLETE } else { PARTIAL })
 }

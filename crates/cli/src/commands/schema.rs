@@ -5,7 +5,7 @@
 
 use leftoff_core::Manifest;
 use leftoff_driver::runs::{Record, Undone};
-use leftoff_driver::{Downloaded, Listed, Restored};
+use leftoff_driver::{Downloaded, Listed, Preview, Restored, StoredTask};
 use schemars::generate::SchemaSettings;
 use schemars::{JsonSchema, Schema, SchemaGenerator};
 use serde_json::{Map, Value, json};
@@ -20,6 +20,8 @@ const OUTPUTS: &[(&str, Describe)] = &[
     ("begin", of::<record::Begun>),
     ("checkpoint", of::<timeline::Taken>),
     ("declare", of::<Option<declare::Declared>>),
+    ("declare --list", of::<Vec<declare::ListedDeclaration>>),
+    ("declare --remove", of::<declare::Undeclared>),
     ("diff", of::<compare::Difference>),
     ("doctor", of::<doctor::Diagnosis>),
     ("download", of::<Option<Downloaded>>),
@@ -37,7 +39,10 @@ const OUTPUTS: &[(&str, Describe)] = &[
     ("run --result-file", of::<run::RunResult>),
     ("show", of::<compare::Shown>),
     ("snapshot", of::<Option<Manifest>>),
+    ("snapshot --dry-run", of::<Preview>),
+    ("status", of::<status::WorkspaceStatus>),
     ("task", of::<declare::Tasked>),
+    ("tasks", of::<Vec<StoredTask>>),
     ("timeline", of::<Vec<timeline::ListedCheckpoint>>),
     ("undo", of::<Undone>),
     ("uninstall", of::<harness::Installed>),

@@ -58,6 +58,7 @@ pub(super) fn occasion(checkpoint: &Checkpoint) -> &'static str {
         Trigger::RunStart => "before run",
         Trigger::RunEnd => "after run",
         Trigger::Command => "before command",
+        Trigger::CommandEnd => "after command",
         Trigger::Edit => "before edit",
         Trigger::Timer => "timer",
         Trigger::Manual => "by hand",

@@ -124,13 +124,18 @@ pub(super) async fn list(settings: &Settings, all: bool, output: Output) -> Resu
 pub(super) async fn verify(
     settings: &Settings,
     all: bool,
-    only: Option<&SnapshotId>,
+    start: Option<&str>,
     output: Output,
 ) -> Result<u8> {
     let (store, scratch, mut results) =
         (Store::new(settings.sink()?), settings.state.scratch(), Vec::new());
     for task in tasks(settings, &store, all).await? {
-        for verified in store.verify(&task, only, &scratch).await? {
+        let only = match start {
+            Some(start) if let Some(id) = store.find(&task, start).await? => Some(id),
+            Some(_) => continue,
+            None => None,
+        };
+        for verified in store.verify(&task, only.as_ref(), &scratch).await? {
             let id = verified.snapshot.clone().map(String::from).unwrap_or_default();
             verified
                 .damaged
@@ -140,8 +145,11 @@ pub(super) async fn verify(
             results.push(Checked { task: task.clone(), id, damaged });
         }
     }
-    if let (Some(id), []) = (only, &results[..]) {
-        return Err(Error::UnknownSnapshot(id.clone()).into());
+    if let (Some(start), []) = (start, &results[..]) {
+        return Err(start
+            .parse()
+            .map_or(Error::NoSuchMoment(start.into()), Error::UnknownSnapshot)
+            .into());
     }
     let damaged = results.iter().filter(|checked| !checked.damaged.is_empty()).count();
     output.print(&results, || {
@@ -171,16 +179,30 @@ pub(super) async fn gc(settings: &Settings, args: Gc, output: Output) -> Result<
         Some(workspace) if !args.all => workspace.collect(keep_for, args.dry_run)?,
         _ => settings.state.collect(keep_for, args.dry_run)?,
     };
-    let (tasks, retention) = match args.drop_task {
-        Some(task) => (vec![task], Retention::DropTask),
-        None if !store.sink().capabilities().can_remove => {
-            (Vec::new(), Retention::Within(keep_for))
+    let mut due = BTreeMap::new();
+    if let Some(task) = args.drop_task {
+        let catalog = store.snapshots(&task).await?;
+        // An upload that was cut off leaves content with no snapshot.
+        let is_unused = catalog.read.is_empty() && catalog.unreadable.is_empty();
+        if is_unused && store.collect(&task, Retention::DropTask, true).await?.freed.bytes == 0 {
+            return Err(
+                Error::NoSnapshot { store: store.sink().capabilities().location, task }.into()
+            );
         }
-        None => (tasks(settings, &store, args.all).await?, Retention::Within(keep_for)),
-    };
+        due.insert(task, Retention::DropTask);
+    } else if store.sink().capabilities().can_remove {
+        let tasks = tasks(settings, &store, args.all).await?;
+        due.extend(tasks.into_iter().map(|task| (task, Retention::Within(keep_for))));
+        if let Some(idle) = args.drop_idle {
+            let since = Timestamp::now().saturating_sub(idle).unwrap_or(Timestamp::MIN);
+            let all = store.describe_tasks().await?.into_iter();
+            let idle = all.filter(|it| it.time.is_some_and(|time| time <= since));
+            due.extend(idle.map(|it| (it.task, Retention::DropTask)));
+        }
+    }
     let (mut collected, mut lines, mut code) = (BTreeMap::new(), Vec::new(), COMPLETE);
     let verb = if args.dry_run { "would remove" } else { "removed" };
-    for task in tasks {
+    for (task, retention) in due {
         match store.collect(&task, retention, args.dry_run).await {
             Ok(done) => {
                 let later = if done.freed.deferred {

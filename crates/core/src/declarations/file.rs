@@ -116,6 +116,30 @@ impl DeclarationsFile {
         Ok(seen.len() - known)
     }
 
+    /// Takes out this workspace's declarations whose paths are `unwanted`, and gives those.
+    pub fn remove(
+        &self,
+        unwanted: impl Fn(&Path) -> bool,
+    ) -> Result<Vec<PathBuf>, DeclarationsError> {
+        let (mut file, content, _lock) = self.open(true)?;
+        let (mut rest, mut removed) = (Vec::new(), Vec::new());
+        let is_ours = |named: &Option<_>| {
+            named.is_none() || self.workspace.is_none() || *named == self.workspace
+        };
+        for (_, line) in lines(&content) {
+            match Declaration::parse(line) {
+                Ok((it, named)) if is_ours(&named) && unwanted(&it.path) => removed.push(it.path),
+                _ => rest.extend([line, b"\n"].concat()),
+            }
+        }
+        if !removed.is_empty() {
+            // Others hold this very file open, and an empty one is filled from the copy.
+            self.keep_copy(&rest, &[]);
+            file.set_len(0).and_then(|()| file.write_all(&rest)).map_err(|it| self.failed(it))?;
+        }
+        Ok(removed)
+    }
+
     /// The locked file and its content.
     fn open(&self, writable: bool) -> Result<(File, Vec<u8>, Option<Lock>), DeclarationsError> {
         let io = |error| self.failed(error);

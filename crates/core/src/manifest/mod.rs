@@ -61,6 +61,9 @@ pub struct Manifest {
     #[serde(with = "text")]
     #[cfg_attr(feature = "schema", schemars(with = "Option<String>"))]
     pub home: Option<PathBuf>,
+    /// Where it comes from.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub origin: Option<Origin>,
     /// A hash of the work, equal on any machine that holds the same.
     pub fingerprint: Option<WorkHash>,
     /// False when something that should have travelled did not.
@@ -90,6 +93,27 @@ pub struct Manifest {
     pub runs: Vec<Value>,
 }
 
+/// What a list of tasks shows of a snapshot, and finds a project's tasks by.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
+#[serde(default)]
+pub struct Origin {
+    /// Where the workspace's project is published, with no scheme, user or password.
+    pub addresses: Vec<String>,
+    /// The capturing machine's name.
+    pub machine: Option<String>,
+    /// The title of the task's last run.
+    pub title: Option<String>,
+}
+
+impl Origin {
+    /// That of the one stored last.
+    pub fn newest(snapshots: &[crate::Stored]) -> Self {
+        let newest = snapshots.iter().max_by(|a, b| a.order().cmp(&b.order()));
+        newest.and_then(|it| it.manifest.origin.clone()).unwrap_or_default()
+    }
+}
+
 impl Default for Manifest {
     fn default() -> Self {
         Self {
@@ -106,6 +130,7 @@ impl Default for Manifest {
             created_at: None,
             workspace: None,
             home: None,
+            origin: None,
             fingerprint: None,
             complete: true,
             degraded: false,
@@ -193,6 +218,7 @@ impl Manifest {
             gaps: self.gaps.clone(),
             workspace: self.workspace.clone(),
             home: self.home.clone(),
+            origin: self.origin.clone(),
             repos: self.repos.clone(),
             omissions: self.omissions.clone(),
             lost: self.lost.clone(),

@@ -16,10 +16,23 @@ pub trait Files: Send + Sync {
     /// among them, since the question is asked both ways.
     fn suspects(&self, other: &Snapshot) -> io::Result<Vec<PathBuf>>;
 
+    /// The changes since `earlier` that nobody made here, such as those of a pull, oldest first.
+    fn arrivals(&self, _earlier: &Snapshot) -> io::Result<Vec<Arrival>> {
+        Ok(Vec::new())
+    }
+
     /// The folders that are empty or have an unusual mode.
     fn folders(&self) -> Vec<(PathBuf, Version)> {
         Vec::new()
     }
+}
+
+/// A change to a file that came from elsewhere.
+pub struct Arrival {
+    /// Absolute.
+    pub path: PathBuf,
+    /// What it replaced, and what it brought. `None` is no file.
+    pub sides: [Option<KeptFile>; 2],
 }
 
 /// A file or link in a checkpoint.

@@ -1,6 +1,7 @@
 #[cfg(feature = "conformance")]
 pub(crate) mod conformance;
 mod files;
+mod project;
 
 use std::any::Any;
 use std::error::Error;
@@ -10,11 +11,12 @@ use std::sync::Arc;
 
 use serde_json::Value;
 
-pub use files::{Files, KeptFile};
+pub use files::{Arrival, Files, KeptFile};
+pub use project::{Project, Work};
 
 use crate::{
-    BlobNames, Cancel, Credentials, Declaration, FileEntry, Hash, NamedBlob, Omission, Plan,
-    RepoEntry, Scratch, Snapshot, Task,
+    BlobNames, Cancel, Credentials, Declaration, Digest, FileEntry, Hash, NamedBlob, Omission,
+    Plan, RepoEntry, Scratch, Snapshot, Task,
 };
 
 /// Captures one kind of declaration, and plans its restore.
@@ -102,6 +104,27 @@ pub trait SnapshotSource: Send + Sync {
         Vec::new()
     }
 
+    /// Which project is at `root`.
+    fn project(&self, _root: &Path) -> Option<Project> {
+        None
+    }
+
+    /// Whether the project at `root` has what a [`RepoEntry::head_sha`] names.
+    fn has_commit(&self, _root: &Path, _id: &str) -> bool {
+        false
+    }
+
+    /// Some former content of the file at `path`, if it has that, in at `most` so many bytes.
+    fn recall(&self, _path: &Path, _digest: Digest, _most: u64) -> io::Result<Option<Vec<u8>>> {
+        Ok(None)
+    }
+
+    /// The real paths of all folders in which the project at `root` is checked out, the main one
+    /// first, or none if there is only one. A hook asks this at each tool call.
+    fn work_trees(&self, _root: &Path) -> Vec<PathBuf> {
+        Vec::new()
+    }
+
     /// Looks at the declared `paths`, which may be none. This runs at every checkpoint, so it does
     /// no more than it takes to tell whether anything changed.
     fn survey(&self, paths: Vec<PathBuf>, context: &CaptureContext) -> Box<dyn Survey>;
@@ -138,6 +161,11 @@ pub trait Survey: Send {
     /// no longer carried, the driver records that, so that no restore takes it for deleted.
     fn listed(&self) -> Vec<PathBuf> {
         Vec::new()
+    }
+
+    /// What it captures that a new copy of the project would lack, for people.
+    fn work(&self) -> Vec<Work> {
+        self.listed().into_iter().map(Work::file).collect()
     }
 
     /// The files, and the outermost folders, that it passed over as ignored.

@@ -1,5 +1,6 @@
 //! Taking a snapshot: discover, survey, and, if anything changed, gather and upload.
 
+mod preview;
 mod script;
 mod survey;
 mod upload;
@@ -10,6 +11,7 @@ use std::time::Duration;
 use leftoff_core::{Deadline, Manifest, Omission, Reason, Stored};
 use tracing::{error, info, warn};
 
+pub use preview::{Preview, Relation, Travelling};
 use verdict::{Prepared, Standing};
 
 use crate::error::blocking;
@@ -20,6 +22,10 @@ use crate::{Error, Pipeline, Result};
 
 /// The most that is kept back from the upload timeout for the manifest.
 const MANIFEST_TIME: Duration = Duration::from_secs(10);
+
+/// The target of the warnings that each snapshot repeats while their cause lasts. They start with
+/// a topic and a comma, and only the last of each topic is worth showing.
+pub const NOTICE: &str = "leftoff::notice";
 
 /// What taking a snapshot came to.
 #[derive(Clone, Debug)]
@@ -68,15 +74,7 @@ impl Pipeline {
         record: impl Future<Output = ()>,
     ) -> Result<Handoff> {
         let (options, declarer) = (&self.options, self.declarer());
-        if let Some(script) = &options.script {
-            options.progress.enter("Running the declarations script", 0);
-            if let Err(cause) =
-                script::run(script, self.workspace.root(), &declarer.file, options.script_timeout)
-                    .await
-            {
-                error!("the declarations script {} failed: {cause}", script.display());
-            }
-        }
+        self.run_script().await;
         let end = Deadline::after(options.upload_timeout);
         let deadline =
             Deadline::after(options.upload_timeout - MANIFEST_TIME.min(options.upload_timeout / 4));
@@ -150,6 +148,15 @@ impl Pipeline {
         Ok(Handoff::Stored(manifest.into()))
     }
 
+    async fn run_script(&self) {
+        let Some(script) = &self.options.script else { return };
+        self.options.progress.enter("Running the declarations script", 0);
+        let (root, patience) = (self.workspace.root(), self.options.script_timeout);
+        if let Err(cause) = script::run(script, root, &self.declarer().file, patience).await {
+            error!("the declarations script {} failed: {cause}", script.display());
+        }
+    }
+
     pub(crate) fn runs(&self) -> leftoff_runs::Runs {
         let own = self.own_files();
         self.workspace.note_own_files(&own);
@@ -175,7 +182,7 @@ fn summarise(manifest: &Manifest) {
         })
         .collect();
     if !withheld.is_empty() {
-        warn!("credentials stay on this machine, so these were withheld: {}", withheld.join(", "));
+        warn!(target: NOTICE, "credentials stay on this machine, so these were withheld: {}", withheld.join(", "));
     }
     let (problems, entries) = (manifest.problems(), manifest.entries().count());
     if problems.is_empty() {

@@ -43,7 +43,7 @@ impl Pipeline {
         context: CaptureContext,
         declarer: &Declarer,
     ) -> Result<Option<Surveys>> {
-        let (declared, refusal) = match declarer.read(|kind| Registry::source(kind).is_ok()) {
+        let (mut declared, refusal) = match declarer.read(|kind| Registry::source(kind).is_ok()) {
             Ok(declared) => (declared, None),
             Err(refusal) => {
                 error!("{refusal}");
@@ -59,6 +59,7 @@ impl Pipeline {
             }
             capturer = capturer.scanning(None);
         }
+        declared.extend(self.workspace.entered());
         let mut surveys = capturer.survey(resolved(&declared));
         refusal.into_iter().for_each(|refusal| surveys.add_problem(refusal));
         Ok(Some(surveys))

@@ -2,12 +2,14 @@
 
 use std::io;
 
-use leftoff_core::{Lineage, Manifest, Omission, PutOutcome, Reason, Transfer, Upload};
+use leftoff_core::{
+    Lineage, Manifest, Omission, Origin, PutOutcome, Reason, Transfer, Upload, heads,
+};
 use leftoff_timeline::{Failures, Gathered};
 use tracing::warn;
 
 use super::verdict::{Prepared, Purpose};
-use super::within;
+use super::{NOTICE, within};
 use crate::error::blocking;
 use crate::held::{Held, Line, TaskFiles};
 use crate::identity::Witness;
@@ -48,6 +50,13 @@ impl Pipeline {
         let (print, scratch) = (surveys.print(), self.workspace.state().scratch());
         let run_blobs = parcel.blobs;
         let runs = parcel.runs.iter().flat_map(serde_json::to_value).collect();
+        let last_run = parcel.runs.iter().map(|run| &run.summary).max_by_key(|it| it.started_at);
+        let title =
+            last_run.and_then(|it| it.title.clone()).or(Origin::newest(upload.latest()).title);
+        let workspace = self.workspace.clone();
+        let origin = tokio::spawn(blocking(move || Ok(workspace.origin(title))));
+        let heads = heads(upload.latest()).into_iter().filter_map(|head| head.manifest.id.clone());
+        let heads: Vec<_> = heads.collect();
         let gathering = blocking({
             let (before, reserved) = (
                 held.listed.clone(),
@@ -79,6 +88,7 @@ impl Pipeline {
             task: Some(self.task.clone()),
             parent: held.id.clone(),
             gaps: held.gaps.clone().into(),
+            origin: origin.await.ok().and_then(Result::ok),
             ordinal,
             runs,
             unchanged: for_run_alone,
@@ -98,6 +108,14 @@ impl Pipeline {
             || failures.cover(self.declarer().path())
                 && manifest.omissions.iter().any(is_left_behind);
         upload.commit(&manifest).await?;
+        if let Some(rival) = heads.iter().find(|head| !for_run_alone && !manifest.supersedes(head))
+        {
+            warn!(
+                target: NOTICE,
+                "the task has forked, as {rival} has work that {id} lacks; \
+                 `leftoff restore --snapshot {rival} --merge` takes that in"
+            );
+        }
 
         let remembered = if for_run_alone {
             files.outline(self.workspace.places()).map_or(Ok(()), |parent| {

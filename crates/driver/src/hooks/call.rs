@@ -4,7 +4,7 @@ use std::fs::File;
 use std::time::Duration;
 use std::{io, thread};
 
-use leftoff_core::{Cancel, Deadline, HookEvent, HookReport};
+use leftoff_core::{Cancel, Deadline, HookEvent, HookReport, Task};
 use leftoff_runs::RunId;
 
 use super::ancestors::Ancestors;
@@ -89,12 +89,15 @@ impl HookCall {
         let declarer = (!call.no_snapshot)
             .then(|| Declarer::new(workspace, call.choices.task.as_ref(), &Options::from_env()));
         let tools = Tools { workspace, declarer, cwd: report.cwd.as_deref(), cancel };
+        if let Some(run) = enclosing.as_ref().filter(|_| !report.is_about_tools()) {
+            tools.vouch(run, &self.harness);
+        }
         let carry_out = |work| {
             match work {
                 Work::Observe(run, event) => tools.observe(run.as_ref(), event),
                 Work::Change(change) => {
                     let begins = matches!(change, Change::Begin { .. });
-                    change.make(&call.driver()?, &call.harness, owner, cancel)?;
+                    change.make(&call.driver()?, &call.harness, owner, &tools)?;
                     if begins && workspace.wants_watcher() {
                         background.watch(&call)?;
                     }
@@ -168,7 +171,12 @@ impl HookCall {
                 state.clone(),
             )?,
         };
-        let task = named_task(&self.choices)?.or_else(|| workspace.pinned_task());
+        let named = named_task(&self.choices)?;
+        let is_chosen = self.choices.workspace.is_some() || enclosing_workspace().is_some();
+        let earlier = find().and_then(|session| Workspace::at(&session.root, state.clone()).ok());
+        let home = (!is_chosen).then(|| home_of(&workspace, earlier, named.as_ref())).flatten();
+        let workspace = home.unwrap_or(workspace);
+        let task = named.or_else(|| workspace.pinned_task());
         // Without an id, the workspace is all that tells sessions apart.
         let id = report.session.clone().unwrap_or_else(|| workspace.root().display().to_string());
         let known = Session::find(state, harness, &id)
@@ -179,6 +187,19 @@ impl HookCall {
         }
         Ok((session, lock))
     }
+}
+
+/// The workspace whose task a session keeps, although it starts in a linked work tree: the one that
+/// it was in `earlier`, or else the main one around it.
+fn home_of(
+    here: &Workspace,
+    earlier: Option<Workspace>,
+    named: Option<&Task>,
+) -> Option<Workspace> {
+    let is_linked = |it: &Workspace| it.work_trees().iter().skip(1).any(|root| root == here.root());
+    let home = earlier.filter(is_linked).or_else(|| here.main_around())?;
+    let task = home.pinned_task()?;
+    named.or(here.pinned_task().as_ref()).is_none_or(|own| *own == task).then_some(home)
 }
 
 /// Under a run that someone else began, all belongs to that run, and an end is only a save point.

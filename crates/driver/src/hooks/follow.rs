@@ -38,7 +38,7 @@ impl Driver {
                 tools.observe(run.as_ref(), event);
                 Ok(())
             }
-            Work::Change(change) => change.make(self, harness, Some(std::process::id()), cancel),
+            Work::Change(change) => change.make(self, harness, Some(std::process::id()), &tools),
             Work::Save(save) => save.record(self, cancel),
         };
         // One failure does not stop the rest.

@@ -3,6 +3,7 @@
 use leftoff_core::Cancel;
 use leftoff_runs::{About, RunId, Status};
 
+use super::Tools;
 use crate::{Driver, Result};
 
 /// A turn that has only just begun is among this many of the newest runs.
@@ -25,12 +26,18 @@ impl Change {
         driver: &Driver,
         harness: &str,
         owner: Option<u32>,
-        cancel: &Cancel,
+        tools: &Tools<'_>,
     ) -> Result<()> {
-        let about = About { owner, ..About::default() };
+        let (about, cancel) = (About { owner, ..About::default() }, tools.cancel);
         match self {
             Self::Begin { run, title } => {
-                driver.begin(&run, About { title, harness: Some(harness.into()), ..about }, cancel)
+                driver.begin(
+                    &run,
+                    About { title, harness: Some(harness.into()), ..about },
+                    cancel,
+                )?;
+                tools.vouch(&run, harness);
+                Ok(())
             }
             Self::Adopt(run) => {
                 let runs = driver.runs().list(RECENT_RUNS)?;

@@ -3,12 +3,14 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use futures::future::OptionFuture;
 use leftoff_core::{
     Aim, Blob, Cancel, Declaration, Lineage, Lock, Manifest, Snapshot, SnapshotId, Task,
 };
 use leftoff_timeline::{Locked, Look, Timeline, View, real_path};
 
 use super::ancestors::Ancestors;
+use super::merge::Merging;
 use super::plan::Planned;
 use super::rewind::Rewind;
 use super::{RestoreOptions, Restored, plain};
@@ -220,20 +222,27 @@ impl Job {
             let found = blocking(move || job.present()).await?;
             (present, ancestors) = (Some(found.0), found.1);
         }
-        let plan = |ancestors: Ancestors| {
-            let job = job.clone();
-            blocking(move || Planned::new(&job, &ancestors))
+        let plan = |ancestors: &Ancestors, merging: Option<Merging>| {
+            let (job, ancestors) = (job.clone(), ancestors.clone());
+            blocking(move || Planned::new(&job, &ancestors, merging))
         };
         let patches = blocking({
             let job = job.clone();
             move || job.keep_patches()
         });
-        let (planned, patches) = tokio::join!(plan(ancestors.clone()), patches);
+        let (planned, patches) = tokio::join!(plan(&ancestors, None), patches);
         let mut planned = patches.and(planned)?;
         if let Some(pipeline) = store.filter(|_| merges && !planned.restored.conflicts.is_empty())
             && ancestors.add_more(pipeline, &job).await
         {
-            planned = plan(ancestors).await?;
+            planned = plan(&ancestors, None).await?;
+        }
+        if job.how.merge && !planned.restored.conflicts.is_empty() {
+            let id = ancestors.base.as_ref().and_then(|base| base.manifest.id.as_ref());
+            let base = OptionFuture::from(store.zip(id).map(|(it, id)| it.with_content(&job, id)));
+            let merging =
+                Merging { conflicts: planned.restored.conflicts, base: base.await.flatten() };
+            planned = plan(&ancestors, Some(merging)).await?;
         }
         if !planned.restored.conflicts.is_empty() && !job.how.force {
             return Err(Error::Conflicts(planned.restored.conflicts));

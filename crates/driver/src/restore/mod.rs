@@ -3,6 +3,7 @@
 mod ancestors;
 mod apply;
 mod job;
+mod merge;
 mod plain;
 mod plan;
 mod present;
@@ -13,13 +14,13 @@ mod spare;
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 
-use leftoff_core::{Conflict, SnapshotId, Task, text};
+use leftoff_core::{Conflict, Snapshot, SnapshotId, Task, text};
 use leftoff_timeline::CheckpointId;
 use schemars::JsonSchema;
 use serde::Serialize;
 
 use crate::choice::Choice;
-use crate::download::Fetched;
+use crate::download::{Fetched, patient};
 use crate::error::blocking;
 use crate::{Declarer, Options, Pipeline, Result, Workspace, folder};
 use ancestors::Ancestors;
@@ -38,6 +39,8 @@ pub struct RestoreOptions {
     pub outside: bool,
     /// Overwrite local work, after saving it. With a `snapshot`, make the workspace just as that is.
     pub force: bool,
+    /// Merge the files that both sides have changed, with markers where they conflict.
+    pub merge: bool,
     /// Restore into a new linked work tree at this folder.
     pub worktree: Option<PathBuf>,
 }
@@ -69,6 +72,12 @@ pub struct Restored {
     #[serde(with = "text")]
     #[schemars(with = "Vec<String>")]
     pub kept: Vec<PathBuf>,
+    /// Files that both sides had changed, and that were merged with no conflict.
+    #[serde(with = "text")]
+    #[schemars(with = "Vec<String>")]
+    pub merged: Vec<PathBuf>,
+    /// Those that still conflict.
+    pub unresolved: Vec<Conflict>,
     /// What else changes, such as branches.
     pub steps: Vec<String>,
     /// Local work that was overwritten by force.
@@ -93,7 +102,7 @@ pub struct Restored {
 impl Restored {
     /// Whether all of the work is here.
     pub fn is_complete(&self) -> bool {
-        self.outside.is_empty() && self.missing.is_empty()
+        self.outside.is_empty() && self.missing.is_empty() && self.unresolved.is_empty()
     }
 
     /// One line for each reason why not.
@@ -102,7 +111,9 @@ impl Restored {
         let outside = (!outside.is_empty()).then(|| {
             format!("not written, as they are outside the workspace: {}", outside.join(", "))
         });
-        self.missing.iter().cloned().chain(outside).collect()
+        let unresolved =
+            self.unresolved.iter().map(|it| format!("{} {}", it.path.display(), it.reason));
+        self.missing.iter().cloned().chain(outside).chain(unresolved).collect()
     }
 }
 
@@ -140,13 +151,25 @@ impl Pipeline {
 
     /// It has the manifest, which must be whole, and no blobs yet.
     async fn job_for(&self, choice: &Choice, how: &RestoreOptions) -> Result<Job> {
-        let (timeline, task) = (self.runs().timeline().clone(), Some(self.task.clone()));
+        let (runs, task) = (self.runs(), Some(self.task.clone()));
+        let timeline = runs.timeline().clone();
+        // Or a run whose owner has died would be credited with the restore.
+        let _ = blocking(move || Ok(runs.list(0)?)).await;
         let mut job = Job::new(&self.workspace, timeline, task, &self.options, how).await?;
         job.set_manifest(choice.stored.manifest.clone());
         if how.snapshot.is_some() {
             choice.rivals.iter().for_each(|rival| job.chosen_over.add(rival));
         }
         Ok(job)
+    }
+
+    /// An ancestor of the job's snapshot with all of its content, if that can be had.
+    async fn with_content(&self, job: &Job, id: &SnapshotId) -> Option<Snapshot> {
+        let stored =
+            self.whole(self.sink.get(&self.task, id, patient()).await.ok()??).await.ok()?;
+        let (names, scratch) = (stored.manifest.blob_names(), job.timeline.scratch());
+        let (blobs, _) = self.fetch_named(&stored, names, scratch, &job.cancel).await;
+        Some(Snapshot::new(stored.manifest, blobs, job.snapshot.here.clone()))
     }
 
     async fn fetch_for(&self, job: &Job, choice: &Choice) -> Result<Fetched> {

@@ -7,6 +7,7 @@ use leftoff_timeline::{Extent, Write};
 use leftoff_worktree::{Databases, Owner, Replaces, git_config_files, is_within, reconcile};
 
 use super::ancestors::Ancestors;
+use super::merge::Merging;
 use super::{Job, Restored};
 use crate::{Error, Result};
 
@@ -56,7 +57,9 @@ impl Planned {
         Ok(plan)
     }
 
-    pub(super) fn new(job: &Job, ancestors: &Ancestors) -> Result<Self> {
+    pub(super) fn new(job: &Job, ancestors: &Ancestors, merging: Option<Merging>) -> Result<Self> {
+        let mut plan = Self::unchecked(job, ancestors)?;
+        let merged = merging.map(|it| it.apply(job, &mut plan)).transpose()?.unwrap_or_default();
         let (manifest, root, cancel) = (&job.snapshot.manifest, job.workspace.root(), &job.cancel);
         let Plan {
             mut operations,
@@ -69,7 +72,7 @@ impl Planned {
             mut notes,
             declare,
             ..
-        } = Self::unchecked(job, ancestors)?;
+        } = plan;
         let work =
             operations.iter().filter(|operation| operation.is_work && operation.wanted.is_some());
         let mut listed: Vec<_> = work.map(|operation| operation.path.clone()).collect();
@@ -117,6 +120,8 @@ impl Planned {
             written: paths(true),
             deleted: paths(false),
             kept: reconciled.kept,
+            merged: merged.clean,
+            unresolved: merged.unresolved,
             steps: steps.iter().flat_map(|step| step.describe()).collect(),
             conflicts,
             outside,

@@ -48,7 +48,7 @@ impl Supervisor {
         let (mut wanted, mut next) = (None, Deadline::after(self.interval));
         let (mut kill_at, mut end_by, mut signalled_at) = (None, None, None);
         let mut watcher = None;
-        let mut following = std::pin::pin!(self.follow_secrets());
+        let mut following = std::pin::pin!(self.keep_up());
         let exit = loop {
             if saving.is_terminated()
                 && let Some(occasion) = wanted.take()
@@ -156,9 +156,10 @@ impl Supervisor {
         }
     }
 
-    /// Never ends. A value may be shown and replaced again between two checkpoints.
-    async fn follow_secrets(&self) {
+    /// Never ends. A secret may be shown and replaced again between two checkpoints.
+    async fn keep_up(&self) {
         loop {
+            self.driver.runs.note_alive(&self.id);
             sleep(SECRETS_EVERY).await;
             let workspace = self.driver.workspace.clone();
             let _ = blocking(move || Ok(workspace.masker())).await;

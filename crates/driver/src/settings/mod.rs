@@ -17,7 +17,7 @@ pub use keys::withhold_keys;
 use leftoff_core::{HookScope, Task};
 use leftoff_install::Installer;
 
-use crate::{Driver, Error, Options, Pipeline, Result, State, Workspace};
+use crate::{Driver, Error, Options, Pipeline, Result, State, Store, Workspace};
 
 /// What the caller has chosen. The default leaves everything open.
 #[derive(Clone, Debug, Default)]
@@ -126,6 +126,33 @@ impl Settings {
     pub fn pipeline(&self, options: Options) -> Result<Pipeline> {
         Ok(Pipeline::new(self.workspace()?, self.required_task()?, self.sink()?)
             .with_options(options))
+    }
+
+    /// The same for a restore. With no task set, it has the store's only one of this project.
+    pub async fn pipeline_to_restore(&self, options: Options) -> Result<Pipeline> {
+        let (workspace, sink) = (self.workspace()?, self.sink()?);
+        let task = match self.task()? {
+            Some(task) => task,
+            None if !sink.capabilities().keeps_history => return Err(Error::NoTask),
+            None => Store::new(self.sink()?).task_for(&workspace).await?,
+        };
+        Ok(Pipeline::new(workspace, task, sink).with_options(options))
+    }
+
+    /// The same for a snapshot. With no task set, it has a new one, which is not pinned yet.
+    pub fn pipeline_to_store(&self, options: Options) -> Result<Pipeline> {
+        let (workspace, sink) = (self.workspace()?, self.sink()?);
+        let task = match self.task()? {
+            Some(task) => task,
+            None if !sink.capabilities().keeps_history => return Err(Error::NoTask),
+            None => workspace.name_task()?,
+        };
+        Ok(Pipeline::new(workspace, task, sink).with_options(options))
+    }
+
+    /// The same settings in another workspace.
+    pub fn in_workspace(&self, root: &Path) -> Result<Self> {
+        Self::load(Choices { workspace: Some(root.into()), ..self.choices.clone() })
     }
 
     /// Hooks harnesses up to `program`, which answers to `hook HARNESS` as leftoff does. Only a

@@ -32,7 +32,8 @@ impl Host for Surroundings {
         let pinned = || {
             Some(Declarer::new(workspace, Some(&workspace.pinned_task()?), &Options::from_env()))
         };
-        declarer.clone().or_else(pinned).and_then(|it| it.read(|_| true).ok()).unwrap_or_default()
+        let declared = declarer.clone().or_else(pinned).and_then(|it| it.read(|_| true).ok());
+        declared.into_iter().flatten().chain(workspace.entered()).collect()
     }
 
     fn identity(&self) -> Option<String> {

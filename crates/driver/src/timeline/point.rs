@@ -5,7 +5,6 @@ use leftoff_core::{Cancel, Manifest, SnapshotId};
 use leftoff_runs::{Error as RunsError, RunId};
 use leftoff_timeline::{Checkpoint, Trigger};
 
-use crate::download::patient;
 use crate::error::blocking;
 use crate::{Driver, Error, Result};
 
@@ -34,24 +33,26 @@ impl Driver {
     /// an id. They are tried in that order, and the store only if nothing here fits.
     pub async fn find(&self, text: &str) -> Result<Point> {
         let (driver, own) = (self.clone(), text.to_owned());
-        if let Some(point) = blocking(move || driver.find_here(&own)).await? {
+        let here = blocking(move || driver.find_here(&own)).await;
+        let is_whole_id = matches!(&here, Ok(Some(Point::Run(run))) if run.as_str() == text);
+        // A short name of a run from elsewhere may well be the start of some id here.
+        if text.len() < 4
+            && !is_whole_id
+            && (text == "0" || humantime::parse_duration(text).is_err())
+            && let Ok(listed) = self.history().find(text).await
+            && listed.summary.id.as_str() == text
+        {
+            return Ok(Point::Run(listed.summary.id));
+        } else if let Some(point) = here? {
             return Ok(point);
         }
-        let snapshots = async {
-            let Some(pipeline) = self.pipeline.as_ref().filter(|_| !text.is_empty()) else {
-                return Ok(Vec::new());
-            };
-            let pick = |id: &SnapshotId| id.to_string().starts_with(text);
-            let read = pipeline.sink.catalog(&pipeline.task, &pick, patient()).await?.read;
-            Result::<_>::Ok(read.into_iter().filter_map(|it| it.manifest.id).filter(pick).collect())
-        };
         match self.history().find(text).await {
             Ok(listed) => Ok(Point::Run(listed.summary.id)),
             Err(Error::Runs(RunsError::NoSuchRun(_) | RunsError::InvalidId(_))) => {
-                let mut found: Vec<_> = snapshots.await?;
-                found.sort();
-                found.dedup();
-                let found = only(text, found, ToString::to_string)?;
+                let found = match &self.pipeline {
+                    Some(pipeline) => pipeline.store().find(&pipeline.task, text).await?,
+                    None => None,
+                };
                 found.map(Point::Snapshot).ok_or_else(|| Error::NoSuchMoment(text.to_owned()))
             }
             Err(error) => Err(error),
@@ -62,6 +63,11 @@ impl Driver {
     pub async fn stored_manifest(&self, id: &SnapshotId) -> Result<Manifest> {
         let pipeline = self.pipeline.as_ref().ok_or(Error::NoTask)?;
         Ok(pipeline.choose(Some(id)).await?.stored.manifest)
+    }
+
+    /// Whether `text` stands for anything, or several things, without asking the store.
+    pub fn has_moment(&self, text: &str) -> bool {
+        !matches!(self.find_here(text), Ok(None))
     }
 
     fn find_here(&self, text: &str) -> Result<Option<Point>> {

@@ -5,10 +5,10 @@ use std::sync::Arc;
 
 use bstr::BString;
 use leftoff_core::{Cancel, Operation, Version};
-use leftoff_worktree::{Replaces, apply, reconcile, under};
+use leftoff_worktree::{Replaces, apply, reconcile};
 
 use crate::Runs;
-use crate::disk::{Disk, folders_of};
+use crate::disk::{Disk, absolute, folders_of};
 use crate::saved::{Change, Folder, Saved, Side};
 
 pub(super) struct Folders<'a> {
@@ -22,15 +22,16 @@ pub(super) struct Folders<'a> {
 }
 
 impl<'a> Folders<'a> {
-    /// Call it before the `own` changes are taken back.
+    /// Call it before the `own` changes are taken back. An undo of some paths is not whole.
     pub(super) fn new(
         runs: &'a Runs,
         run: &'a Saved,
-        own: &[&'a Change],
+        own: &'a [Change],
+        is_whole: bool,
         was_killed: bool,
     ) -> Self {
         // Nobody claims a folder, so one that came or went is the run's only if it was alone.
-        let was_alone = run.record.overlapping.is_empty();
+        let was_alone = is_whole && run.record.overlapping.is_empty();
         let made = if was_alone { &run.state.new_folders[..] } else { &[] };
         let paths = own.iter().map(|change| &change.path).chain(made);
         let touched: HashSet<_> = paths.flat_map(|path| folders_of(path)).collect();
@@ -49,13 +50,13 @@ impl<'a> Folders<'a> {
         Self {
             runs,
             made,
-            deleted: own.iter().copied().filter(|_| was_killed).filter(is_deleted).collect(),
+            deleted: own.iter().filter(|_| was_killed).filter(is_deleted).collect(),
             earlier: earlier.map(|folder| (folder, was_there(folder))).collect(),
         }
     }
 
     pub(super) fn undo(self, cancel: &Cancel) {
-        let path = |path: &[u8]| under(self.runs.root(), path);
+        let path = |path: &[u8]| absolute(self.runs.root(), path);
         let deletion =
             |relative: &[u8], base| Operation { base, ..Operation::new(path(relative), None) };
         let deleted = self.deleted.iter().map(|file| deletion(&file.path, file.after.version()));

@@ -1,6 +1,7 @@
 //! Taking back one run's edits. All of it is planned and checked first. Then a checkpoint is saved,
 //! the undo is recorded as a new run, and only then is anything written.
 
+mod choice;
 mod folders;
 mod plan;
 
@@ -18,15 +19,16 @@ use rayon::prelude::*;
 use schemars::JsonSchema;
 use serde::Serialize;
 
+pub use self::choice::{Spared, UndoOptions};
 use self::folders::Folders;
 use self::plan::{Current, Verdict};
 use crate::compare::Found;
 use crate::contents::Contents;
 use crate::describe::describe;
-use crate::disk::{Disk, changed_at};
-use crate::files::{append, optional, remove_folder};
+use crate::disk::{Disk, absolute, changed_at};
+use crate::files::{append, remove_folder};
 use crate::saved::{Change, Saved, Side, State};
-use crate::{Attribution, ChangeKind, Error, Result, RunId, Runs, Status};
+use crate::{ChangeKind, Error, Result, RunId, Runs, Status};
 
 /// In a run's folder: the ids of its undos, one on each line.
 const UNDONE_BY: &str = "undone-by";
@@ -53,21 +55,8 @@ pub struct Reverted {
     pub path: BString,
     /// What the undo does to it.
     pub kind: ChangeKind,
-    /// It keeps edits that were made after the run.
+    /// It keeps edits that are not the run's.
     pub merged: bool,
-}
-
-/// A file that an undo leaves alone.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, JsonSchema)]
-pub struct Spared {
-    /// Relative to the workspace.
-    #[serde(with = "text")]
-    #[schemars(with = "String")]
-    pub path: BString,
-    /// Whose edit it is. The run's own is spared only if its earlier content is not known.
-    pub attribution: Attribution,
-    /// Why, in words.
-    pub reason: &'static str,
 }
 
 /// One file to write. The change goes from what is there now.
@@ -77,20 +66,19 @@ struct Step {
 }
 
 impl Runs {
-    /// Takes back the edits that are an ended run's own, and keeps later ones. On
-    /// [`Error::Conflicts`] or [`Error::Damaged`] nothing has changed. Killed, it can be run again.
+    /// Takes back the edits that are a run's own, and keeps all others. On [`Error::Conflicts`] or
+    /// [`Error::Damaged`] nothing has changed. Killed, it can be run again.
     pub fn undo(&self, id: &RunId, dry_run: bool, cancel: &Cancel) -> Result<Undone> {
+        self.undo_with(id, &UndoOptions { dry_run, ..UndoOptions::default() }, cancel)
+    }
+
+    /// The same for more or fewer of its changes.
+    pub fn undo_with(&self, id: &RunId, how: &UndoOptions, cancel: &Cancel) -> Result<Undone> {
         self.reap(None, cancel);
         let _workspace = self.timeline.keep_still(|| cancel.check().is_err())?;
         let _run = self.lock(id, cancel)?;
-        let run = self.read(id, |file| file.all())?;
-        if self.is_open(id) {
-            return Err(Error::StillOpen(id.clone()));
-        } else if run.record.changed_files.is_none() {
-            return Err(Error::NotCaptured(id.clone()));
-        }
-
-        let (own, spared) = sort_out(&run);
+        let run = self.to_undo(id, how.dry_run, cancel)?;
+        let (own, spared) = self.sort_out(&run, how);
         let locked = self.timeline.lock(cancel)?;
         let steps = self.plan(id, &own, cancel).map_err(damage)?;
         let edits = self.edits(&steps, cancel)?;
@@ -100,7 +88,7 @@ impl Runs {
             merged: *merged,
         });
         let mut undone = Undone { run: None, files: files.collect(), spared };
-        if dry_run {
+        if how.dry_run {
             return Ok(undone);
         }
         let [unfinished, undone_by] =
@@ -109,7 +97,7 @@ impl Runs {
         if steps.is_empty() && undone_by.exists() && !was_killed {
             return Ok(undone);
         }
-        let folders = Folders::new(self, &run, &own, was_killed);
+        let folders = Folders::new(self, &run, &own, how.paths.is_empty(), was_killed);
         fs::write(&unfinished, "")?;
         if steps.is_empty() {
             folders.undo(cancel);
@@ -120,20 +108,23 @@ impl Runs {
         Ok(undone)
     }
 
-    fn plan(&self, id: &RunId, own: &[&Change], cancel: &Cancel) -> Result<Vec<Step>> {
-        // Merging twice could take back too much, so what an undo of this run wrote stays.
-        let undos =
-            optional(fs::read_to_string(self.run_folder(id).join(UNDONE_BY)))?.unwrap_or_default();
-        let state = |undo: &str| self.read(&undo.parse().ok()?, |file| file.state()).ok();
-        let undos: Vec<_> = undos.lines().filter_map(state).collect();
+    fn plan(&self, id: &RunId, own: &[Change], cancel: &Cancel) -> Result<Vec<Step>> {
+        let undos = self.undos_of(id)?;
         let (disk, contents) = (Disk::new(self.root()), &Contents::new(&self.timeline));
-        let decide = |change: &&Change| {
-            let path = &under(self.root(), &change.path);
+        let decide = |change: &Change| {
+            let path = &absolute(self.root(), &change.path);
             let observe =
                 |it| Observed::new(path, it, Algorithm::Blake3, &Memory::default(), cancel);
             let seen = disk.file(&change.path)?.map(observe).transpose()?;
             let current = Current { path, seen, contents };
-            let mut written = undos.iter().filter_map(|undo| undo.change(&change.path));
+            if let Some(own) =
+                change.own.clone().filter(|own| *own != Side::Unknown && current.has_content(own))
+            {
+                let rest = Change { after: own, ..change.clone() };
+                return Ok((current.verdict(&rest)?, seen));
+            }
+            // Merging twice could take back too much, so what an undo of this run wrote stays.
+            let mut written = undos.iter().filter_map(|(_, undo)| undo.change(&change.path));
             if written.any(|it| current.has_content(&it.after) && current.has_mode(&it.after)) {
                 return Ok((Verdict::Done, None));
             }
@@ -145,9 +136,11 @@ impl Runs {
             match verdict {
                 Verdict::Done => {}
                 Verdict::Write(wanted) => {
+                    let merged = wanted.merged || change.mixed;
                     let change = Change::new(change.path.clone(), Side::seen(seen), wanted.side);
-                    let found = Found { change, contents: [None, wanted.content] };
-                    steps.push(Step { found, merged: wanted.merged });
+                    let found =
+                        Found { change, contents: [None, wanted.content], own_content: None };
+                    steps.push(Step { found, merged });
                 }
                 Verdict::Conflict(reason) => conflicts.push(Conflict {
                     path: under("".as_ref(), &change.path),
@@ -159,13 +152,14 @@ impl Runs {
     }
 
     fn edits(&self, steps: &[Step], cancel: &Cancel) -> Result<Vec<Edit>> {
-        let operations = steps.iter().map(|Step { found: Found { change, contents }, .. }| {
-            let wanted = change.after.version().zip(contents[1].clone());
-            Operation {
-                base: change.before.version(),
-                ..Operation::new(under(self.root(), &change.path), wanted)
-            }
-        });
+        let operations =
+            steps.iter().map(|Step { found: Found { change, contents, .. }, .. }| {
+                let wanted = change.after.version().zip(contents[1].clone());
+                Operation {
+                    base: change.before.version(),
+                    ..Operation::new(absolute(self.root(), &change.path), wanted)
+                }
+            });
         let reconciled = reconcile(
             operations.collect(),
             self.root(),
@@ -203,14 +197,18 @@ impl Runs {
             locked.save(&write, None, moment(Trigger::Undo).labelled(Some(title.clone())), None)?;
         let (view, mut found) = (self.timeline.view(&start)?, Vec::new());
         for Step { found: mut step, .. } in steps {
-            if let Seen::File(file) = view.get(&under(self.root(), &step.change.path))? {
+            if let Seen::File(file) = view.get(&absolute(self.root(), &step.change.path))? {
                 step.contents[0] = Some(file.content);
             }
             keep_in(&mut step.change.before, &start);
             found.push(step);
         }
+        let is_hidden =
+            |it: &mut Found| run.state.hidden.iter().any(|of| of.path == it.change.path);
+        let hidden: Vec<_> = found.extract_if(.., is_hidden).map(|found| found.change).collect();
         let (files, diff) = describe(&mut found)?;
         let mut saved = self.blank(&id);
+        saved.record.ignored_files = hidden.iter().map(|change| change.path.clone()).collect();
         saved.record.set_changes(files, diff);
         let summary = &mut saved.record.summary;
         summary.title = Some(title);
@@ -219,6 +217,7 @@ impl Runs {
         saved.state = State {
             began: changed_at(&self.run_folder(&id).metadata()?),
             changes: found.into_iter().map(|found| found.change).collect(),
+            hidden,
             ..State::default()
         };
         self.claim(&id, &Vec::from_iter(write.edits.iter().map(|edit| &edit.path)))?;
@@ -238,7 +237,8 @@ impl Runs {
             if let Ok(end) =
                 locked.look(Vec::new()).and_then(|it| locked.keep(it, moment(Trigger::RunEnd)))
             {
-                saved.state.changes.iter_mut().for_each(|it| keep_in(&mut it.after, &end.state));
+                let changes = saved.state.changes.iter_mut().chain(&mut saved.state.hidden);
+                changes.for_each(|it| keep_in(&mut it.after, &end.state));
             }
         }
         let Saved { record, .. } = &mut saved;
@@ -256,24 +256,6 @@ fn keep_in(side: &mut Side, state: &CheckpointId) {
     if let Side::File(file) = side {
         file.kept_in.get_or_insert_with(|| state.clone());
     }
-}
-
-/// The changes to take back, and the others.
-fn sort_out(run: &Saved) -> (Vec<&Change>, Vec<Spared>) {
-    let (mut own, mut spared) = (Vec::new(), Vec::new());
-    for (file, change) in run.record.files.iter().zip(&run.state.changes) {
-        let reason = match (file.attribution, &change.before) {
-            (Attribution::Other, _) => "another run edited it",
-            (Attribution::Unknown, _) => "someone else may have edited it",
-            (_, Side::Unseen | Side::Unknown) => "it was ignored or unreadable when the run began",
-            _ => {
-                own.push(change);
-                continue;
-            }
-        };
-        spared.push(Spared { path: change.path.clone(), attribution: file.attribution, reason });
-    }
-    (own, spared)
 }
 
 /// The timeline reports content that fails its hash as invalid data.

@@ -10,11 +10,10 @@ use leftoff_timeline::has_same_mode;
 use leftoff_worktree::Observed;
 use leftoff_worktree::patch::is_binary;
 
+use crate::LARGEST_MERGED;
 use crate::contents::Contents;
 use crate::saved::{Change, FileState, Side};
-
-/// No larger file is merged by lines.
-const LARGEST_MERGED: u64 = 4 << 20;
+use crate::versions::bytes_of;
 
 pub(super) enum Verdict {
     /// The run's edit is not there any more.
@@ -36,11 +35,6 @@ pub(super) struct Current<'a> {
     pub(super) path: &'a Path,
     pub(super) seen: Option<Observed>,
     pub(super) contents: &'a Contents,
-}
-
-fn bytes_of(content: &dyn Content) -> io::Result<Vec<u8>> {
-    let mut bytes = Vec::new();
-    content.write_to(&mut bytes).map(|()| bytes)
 }
 
 impl Current<'_> {

@@ -68,7 +68,7 @@ fn kill_often(world: &World, steps: &str, wanted: usize, mut after_each: impl Fn
 }
 
 #[test]
-fn a_run_whose_owner_died_is_its_last_checkpoint() {
+fn a_run_whose_owner_died_has_what_changed_until_then() {
     let world = World::repo("");
     let mut owner = Command::new("sleep").arg("60").spawn().unwrap();
     let about = About { owner: Some(owner.id()), ..About::default() };
@@ -79,11 +79,13 @@ fn a_run_whose_owner_died_is_its_last_checkpoint() {
     assert_eq!(world.runs().list(1).unwrap()[0].status, Status::Running);
     owner.kill().unwrap();
     owner.wait().unwrap();
+    world.sh("sleep 2.5; echo mine > later");
     let record = world.runs().get("r").unwrap();
-    assert_eq!((record.summary.status, changed(&record)), (Status::Interrupted, vec!["a".into()]));
+    assert_eq!(record.summary.status, Status::Interrupted);
+    assert_eq!(changed(&record), ["a", "b", "later"]);
     assert_eq!(world.sh("ls ../state/runs/open"), "");
     world.undo("r").unwrap();
-    assert_eq!(world.sh("git status -s"), " M b\n");
+    assert_eq!(world.sh("git status -s"), "?? later\n");
 }
 
 #[test]

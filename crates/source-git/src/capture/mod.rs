@@ -4,6 +4,7 @@ mod broken;
 mod databases;
 mod gather;
 mod history;
+mod included;
 mod keep;
 mod patch;
 mod survey;
@@ -14,7 +15,7 @@ use std::path::{Path, PathBuf};
 
 use leftoff_core::{
     BlobNames, Capture, CaptureContext, Declaration, Fingerprint, Hash, Omission, Outcome, Reason,
-    RepoEntry, Status, Survey,
+    RepoEntry, Status, Survey, Work,
 };
 use leftoff_git::{Result, is_work_tree};
 use leftoff_worktree::{Trail, under};
@@ -157,6 +158,10 @@ impl Survey for Repos {
         self.sound().flat_map(RepoSurvey::listed).chain(self.0.keys().cloned()).collect()
     }
 
+    fn work(&self) -> Vec<Work> {
+        self.sound().flat_map(RepoSurvey::work).collect()
+    }
+
     fn passed_over(&self) -> Vec<PathBuf> {
         let ignored =
             self.sound().flat_map(|it| it.ignored.iter().map(|path| under(it.repo.root(), path)));
@@ -179,7 +184,8 @@ impl Survey for Repos {
 
     fn found(&self) -> Vec<Declaration> {
         let repos = self.0.keys().map(|root| Declaration::new(Declaration::REPO, root));
-        repos.chain(self.1.files.iter().map(Declaration::file)).collect()
+        let files = self.sound().flat_map(|it| &it.included).chain(&self.1.files);
+        repos.chain(files.map(Declaration::file)).collect()
     }
 
     fn fingerprint(&self) -> Fingerprint {

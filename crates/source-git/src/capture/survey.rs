@@ -5,7 +5,9 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use bstr::{BStr, BString, ByteSlice};
-use leftoff_core::{CaptureContext, FileKind, Hash, Keeping, Omission, Reason, Version, text};
+use leftoff_core::{
+    CaptureContext, FileKind, Hash, Keeping, Omission, Reason, Version, Work, text,
+};
 use leftoff_git::{
     Conversions, Index, Mode, Repo, Result, TreeEntry, TreeView, is_attributes_file,
 };
@@ -28,6 +30,8 @@ pub(super) struct RepoSurvey {
     pub(super) conversions: Option<Conversions>,
     pub(super) nested: Vec<PathBuf>,
     pub(super) ignored: Vec<BString>,
+    /// Of those, the files that travel all the same.
+    pub(super) included: Vec<PathBuf>,
     pub(super) omissions: Vec<Omission>,
 }
 
@@ -114,6 +118,7 @@ impl RepoSurvey {
                 .collect(),
             conversions,
             nested: scan.repos.iter().map(|path| under(root, path)).collect(),
+            included: super::included::files(root, &scan.ignored, context),
             ignored: scan.ignored,
             omissions: scan.omissions,
             index: Index::empty(repo.hash_kind()),
@@ -154,6 +159,30 @@ impl RepoSurvey {
         files
             .chain(self.folders.iter().map(|(path, _)| path))
             .map(|path| under(self.repo.root(), path))
+    }
+
+    pub(super) fn work(&self) -> Vec<Work> {
+        let (root, Setup { refs, operation, .. }) = (self.repo.root(), &self.state.setup);
+        let changed = self
+            .changed
+            .iter()
+            .filter(|it| it.clean_as.is_none_or(|staged| Some(staged) != it.head));
+        let files = changed.map(|Changed { path, disk, .. }| match disk {
+            Some(_) => Work::file(under(root, path)),
+            None => Work::other(under(root, path), "deleted"),
+        });
+        let staged =
+            self.state.index.staged.iter().map(|it| Work::other(under(root, &it.path), "staged"));
+        let is_unpushed = |id| !self.repo.is_contained(&[id], &refs.published).unwrap_or(false);
+        let branches =
+            refs.refs.iter().filter_map(|it| Some((it.name.strip_prefix(b"refs/heads/")?, it.id)));
+        let detached =
+            refs.head.commit.filter(|_| refs.head.branch.is_none()).map(|id| (&b"HEAD"[..], id));
+        let unpushed = branches.chain(detached).filter(|(_, id)| is_unpushed(*id));
+        let more = (unpushed.map(|(name, _)| format!("unpushed commits of {}", name.as_bstr())))
+            .chain(refs.stashes.iter().map(|it| format!("the stash {:?}", it.entry.message)))
+            .chain((!operation.0.is_empty()).then(|| "an operation in progress".into()));
+        files.chain(staged).chain(more.map(|what| Work::other(root.into(), what))).collect()
     }
 
     pub(super) fn work_fingerprint(&self) -> Hash {

@@ -11,7 +11,7 @@ use std::time::SystemTime;
 
 use bstr::{BString, ByteSlice};
 use leftoff_core::{create_private_folder, text};
-use leftoff_git::Repo;
+use leftoff_git::{LogEntry, Repo};
 use leftoff_worktree::birth;
 use serde::{Deserialize, Serialize};
 
@@ -32,6 +32,9 @@ pub(crate) struct Local {
     pub(crate) main: Option<PathBuf>,
     pub(crate) remote_refs: Vec<Ref>,
     pub(crate) remote_aliases: Vec<Alias>,
+    /// How far HEAD's log went.
+    #[serde(default)]
+    pub(crate) last_move: Option<LogEntry>,
     /// Its configuration and hooks.
     files: Vec<OwnFile>,
 }
@@ -82,6 +85,7 @@ impl Local {
             main: main.map(Path::to_owned),
             remote_refs: std::mem::take(&mut refs.remote_refs),
             remote_aliases: std::mem::take(&mut refs.remote_aliases),
+            last_move: repo.reflog("HEAD".into(), 1).ok().and_then(|mut log| log.pop()),
             files: shared.chain([own]).flatten().collect(),
         }
     }

@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 
 use leftoff_core::{
     BlobNames, CaptureContext, Declaration, FORMAT, Hash, Manifest, Omission, Places, Registry,
-    RegistryError, SnapshotSource, Survey,
+    RegistryError, SnapshotSource, Survey, Work,
 };
 use leftoff_worktree::{Trail, is_within};
 use tracing::warn;
@@ -129,6 +129,14 @@ impl Surveys {
     pub fn projects(&self) -> Vec<Declaration> {
         let of_projects = self.surveys.iter().filter(|(source, _)| source.takes_projects());
         of_projects.flat_map(|(_, survey)| survey.found()).collect()
+    }
+
+    /// All that a new copy of each project would lack, sorted.
+    pub fn work(&self) -> Vec<Work> {
+        let mut work: Vec<_> = self.all().flat_map(Survey::work).collect();
+        work.sort();
+        work.dedup_by(|later, first| later.path == first.path && first.what.is_none());
+        work
     }
 
     /// Tells whether anything has changed.

@@ -3,6 +3,7 @@
 mod apply;
 mod binary;
 mod hunks;
+mod weave;
 
 use std::io::{self, Write};
 
@@ -10,6 +11,7 @@ use bstr::{BStr, ByteSlice};
 use leftoff_git::{Id, TreeEntry};
 
 pub use apply::apply_change;
+pub use weave::weave;
 
 /// A file on one side of a change.
 #[derive(Clone, Copy, Debug)]
