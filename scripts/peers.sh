@@ -40,6 +40,10 @@ if [[ ! -x $minio ]]; then
     command -v micromamba >/dev/null || fail "micromamba is needed to install MinIO"
     micromamba create --yes --quiet --prefix "$tools/minio" --channel conda-forge minio-server >&2
 fi
+export LEFTOFF_PEER_AWS=${LEFTOFF_PEER_AWS:-$tools/aws/bin/aws}
+if [[ ! -x $LEFTOFF_PEER_AWS ]]; then
+    micromamba create --yes --quiet --prefix "$tools/aws" --channel conda-forge 'awscli>=2.9' >&2
+fi
 if [[ ! -x $azurite ]]; then
     mkdir -p "$tools/azurite"
     npm install --prefix "$tools/azurite" --ignore-scripts --no-audit --no-fund azurite@3.35.0 >&2
@@ -72,7 +76,7 @@ pids=()
 trap 'kill "${pids[@]}" 2>/dev/null || true; wait; rm -rf "$data"' EXIT
 
 env -i HOME="$data" PATH=/usr/bin:/bin MINIO_UPDATE=off MINIO_BROWSER=off MINIO_CALLHOME_ENABLE=off \
-    MINIO_ROOT_USER="$LEFTOFF_PEER_S3_KEY" MINIO_ROOT_PASSWORD="$LEFTOFF_PEER_S3_SECRET" \
+    MINIO_SITE_REGION=us-east-1 MINIO_ROOT_USER="$LEFTOFF_PEER_S3_KEY" MINIO_ROOT_PASSWORD="$LEFTOFF_PEER_S3_SECRET" \
     "$minio" server --quiet --address "127.0.0.1:$s3_port" --certs-dir "$data/certs" "$data/minio" \
     >"$data/MinIO.log" 2>&1 &
 pids+=($!)

@@ -30,6 +30,7 @@ mod rewind;
 mod roundtrip;
 mod run;
 mod secrets;
+mod sign_ins;
 mod signed;
 mod stores;
 mod strain;

@@ -58,7 +58,7 @@ pub use sink::conformance;
 pub use sink::{
     Capabilities, Catalog, Cipher, Damage, Deadline, ErrorKind, LocalPath, Pick, Privacy,
     PutOutcome, Role, SEAL_BYTES, ShownRun, SinkConfig, SinkError, SnapshotSink, Stored,
-    Surroundings, Swept, Transfer, Upload, Viewer, blocking, retry,
+    Surroundings, Swept, Transfer, Upload, Viewer, blocking, retry, token,
 };
 pub use snapshot::{Place, Places, Snapshot};
 pub use source::{

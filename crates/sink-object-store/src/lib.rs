@@ -15,8 +15,6 @@
 #[cfg(any(feature = "s3", feature = "gcs", feature = "azure"))]
 mod bucket;
 mod catalog;
-#[cfg(any(feature = "s3", feature = "gcs", feature = "azure"))]
-mod connector;
 mod error;
 mod lease;
 mod objects;

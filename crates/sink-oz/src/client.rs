@@ -9,16 +9,18 @@ use serde::Deserialize;
 use serde::de::{DeserializeOwned, IgnoredAny};
 use serde_json::{Value, json};
 
+use crate::workload::WorkloadToken;
+
 const LARGEST_TERMINAL: usize = 64 << 20;
 
 pub(crate) struct Client {
     pub(crate) api: Api,
     pub(crate) key: String,
-    pub(crate) workload_token: Option<String>,
+    pub(crate) workload_token: Option<WorkloadToken>,
 }
 
 impl Client {
-    fn request(
+    async fn request(
         &self,
         run: &Task,
         route: &[&str],
@@ -27,7 +29,9 @@ impl Client {
         let request = self.api.request(&[&["api", "v1"], route].concat(), body)?;
         let request = request.bearer(&self.key).header("X-Warp-Cloud-Agent-ID", &run.key());
         Ok(match &self.workload_token {
-            Some(token) => request.secret_header("X-Warp-Ambient-Workload-Token", token),
+            Some(token) => {
+                request.secret_header("X-Warp-Ambient-Workload-Token", &token.get().await?)
+            }
             None => request,
         })
     }
@@ -39,7 +43,7 @@ impl Client {
         body: Option<Value>,
         by: Deadline,
     ) -> Result<T, SinkError> {
-        retry(by, || async { self.request(run, route, body.as_ref())?.json().await }).await
+        retry(by, || async { self.request(run, route, body.as_ref()).await?.json().await }).await
     }
 
     /// The run's files, under every name that a manifest may know them by.
@@ -141,7 +145,7 @@ impl Client {
         by: Deadline,
     ) -> Result<Option<Bytes>, SinkError> {
         let route = ["agent", "conversations", conversation, "block-snapshot"];
-        let get = || async { self.request(run, &route, None)?.bytes(LARGEST_TERMINAL).await };
+        let get = || async { self.request(run, &route, None).await?.bytes(LARGEST_TERMINAL).await };
         retry(by, get).await.map(Some).or_else(SinkError::none_if_not_found)
     }
 }

@@ -2,6 +2,7 @@ use leftoff_core::{SinkConfig, SinkError, SinkPlugin, SnapshotSink, inventory};
 use serde::{Deserialize, Serialize};
 
 use crate::OzSink;
+use crate::workload::{COMMAND, FILE, WorkloadToken};
 
 inventory::submit!(SinkPlugin {
     name: "oz",
@@ -22,7 +23,10 @@ impl SinkConfig for OzConfig {
     fn build(&self) -> Result<Box<dyn SnapshotSink>, SinkError> {
         let no_key = || SinkError::permanent("an Oz store needs a key in WARP_API_KEY");
         let key = variable("WARP_API_KEY").ok_or_else(no_key)?;
-        Ok(Box::new(OzSink::new(&self.url, key, variable("WARP_WORKLOAD_TOKEN"))?))
+        let token = (variable(FILE).map(|path| WorkloadToken::File(path.into())))
+            .or(variable(COMMAND).map(|line| WorkloadToken::Command(line, Default::default())))
+            .or(variable("WARP_WORKLOAD_TOKEN").map(WorkloadToken::Given));
+        Ok(Box::new(OzSink::vouched_for(&self.url, key, token)?))
     }
 }
 

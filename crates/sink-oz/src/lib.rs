@@ -10,6 +10,7 @@ mod download;
 mod packing;
 mod sink;
 mod upload;
+mod workload;
 
 pub use config::OzConfig;
 pub use sink::OzSink;

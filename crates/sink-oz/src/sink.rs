@@ -12,6 +12,7 @@ use crate::client::Client;
 use crate::download::Locator;
 use crate::packing::LARGEST_FILE;
 use crate::upload::OzUpload;
+use crate::workload::WorkloadToken;
 
 /// Keeps one checkpoint for each run through the Oz API. The task is the run's id.
 pub struct OzSink(Arc<Shared>);
@@ -50,6 +51,14 @@ impl Shared {
 impl OzSink {
     /// A sink for the server whose root is `url`.
     pub fn new(url: &str, key: String, workload_token: Option<String>) -> Result<Self, SinkError> {
+        Self::vouched_for(url, key, workload_token.map(WorkloadToken::Given))
+    }
+
+    pub(crate) fn vouched_for(
+        url: &str,
+        key: String,
+        workload_token: Option<WorkloadToken>,
+    ) -> Result<Self, SinkError> {
         let client = Client { api: Api::new(url)?, key, workload_token };
         Ok(Self(Arc::new(Shared { client, memory: Mutex::default() })))
     }

@@ -61,24 +61,24 @@ pub struct Request<'a> {
     http: &'a Http,
     builder: RequestBuilder,
     is_get: bool,
-    secrets: Vec<&'a str>,
+    secrets: Vec<String>,
 }
 
-impl<'a> Request<'a> {
+impl Request<'_> {
     /// Adds a header.
     pub fn header(self, name: &str, value: &str) -> Self {
         Self { builder: self.builder.header(name, value), ..self }
     }
 
     /// Adds a header whose value no error may repeat.
-    pub fn secret_header(mut self, name: &str, value: &'a str) -> Self {
-        self.secrets.push(value);
+    pub fn secret_header(mut self, name: &str, value: &str) -> Self {
+        self.secrets.push(value.into());
         self.header(name, value)
     }
 
     /// Adds a bearer token, which no error may repeat.
-    pub fn bearer(mut self, token: &'a str) -> Self {
-        self.secrets.push(token);
+    pub fn bearer(mut self, token: &str) -> Self {
+        self.secrets.push(token.into());
         Self { builder: self.builder.bearer_auth(token), ..self }
     }
 
@@ -108,10 +108,11 @@ impl<'a> Request<'a> {
 }
 
 /// The issuer's reason is kept if it is safe to repeat.
-fn refusal(status: u16, body: &str, secrets: &[&str]) -> SinkError {
+fn refusal(status: u16, body: &str, secrets: &[String]) -> SinkError {
     let problem: Value = serde_json::from_str(body).unwrap_or_default();
     let is_safe = |text: &&str| {
-        text.len() < 300 && !secrets.iter().chain(&["://", "="]).any(|part| text.contains(part))
+        let mut forbidden = secrets.iter().map(String::as_str).chain(["://", "="]);
+        text.len() < 300 && !forbidden.any(|part| text.contains(part))
     };
     let reason = problem["error"].as_str().filter(is_safe).map(|text| format!(": {text}"));
     let message = format!("the issuer answered HTTP {status}{}", reason.unwrap_or_default());

@@ -22,15 +22,7 @@ impl HttpIssuer {
 
     async fn token(&self) -> Result<Option<String>, SinkError> {
         let Some(path) = &self.token_file else { return Ok(None) };
-        let unusable = |cause: String| {
-            SinkError::permanent(format!("cannot use the token in {}: {cause}", path.display()))
-        };
-        let text = tokio::fs::read_to_string(path).await.map_err(|e| unusable(e.to_string()))?;
-        let token = text.trim_start_matches('\u{feff}').trim();
-        if token.is_empty() || !token.bytes().all(|byte| byte.is_ascii_graphic()) {
-            return Err(unusable("it must be one word of ASCII".into()));
-        }
-        Ok(Some(token.into()))
+        leftoff_core::token::read(path).await.map(Some)
     }
 
     async fn call<T: DeserializeOwned>(

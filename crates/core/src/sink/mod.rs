@@ -5,6 +5,7 @@ pub mod conformance;
 mod error;
 mod retry;
 mod stored;
+pub mod token;
 mod viewer;
 
 use std::path::PathBuf;

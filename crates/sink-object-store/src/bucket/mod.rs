@@ -1,6 +1,24 @@
-//! Turns `s3://`, `gs://` and `az://` addresses into clients.
+//! Turns `s3://`, `gs://` and `az://` addresses into clients, signed in as `aws`, `gcloud` or
+//! `az` would be. Keys and settings are read from those programs' files. A sign-in that takes an
+//! exchange which `object_store` lacks is left to the program itself: the vendors' SDK crates would
+//! add minutes to the build, and still know fewer ways in.
 
-use std::collections::BTreeMap;
+#![cfg_attr(
+    not(all(feature = "s3", feature = "gcs", feature = "azure")),
+    allow(dead_code, reason = "no provider uses all that they share")
+)]
+
+#[cfg(feature = "s3")]
+mod aws;
+#[cfg(feature = "azure")]
+mod azure;
+mod connector;
+#[cfg(feature = "gcs")]
+mod google;
+mod ini;
+mod sign_in;
+mod variables;
+
 use std::str::FromStr;
 use std::sync::Arc;
 
@@ -10,8 +28,11 @@ use object_store::{ObjectStore, RetryConfig, path::Path};
 use serde::{Deserialize, Serialize};
 use url::Url;
 
+use self::variables::Variables;
 use crate::ObjectStoreSink;
-use crate::connector::Connector;
+
+/// Why settings make no client.
+type Unusable = Box<dyn std::error::Error>;
 
 /// A setting that a provider does not know is passed over.
 const DEFAULTS: [(&str, &str); 3] = [
@@ -55,7 +76,8 @@ impl SinkConfig for BucketConfig {
 }
 
 impl BucketConfig {
-    /// Builds the sink from these variables in place of the process's environment.
+    /// Builds the sink from these variables in place of the process's environment. Their `HOME`
+    /// and `PATH` say where the vendors' files and programs are.
     pub fn build_with(
         &self,
         variables: impl IntoIterator<Item = (String, String)>,
@@ -67,84 +89,61 @@ impl BucketConfig {
             url.query().or(url.fragment()).is_none() && !url.authority().contains(['@', ':']);
         let bucket = url.host_str().filter(|_| is_plain).ok_or_else(malformed)?;
         let prefix = Path::from_url_path(url.path()).map_err(|_| malformed())?;
-        let variables = variables.into_iter().filter(|(_, value)| !value.is_empty()).collect();
+        let variables = Variables::new(variables);
         let store = client(url.scheme(), bucket, &variables)
             .map_err(|error| SinkError::permanent(format!("cannot use {url}: {error}")))?;
         Ok(ObjectStoreSink::new(Arc::new(PrefixStore::new(store, prefix)), url))
     }
 }
 
-type Variables = BTreeMap<String, String>;
-
 fn client(
     scheme: &str,
     bucket: &str,
     variables: &Variables,
-) -> Result<Box<dyn ObjectStore>, Box<dyn std::error::Error>> {
-    let once = RetryConfig { max_retries: 0, ..RetryConfig::default() };
+) -> Result<Box<dyn ObjectStore>, Unusable> {
     Ok(match scheme {
         #[cfg(feature = "s3")]
-        "s3" => {
-            use object_store::aws::AmazonS3Builder as Builder;
-            refuse_disabled_metadata(variables)?;
-            let endpoints = ["AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL", "AWS_ENDPOINT"];
-            let builder = Builder::new().with_http_connector(Connector);
-            let builder = apply(builder, Builder::with_config, "AWS_", &endpoints, variables);
-            Box::new(builder.with_bucket_name(bucket).with_retry(once).build()?)
-        }
+        "s3" => Box::new(aws::client(bucket, variables)?),
         #[cfg(feature = "gcs")]
-        "gs" => {
-            use object_store::gcp::GoogleCloudStorageBuilder as Builder;
-            let endpoints = ["GOOGLE_BASE_URL"];
-            let builder = Builder::new().with_http_connector(Connector);
-            let builder = apply(builder, Builder::with_config, "GOOGLE_", &endpoints, variables);
-            Box::new(builder.with_bucket_name(bucket).with_retry(once).build()?)
-        }
+        "gs" => Box::new(google::client(bucket, variables)?),
         #[cfg(feature = "azure")]
-        "az" => {
-            use object_store::azure::MicrosoftAzureBuilder as Builder;
-            let endpoints = ["AZURE_STORAGE_ENDPOINT", "AZURE_ENDPOINT"];
-            let builder = Builder::new().with_http_connector(Connector);
-            let builder = apply(builder, Builder::with_config, "AZURE_", &endpoints, variables);
-            Box::new(builder.with_container_name(bucket).with_retry(once).build()?)
-        }
+        "az" => Box::new(azure::client(bucket, variables)?),
         _ => return Err(format!("this build has only {}", SCHEMES.join(", ")).into()),
     })
 }
 
-/// Gives a builder our defaults, and then the provider's variables. Plain HTTP is allowed if the
-/// first of `endpoints` that is set is on loopback.
+/// Retries are the sink's business.
+fn once() -> RetryConfig {
+    RetryConfig { max_retries: 0, ..RetryConfig::default() }
+}
+
+fn is_loopback(url: &Url) -> bool {
+    matches!(url.host_str(), Some("127.0.0.1" | "[::1]" | "localhost"))
+}
+
+/// Gives a builder our defaults, and then the settings that start with `prefix`. Plain HTTP is
+/// allowed if the endpoint is on loopback.
 fn apply<B, K: FromStr>(
     builder: B,
     with: fn(B, K, String) -> B,
     prefix: &str,
-    endpoints: &[&str],
-    variables: &Variables,
-) -> B {
-    let own = variables
+    endpoint: Option<&str>,
+    settings: &Variables,
+) -> Result<B, Unusable> {
+    let url = endpoint.and_then(|url| Url::parse(url).ok());
+    let (on_loopback, allow) =
+        (url.as_ref().is_some_and(is_loopback), format!("{prefix}ALLOW_HTTP"));
+    if url.is_some_and(|url| url.scheme() == "http") && !on_loopback && !settings.is_on(&allow) {
+        let cause = "its endpoint is plain HTTP, and that scheme is not allowed off loopback";
+        return Err(format!("{cause}; use https://, or set {allow}=true").into());
+    }
+    let own = settings
         .iter()
         .filter(|(name, _)| name.starts_with(prefix) || *name == "IDENTITY_ENDPOINT")
         .map(|(name, value)| (name.to_ascii_lowercase(), value.clone()));
-    let endpoint = endpoints.iter().find_map(|&name| variables.get(name));
-    let on_loopback = endpoint
-        .and_then(|url| Url::parse(url).ok())
-        .is_some_and(|url| matches!(url.host_str(), Some("127.0.0.1" | "[::1]" | "localhost")));
-    let defaults = DEFAULTS.into_iter().chain(on_loopback.then_some(("allow_http", "true")));
+    let plain_http = ("allow_http", if on_loopback { "true" } else { "false" });
+    let defaults = DEFAULTS.into_iter().chain([plain_http]);
     let settings = defaults.map(|(name, value)| (name.into(), value.into())).chain(own);
     let known = settings.filter_map(|(name, value)| Some((name.parse().ok()?, value)));
-    known.fold(builder, |builder, (key, value)| with(builder, key, value))
-}
-
-/// The client would ask the instance's metadata service even when told not to.
-#[cfg(feature = "s3")]
-fn refuse_disabled_metadata(variables: &Variables) -> Result<(), &'static str> {
-    let sources =
-        ["AWS_ACCESS_KEY_ID", "AWS_WEB_IDENTITY_TOKEN_FILE", "AWS_CONTAINER_CREDENTIALS_"];
-    let has_source =
-        variables.keys().any(|name| sources.iter().any(|&start| name.starts_with(start)));
-    let disabled = variables.get("AWS_EC2_METADATA_DISABLED");
-    if !has_source && disabled.is_some_and(|value| value.eq_ignore_ascii_case("true")) {
-        return Err("no credentials; set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY");
-    }
-    Ok(())
+    Ok(known.fold(builder, |builder, (key, value)| with(builder, key, value)))
 }
