@@ -381,6 +381,9 @@ pub(crate) struct Run {
     /// Write how the run and its handoff went, as JSON
     #[arg(long, value_name = "FILE")]
     pub(crate) result_file: Option<PathBuf>,
+    /// Append a line of JSON for each checkpoint, snapshot and failure
+    #[arg(long, value_name = "FILE")]
+    pub(crate) events_file: Option<PathBuf>,
     #[command(flatten)]
     pub(crate) pace: Pace,
     #[command(flatten)]

@@ -10,6 +10,7 @@
 
 mod args;
 mod commands;
+mod events;
 mod failure;
 mod help;
 mod logging;

@@ -18,7 +18,7 @@ impl Pipeline {
         let flag = cancel.0.clone();
         let _turn = blocking(move || Ok(Lock::wait(turn, || flag.check().is_err())?)).await?;
         drop(waiting);
-        self.checkpoint_with(occasion, async {}).await;
+        self.checkpoint_with(occasion, async {}, |_| {}).await;
         Ok(())
     }
 }

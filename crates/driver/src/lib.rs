@@ -43,7 +43,7 @@ pub use history::{History, Listed, RunView};
 pub use options::{Options, Progress};
 pub use pipeline::Pipeline;
 pub use restore::{RestoreOptions, Restored, RewindOptions, restore_from_folder};
-pub use run::{DEFAULT_GRACE, HandoffReport, HandoffStatus, Run, RunReport, variables};
+pub use run::{DEFAULT_GRACE, HandoffReport, HandoffStatus, Run, RunEvent, RunReport, variables};
 pub use state::State;
 pub use tasks::StoredTask;
 pub use tidy::{Removed, StateKind, Tidied};

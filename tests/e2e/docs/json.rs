@@ -132,3 +132,46 @@ fn each_error_has_its_kind() {
         assert_fits(&schema, "error", &error);
     }
 }
+
+#[test]
+fn a_run_tells_its_events_as_they_happen() {
+    let (world, schema) = (World::new(), schema());
+    let machine = world.clone("source");
+    let events = || -> Vec<Value> {
+        let lines = machine.sh("cat ../events; rm ../events");
+        let events = Vec::from_iter(lines.lines().map(|line| serde_json::from_str(line).unwrap()));
+        events.iter().for_each(|event| assert_fits(&schema, "run --events-file", event));
+        events
+    };
+    let field = |events: &[Value], event: &str, field: &str| -> Vec<Value> {
+        events.iter().filter(|it| it["event"] == event).map(|it| it[field].clone()).collect()
+    };
+    // The agent goes on only once it has been told of a snapshot, and of a checkpoint of its edit.
+    let agent = "echo one >> a.txt; for word in stored timer; do \
+        timeout 120 sh -c \"until grep -qs $word ../events; do sleep 0.05; done\" || exit; done; \
+        echo two >> a.txt";
+    let run = "leftoff run --run job --events-file ../events --checkpoint-interval 100ms";
+    machine
+        .with("AGENT", agent)
+        .sh(&format!("{run} --result-file ../result -- sh -c 'eval \"$AGENT\"'"));
+    let told = events();
+    let timeline = machine.json("leftoff timeline --json");
+    let taken = timeline.as_array().unwrap().iter().rev().filter(|it| it["run"] == "job");
+    assert_eq!(field(&told, "checkpoint", "id"), Vec::from_iter(taken.map(|it| it["id"].clone())));
+    let stored = field(&told, "stored", "snapshot");
+    assert!(stored.len() > 1 && field(&told, "failed", "kind").is_empty(), "{told:#?}");
+    assert_eq!(stored.last().unwrap(), &machine.json("cat ../result")["handoff"]["snapshot"]);
+
+    let run = "leftoff run --run job --events-file ../events";
+    machine.sh(&format!("{run} --store /dev/null/store -- touch new"));
+    let again = events();
+    assert_eq!(field(&again, "failed", "kind").len(), 1, "{again:#?}");
+    assert!(!field(&again, "checkpoint", "id").contains(&told[0]["id"]));
+    machine.sh(&format!("{run} --store s3:/bucket -- true"));
+    assert_eq!(field(&events(), "failed", "kind"), ["config"]);
+    machine.sh(&format!("{run} -C ~ -- true").replace("../events", "$PWD/../events"));
+    assert_eq!(field(&events(), "failed", "kind"), ["refused"]);
+    machine.exits(125, &format!("{run} -- ./nothing"));
+    assert_eq!(field(&events(), "failed", "kind"), ["not_started"]);
+    machine.exits(0, "leftoff run --events-file no/folder -- true").says("events file");
+}

@@ -7,7 +7,8 @@ use std::process::Command;
 
 use leftoff_core::{Registry, SnapshotId, Task};
 use leftoff_driver::{
-    DEFAULT_GRACE, Error, FailureKind, HandoffReport, RestoreOptions, Run, RunReport, variables,
+    DEFAULT_GRACE, Error, FailureKind, HandoffReport, RestoreOptions, Run, RunEvent, RunReport,
+    variables,
 };
 use schemars::JsonSchema;
 use serde::Serialize;
@@ -15,6 +16,7 @@ use tracing::warn;
 
 use super::{block_on, harness};
 use crate::args::{self, Global, Timeouts};
+use crate::events::EventsFile;
 use crate::failure::{COMPLETE, Failure, PARTIAL, Result};
 use crate::logging::holding_notices;
 use crate::output::{count, quoted, tell};
@@ -43,8 +45,11 @@ pub(super) struct NotWrapped {
 
 pub(super) fn run(global: &Global, args: args::Run) -> Result<u8> {
     let result_file = args.result_file.clone();
-    let result = holding_notices(|| wrap(global, args));
+    let mut events = args.events_file.clone().map(EventsFile::open);
+    let result = holding_notices(|| wrap(global, args, &mut events));
     result.iter().for_each(|report| tell(|| summary(report)));
+    result.as_ref().err().iter().for_each(|failure| log_event(&events, failure));
+    events.into_iter().for_each(EventsFile::close);
     let value = result.as_ref().map_or_else(
         |failure| not_wrapped(failure, Some(failure.code)),
         |report| RunResult::Wrapped(report.clone().into()),
@@ -66,6 +71,11 @@ fn stored(id: &SnapshotId, task: &Task) -> String {
     format!("Stored {id}; `leftoff restore --task {}` gets it.", quoted(task.as_str().as_ref()))
 }
 
+fn log_event(events: &Option<EventsFile>, failure: &Failure) {
+    let event = RunEvent::failed(failure.kind, &failure.message);
+    events.iter().for_each(|file| _ = file.sender.send(event.clone()));
+}
+
 fn not_wrapped(Failure { kind, message, .. }: &Failure, exit_code: Option<u8>) -> RunResult {
     let (error, handoff) = (message.clone(), failed_handoff(message));
     RunResult::NotWrapped(NotWrapped { exit_code, kind: *kind, error, handoff })
@@ -75,7 +85,7 @@ fn failed_handoff(cause: &str) -> HandoffReport {
     Some(Err(Error::Io(std::io::Error::other(cause)))).into()
 }
 
-fn wrap(global: &Global, args: args::Run) -> Result<RunReport> {
+fn wrap(global: &Global, args: args::Run, events: &mut Option<EventsFile>) -> Result<RunReport> {
     let not_started = |failure: Failure| failure.with_code(NOT_STARTED);
     let harness = args
         .harness
@@ -106,6 +116,8 @@ fn wrap(global: &Global, args: args::Run) -> Result<RunReport> {
             args.result_file
                 .iter()
                 .for_each(|path| write_result(path, &not_wrapped(&failure, None)));
+            log_event(events, &failure);
+            events.take().into_iter().for_each(EventsFile::close);
             return Err(not_started(Failure::new(
                 FailureKind::NotStarted,
                 format!("cannot start {:?}: {}", args.command[0], command_of(&args.command).exec()),
@@ -113,6 +125,8 @@ fn wrap(global: &Global, args: args::Run) -> Result<RunReport> {
         }
     };
     trouble.iter().for_each(|failure| warn!("running with no handoff: {}", failure.message));
+
+    trouble.iter().filter(|_| !args.no_snapshot).for_each(|failure| log_event(events, failure));
 
     let scratch = settings.state.scratch();
     let wired = harness.and_then(|hook| harness::wire(&settings, hook, &args.command, &scratch));
@@ -123,6 +137,7 @@ fn wrap(global: &Global, args: args::Run) -> Result<RunReport> {
     run.command
         .envs(settings.task().ok().flatten().map(|task| (variables::TASK, task.to_string())));
     run.id = args.run.unwrap_or(run.id);
+    run.events = events.as_ref().map(|file| file.sender.clone());
     let mut how = RestoreOptions::default();
     how.outside = args.outside;
     (run.title, run.harness, run.restore, run.no_snapshot) =

@@ -36,6 +36,7 @@ const OUTPUTS: &[(&str, Describe)] = &[
     ("report", of::<report::Page>),
     ("restore", of::<Restored>),
     ("rewind", of::<timeline::Rewound>),
+    ("run --events-file", of::<leftoff_driver::RunEvent>),
     ("run --result-file", of::<run::RunResult>),
     ("show", of::<compare::Shown>),
     ("snapshot", of::<Option<Manifest>>),

@@ -1,6 +1,7 @@
 //! An agent's life cycle: bring the last snapshot, begin, checkpoint, end, hand off.
 
 mod arrival;
+mod events;
 mod report;
 mod save_point;
 mod supervise;
@@ -18,6 +19,8 @@ use leftoff_runs::{About, RunId};
 use leftoff_terminal::{Agent, Masker, Signals};
 use tracing::warn;
 
+use events::Events;
+pub use events::RunEvent;
 pub use report::{HandoffReport, HandoffStatus, RunReport};
 pub(crate) use save_point::ask_for_save_point;
 use supervise::Supervisor;
@@ -65,6 +68,8 @@ pub struct Run {
     pub checkpoint_interval: Option<Duration>,
     /// How long everything may take after a SIGTERM.
     pub grace: Duration,
+    /// Who is told of each checkpoint, snapshot and failure.
+    pub events: Option<std::sync::mpsc::Sender<RunEvent>>,
 }
 
 impl Run {
@@ -79,6 +84,7 @@ impl Run {
             no_snapshot: false,
             checkpoint_interval: None,
             grace: DEFAULT_GRACE,
+            events: None,
         }
     }
 
@@ -113,12 +119,14 @@ impl Driver {
         let mut signals = Signals::catch()?;
         let driver =
             if run.no_snapshot { Self { pipeline: None, ..self.clone() } } else { self.clone() };
+        let events = Events::new(run.events.take(), self, &run.id);
         let start = async {
             let restored = self.restore_first(run.restore.as_ref()).await?;
             let attachments = async {
                 if run.restore.is_none() { self.attach_last_snapshot().await } else { None }
             };
-            let (attachments, is_recorded) = tokio::join!(attachments, driver.begin_for(&run));
+            let (attachments, is_recorded) =
+                tokio::join!(attachments, driver.begin_for(&run, &events));
             Result::<_>::Ok((restored, attachments, is_recorded))
         };
         let (restored, attachments, is_recorded) = tokio::select! {
@@ -143,6 +151,7 @@ impl Driver {
             id: run.id,
             is_recorded,
             screen: agent.screen(),
+            events,
             grace: run.grace,
             interval,
         };
@@ -166,7 +175,7 @@ impl Driver {
         }
     }
 
-    async fn begin_for(&self, run: &Run) -> bool {
+    async fn begin_for(&self, run: &Run, events: &Events) -> bool {
         let (driver, id, about, cancel) =
             (self.clone(), run.id.clone(), run.about(), CancelOnDrop::default());
         let flag = cancel.0.clone();
@@ -183,6 +192,8 @@ impl Driver {
                 begun.await
             }
         };
+        events.checkpoints(self, &run.id);
+        let begun = begun.inspect_err(|error| events.failed(error));
         begun.inspect_err(|error| warn!("this run will have no record: {error}")).is_ok()
     }
 

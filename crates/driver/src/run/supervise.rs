@@ -9,6 +9,7 @@ use leftoff_terminal::{Agent, Event, Exit, Masker, Screen, Signal, Signals, Stil
 use tokio::time::{Instant, sleep};
 use tracing::warn;
 
+use super::events::Events;
 use super::save_point::Listener;
 use super::{HandoffReport, RunReport};
 use crate::capture::Occasion;
@@ -27,6 +28,7 @@ pub(super) struct Supervisor {
     pub(super) id: RunId,
     pub(super) is_recorded: bool,
     pub(super) screen: Screen,
+    pub(super) events: Events,
     pub(super) grace: Duration,
     pub(super) interval: Duration,
 }
@@ -111,6 +113,7 @@ impl Supervisor {
             finished = finish => finished,
             () = async { signals.next().await; sleep(self.grace).await } => (None, Some(Err(Error::TimedOut))),
         };
+        handoff.iter().for_each(|handoff| self.events.handed_off(handoff));
         if let Some(Err(error)) = &handoff {
             warn!("the work was not handed off: {error}");
         }
@@ -138,6 +141,7 @@ impl Supervisor {
             let before = workspace.masker();
             this.save_terminal(&shown, &before);
             let updated = update(&this.driver, &this.id, &flag);
+            this.events.checkpoints(&this.driver, &this.id);
             // Its scan may have come across more credential files.
             let after = workspace.masker();
             if after != before {
@@ -145,7 +149,8 @@ impl Supervisor {
             }
             updated
         });
-        updated.await.inspect_err(|error| warn!("the run's record was not updated: {error}")).ok()
+        let updated = updated.await.inspect_err(|error| self.events.failed(error));
+        updated.inspect_err(|error| warn!("the run's record was not updated: {error}")).ok()
     }
 
     fn save_terminal(&self, shown: &Still, masker: &Masker) {
@@ -176,7 +181,8 @@ impl Supervisor {
         match &self.driver.pipeline {
             Some(pipeline) => {
                 let (ready, sending) = pipeline.show_terminal(&self.id, record);
-                tokio::join!(pipeline.checkpoint_with(occasion, ready), sending);
+                let tell = |handoff: &_| self.events.handed_off(handoff);
+                tokio::join!(pipeline.checkpoint_with(occasion, ready, tell), sending);
             }
             None => record.await,
         }

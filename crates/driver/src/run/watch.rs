@@ -75,17 +75,20 @@ impl Pipeline {
     /// A [`snapshot`](Self::snapshot) whose failure is only a warning. Now and then it also thins
     /// out old checkpoints.
     pub async fn checkpoint(&self) {
-        self.checkpoint_with(Occasion::Usual, async {}).await;
+        self.checkpoint_with(Occasion::Usual, async {}, |_| {}).await;
     }
 
     pub(crate) async fn checkpoint_with(
         &self,
         occasion: Occasion,
         record: impl Future<Output = ()>,
+        tell: impl FnOnce(&Result<Handoff>),
     ) {
         // The record goes on even if the store fails first.
         let record = futures::FutureExt::shared(record);
-        match tokio::join!(self.snapshot_with(occasion, record.clone()), record).0 {
+        let snapshot =
+            futures::FutureExt::inspect(self.snapshot_with(occasion, record.clone()), tell);
+        match tokio::join!(snapshot, record).0 {
             Ok(Handoff::Stored(manifest))
                 if self.sink.capabilities().can_remove
                     && manifest
