@@ -22,7 +22,7 @@ jobs:
     timeout-minutes: 60
     env:
       TARGET: ${{ matrix.target }}
-      PROGRAM: target/${{ matrix.target }}/release/leftoff
+      PROGRAM: target/${{ matrix.target }}/dist/leftoff
     steps:
       - uses: actions/checkout@v5
       - run: rustup toolchain install stable --profile minimal --target "$TARGET" && rustup default stable
@@ -32,7 +32,7 @@ jobs:
           sudo apt-get update
           sudo apt-get install --yes musl-tools
           echo "CC_${TARGET//-/_}=musl-gcc" >>"$GITHUB_ENV"
-      - run: cargo build --release --locked --package leftoff --target "$TARGET"
+      - run: cargo build --profile dist --locked --package leftoff --target "$TARGET"
       - name: Check that it is static
         if: runner.os == 'Linux'
         run: file "$PROGRAM" | grep -E 'static(ally|-pie) linked'

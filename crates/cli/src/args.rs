@@ -226,7 +226,11 @@ pub(crate) enum Command {
     Doctor,
     /// Print the JSON Schema of every command's --json output
     #[command(after_help = examples!("schema > leftoff.schema.json"))]
-    Schema,
+    Schema {
+        /// Describe the commands and their arguments instead
+        #[arg(long)]
+        commands: bool,
+    },
     /// Print shell completions
     #[command(after_help = examples!("completions bash > ~/.local/share/bash-completion/completions/leftoff"))]
     Completions {

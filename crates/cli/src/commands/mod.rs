@@ -4,6 +4,7 @@ mod about;
 mod compare;
 mod declare;
 mod doctor;
+mod grammar;
 mod harness;
 mod history;
 pub(crate) mod hook;
@@ -90,7 +91,7 @@ pub(crate) fn run(command: Command, global: &Global, output: Output) -> Result<u
         Command::Gc(args) => block_on(upkeep::gc(&settings()?, args, output)),
         Command::Key(crate::args::KeyCommand::New) => key::new(output),
         Command::Plugins => about::plugins(output),
-        Command::Schema => schema::schema(),
+        Command::Schema { commands } => schema::schema(commands),
         Command::Completions { shell } => about::completions(shell),
         Command::Man { out } => about::man(out.as_deref()),
         // `main` takes this one before anything is parsed.

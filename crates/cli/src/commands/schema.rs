@@ -38,6 +38,7 @@ const OUTPUTS: &[(&str, Describe)] = &[
     ("rewind", of::<timeline::Rewound>),
     ("run --events-file", of::<leftoff_driver::RunEvent>),
     ("run --result-file", of::<run::RunResult>),
+    ("schema --commands", of::<grammar::Grammar>),
     ("show", of::<compare::Shown>),
     ("snapshot", of::<Option<Manifest>>),
     ("snapshot --dry-run", of::<Preview>),
@@ -68,7 +69,12 @@ fn outputs() -> Value {
     })
 }
 
-pub(super) fn schema() -> Result<u8> {
-    Output { json: true }.print(&outputs(), Vec::new)?;
+pub(super) fn schema(commands: bool) -> Result<u8> {
+    let output = Output { json: true };
+    if commands {
+        output.print(&grammar::grammar(), Vec::new)?;
+    } else {
+        output.print(&outputs(), Vec::new)?;
+    }
     Ok(COMPLETE)
 }
