@@ -33,10 +33,10 @@ function machines(): { source: Workspace; target: Workspace; file: string } {
 
 test("every command has a method, however the package is loaded", () => {
   const help = execFileSync("node_modules/.bin/leftoff", ["--help"], { encoding: "utf8" });
-  const commands = help.split("\n\n")[2].match(/(?<=^ {2})[a-z]+/gm) ?? [""];
+  const commands = help.split("Options:")[0].match(/(?<=^ {2})[a-z]+/gm) ?? [""];
   assert(commands.includes("snapshot"));
   const methods = Object.getOwnPropertyNames(Workspace.prototype).map((it) => it.split(/[A-Z]/)[0]);
-  assert.deepEqual(commands.filter((command) => !methods.includes(command)), ["help"]);
+  assert.deepEqual(commands.filter((command) => !methods.includes(command)), []);
   assert.equal(createRequire(import.meta.url)("leftoff").Workspace, Workspace);
 });
 
@@ -54,6 +54,8 @@ test("the package's command is the program itself", async () => {
 test("work is handed off", async () => {
   const { source, target, file } = machines();
   fs.writeFileSync(file, "two\n");
+  await source.snapshot({ dryRun: true });
+  assert.deepEqual(await source.tasks(), []);
   const manifest = await source.snapshot();
   assert.equal((await target.restore({ dryRun: true })).dry_run, true);
   assert.equal((await target.restore()).snapshot, manifest?.id);
@@ -73,6 +75,7 @@ test("values stay values", async () => {
   assert.deepEqual(fs.readdirSync(source.path), [".git", "a.txt"]);
   assert.match((await source.diff(id, { paths: file })).diff, /\+two/);
   await assert.rejects(source.rewind("--dry-run"), { kind: "usage" });
+  assert.notDeepEqual(await source.keyNew(), await source.keyNew());
   assert.match(await source.completions("bash"), /complete/);
 });
 

@@ -40,13 +40,16 @@ class Machines(unittest.TestCase):
         program = Path(sys.executable).with_name("leftoff")
         self.assertTrue(program.samefile(leftoff.program_path()))
         text = subprocess.check_output([sys.executable, "-m", "leftoff", "--help"], text=True)
-        commands = set(re.findall(r"^  ([a-z-]+)", text.split("\n\n")[2], re.MULTILINE)) - {"help"}
+        commands = set(re.findall(r"^  ([a-z-]+)", text.split("Options:")[0], re.MULTILINE))
         self.assertIn("snapshot", commands)
         methods = {name.split("_")[0] for name in dir(leftoff.Workspace)}
         self.assertEqual({name.split("-")[0] for name in commands} - methods, set())
 
     def test_work_is_handed_off(self) -> None:
         self.file.write_text("two\n")
+        self.assertFalse(self.source.status()["behind"])
+        self.source.snapshot(dry_run=True)
+        self.assertEqual(self.source.tasks(), [])
         manifest = self.source.snapshot()
         assert manifest is not None
         self.assertTrue(self.target.restore(dry_run=True)["dry_run"])
@@ -69,6 +72,7 @@ class Machines(unittest.TestCase):
         with self.assertRaises(leftoff.Error) as raised:
             self.source.rewind("--dry-run")
         self.assertEqual(raised.exception.kind, "usage")
+        self.assertNotEqual(self.source.key_new(), self.source.key_new())
         self.assertIn("complete", self.source.completions("bash"))
 
     def test_errors_have_kinds(self) -> None:

@@ -78,6 +78,9 @@ def _arguments(listed: list[dict[str, Any]]) -> list[Argument]:
 
 def _command(syntax: dict[str, Any], printed: dict[str, Schema]) -> Command:
     name, arguments = syntax["name"], _arguments(syntax["arguments"])
+    if name in ATTACHED and name in printed:
+        # Its JSON is what it prints in place of starting anything.
+        printed = {**printed, f"{name} --print": printed[name]}
     outputs = [
         Output(argument, "json", printed[f"{name} --{argument.name}"])
         for argument in arguments
