@@ -91,6 +91,8 @@ impl Store {
         match &all[..] {
             [only] => Ok(only.task.clone()),
             [] => {
+                // With the wrong key, asking for any task says so.
+                self.sink().latest(&workspace.name_task()?, patient()).await?;
                 Err(Error::NoTaskHere { store: self.sink().capabilities().location, others: total })
             }
             _ => Err(Error::SeveralTasks(all)),

@@ -103,7 +103,7 @@ impl Repo {
             index.stages(path).for_each(|indexed| tracked.push(indexed));
         }
         let stack = repo
-            .attributes_only(&tracked.0, Source::WorktreeThenIdMapping)
+            .attributes_only(&tracked.into_state(), Source::WorktreeThenIdMapping)
             .map_err(corrupt)?
             .detach();
         Ok(Some(Conversions {

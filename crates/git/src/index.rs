@@ -1,20 +1,29 @@
+use std::borrow::Cow;
 use std::fs::File;
 use std::io::{BufWriter, Write};
 use std::ops::Range;
 use std::path::Path;
 
 use bstr::{BStr, ByteSlice};
+use gix::index::State;
 use gix::index::entry::{self, Flags as GixFlags};
+use gix::index::extension::Tree as CachedTree;
 
 pub use gix::index::entry::Stat as IndexStat;
 
 use crate::error::corrupt;
 use crate::extent::Extent;
+use crate::index_file::IndexFile;
 use crate::{HashKind, Id, Mode, Objects, Result, TreeEntry};
 
 /// An index in any of git's formats, with a sparse one expanded to files. Entries are sorted by
 /// path and then stage.
-pub struct Index(pub(crate) gix::index::State, Option<Id>);
+pub struct Index(Entries, Option<Id>);
+
+enum Entries {
+    InFile(IndexFile),
+    Decoded(Box<State>),
+}
 
 /// One entry of an [`Index`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -52,11 +61,29 @@ impl IndexEntry<'_> {
 impl Index {
     /// An index with no entries.
     pub fn empty(kind: HashKind) -> Self {
-        Self(gix::index::State::new(kind.to_gix()), None)
+        Self(Entries::Decoded(State::new(kind.to_gix()).into()), None)
     }
 
     /// Reads an index file; a missing one is empty. Like git, it leaves the checksum to `fsck`.
     pub fn read(path: &Path, objects: &Objects) -> Result<Self> {
+        match IndexFile::read(path, objects.kind()) {
+            Some(file @ IndexFile { checksum, .. }) => Ok(Self(Entries::InFile(file), checksum)),
+            None => Self::decode(path, objects),
+        }
+    }
+
+    /// Its bytes, if it is as git wrote it and in the usual format.
+    pub fn as_written(&self) -> Option<&[u8]> {
+        if let Entries::InFile(file) = &self.0 { Some(file.bytes()) } else { None }
+    }
+
+    /// Reads such bytes of the same repository from a file.
+    pub fn read_alike(&self, path: &Path) -> Option<Self> {
+        let Entries::InFile(own) = &self.0 else { return None };
+        IndexFile::read(path, own.kind).map(|file| Self(Entries::InFile(file), None))
+    }
+
+    pub(crate) fn decode(path: &Path, objects: &Objects) -> Result<Self> {
         let file = gix::index::File::at_or_default(
             path,
             objects.kind().to_gix(),
@@ -65,15 +92,17 @@ impl Index {
         );
         let file = file.map_err(corrupt)?;
         let checksum = file.checksum().map(Id);
-        let index = Self(file.into_parts().0, checksum);
-        if index.0.is_sparse() { index.expanded(objects) } else { Ok(index) }
-    }
-
-    fn expanded(self, objects: &Objects) -> Result<Self> {
+        let (is_sparse, timestamp) = (file.is_sparse(), file.timestamp());
+        let are_folders: Vec<_> =
+            file.entries().iter().take_while(|_| is_sparse).map(|it| it.mode.is_sparse()).collect();
+        let index = Self(Entries::Decoded(file.into_parts().0.into()), checksum);
+        if !is_sparse {
+            return Ok(index);
+        }
         let mut full = Self::empty(objects.kind());
-        full.0.set_timestamp(self.0.timestamp());
-        for (raw, entry) in self.0.entries().iter().zip(self.entries()) {
-            if raw.mode.is_sparse() {
+        full.change(|state| state.set_timestamp(timestamp));
+        for (is_folder, entry) in are_folders.into_iter().zip(index.entries()) {
+            if is_folder {
                 let extent = &mut Extent::of(Some(entry.entry.id));
                 objects.walk(entry.entry.id, entry.path, extent, &mut |path, file| {
                     full.push(IndexEntry { path: path.as_ref(), entry: file, ..entry });
@@ -82,7 +111,28 @@ impl Index {
                 full.push(entry);
             }
         }
-        Ok(Self(full.0, self.1))
+        Ok(Self(full.0, checksum))
+    }
+
+    /// It is then no longer as git wrote it.
+    fn change<T>(&mut self, change: impl FnOnce(&mut State) -> T) -> T {
+        self.1 = None;
+        match &mut self.0 {
+            Entries::Decoded(state) => change(state),
+            Entries::InFile(file) => {
+                let mut copy = Self::empty(file.kind);
+                self.entries().for_each(|entry| copy.push(entry));
+                *self = copy;
+                self.change(change)
+            }
+        }
+    }
+
+    pub(crate) fn cached_tree(&self) -> Option<Cow<'_, CachedTree>> {
+        match &self.0 {
+            Entries::InFile(file) => file.cached_tree().map(Cow::Owned),
+            Entries::Decoded(state) => state.tree().map(Cow::Borrowed),
+        }
     }
 
     /// Adds an entry, which must sort after all that are there.
@@ -93,14 +143,18 @@ impl Index {
         flags.set(GixFlags::EXTENDED, entry.flags.intent_to_add || entry.flags.skip_worktree);
         flags.set(GixFlags::ASSUME_VALID, entry.flags.assume_unchanged);
         let mode = entry::Mode::from_bits_retain(entry.entry.mode.bits());
-        self.1 = None;
-        self.0.dangerously_push_entry(entry.stat, entry.entry.id.0, flags, mode, entry.path);
+        self.change(|it| {
+            it.dangerously_push_entry(entry.stat, entry.entry.id.0, flags, mode, entry.path)
+        });
     }
 
     /// Notes what the file of the entry at a position looks like.
     pub fn set_stat(&mut self, at: usize, stat: IndexStat) {
-        self.1 = None;
-        self.0.entries_mut()[at].stat = stat;
+        self.change(|state| state.entries_mut()[at].stat = stat);
+    }
+
+    pub(crate) fn into_state(mut self) -> State {
+        self.change(|state| std::mem::replace(state, State::new(state.object_hash())))
     }
 
     /// Writes a new index file, in the plainest format that holds the entries.
@@ -110,14 +164,21 @@ impl Index {
             extensions: gix::index::write::Extensions::None,
             skip_hash: false,
         };
-        gix::index::File::from_state(self.0, path).write_to(&mut out, options).map_err(corrupt)?;
+        gix::index::File::from_state(self.into_state(), path)
+            .write_to(&mut out, options)
+            .map_err(corrupt)?;
         Ok(out.flush()?)
     }
 
     /// When the file was written, as seconds and nanoseconds. An entry's stat that is not older
     /// than this proves nothing.
     pub fn written_at(&self) -> (i64, u32) {
-        (self.0.timestamp().unix_seconds(), self.0.timestamp().nanoseconds())
+        match &self.0 {
+            Entries::InFile(file) => file.written_at,
+            Entries::Decoded(state) => {
+                (state.timestamp().unix_seconds(), state.timestamp().nanoseconds())
+            }
+        }
     }
 
     /// What names all of its entries, if it is as git wrote it and `index.skipHash` was off.
@@ -127,7 +188,10 @@ impl Index {
 
     /// The number of entries.
     pub fn len(&self) -> usize {
-        self.0.entries().len()
+        match &self.0 {
+            Entries::InFile(file) => file.len(),
+            Entries::Decoded(state) => state.entries().len(),
+        }
     }
 
     /// Whether there are none.
@@ -138,15 +202,21 @@ impl Index {
     /// The path at a position.
     #[inline]
     pub fn path(&self, at: usize) -> &BStr {
-        self.0.entry(at).path(&self.0)
+        match &self.0 {
+            Entries::InFile(file) => file.path(at),
+            Entries::Decoded(state) => state.entry(at).path(state),
+        }
     }
 
     /// The entry at a position.
     #[inline]
     pub fn entry(&self, at: usize) -> IndexEntry<'_> {
-        let raw = self.0.entry(at);
+        let raw = match &self.0 {
+            Entries::InFile(file) => return file.entry(at),
+            Entries::Decoded(state) => state.entry(at),
+        };
         IndexEntry {
-            path: raw.path(&self.0),
+            path: self.path(at),
             entry: TreeEntry { mode: Mode::from_bits(raw.mode.bits()), id: Id(raw.id) },
             stage: raw.stage_raw() as u8,
             flags: Flags {
@@ -165,7 +235,7 @@ impl Index {
 
     /// A path's entries: none, one, or a conflict's stages.
     pub fn stages<'a>(&'a self, path: &'a BStr) -> impl Iterator<Item = IndexEntry<'a>> {
-        let start = self.0.entries().partition_point(|entry| entry.path(&self.0) < path);
+        let start = self.first_not(0..self.len(), |other| other < path);
         (start..self.len()).map(|at| self.entry(at)).take_while(move |entry| entry.path == path)
     }
 
@@ -181,8 +251,7 @@ impl Index {
 
     /// The entries whose paths start with `prefix`.
     pub fn entries_under<'a>(&'a self, prefix: &'a [u8]) -> impl Iterator<Item = IndexEntry<'a>> {
-        let start =
-            self.0.entries().partition_point(|entry| entry.path(&self.0) < prefix.as_bstr());
+        let start = self.first_not(0..self.len(), |path| path < prefix.as_bstr());
         (start..self.len())
             .map(|at| self.entry(at))
             .take_while(|entry| entry.path.starts_with(prefix))
@@ -190,12 +259,25 @@ impl Index {
 
     /// The end of the run of paths with `prefix` that begins at `range.start`.
     pub fn end_of(&self, prefix: &[u8], range: Range<usize>) -> usize {
-        let has_prefix = |entry: &gix::index::Entry| entry.path(&self.0).starts_with(prefix);
+        let has_prefix = |path: &BStr| path.starts_with(prefix);
         // Most runs are short, and far entries are not in the processor's cache.
-        let (entries, mut reach) = (&self.0.entries()[range.clone()], 8);
-        while entries.get(reach).is_some_and(has_prefix) {
+        let mut reach = 8;
+        while reach < range.len() && has_prefix(self.path(range.start + reach)) {
             reach *= 4;
         }
-        range.start + entries[..reach.min(entries.len())].partition_point(has_prefix)
+        self.first_not(range.start..range.end.min(range.start + reach), has_prefix)
+    }
+
+    /// The first position in `range` whose path does not come with the first ones.
+    fn first_not(&self, mut range: Range<usize>, comes_first: impl Fn(&BStr) -> bool) -> usize {
+        while !range.is_empty() {
+            let middle = range.start.midpoint(range.end);
+            if comes_first(self.path(middle)) {
+                range.start = middle + 1
+            } else {
+                range.end = middle
+            }
+        }
+        range.start
     }
 }

@@ -12,6 +12,7 @@ mod extent;
 mod id;
 mod ignore;
 mod index;
+mod index_file;
 mod lacking;
 mod objects;
 mod pack;

@@ -17,7 +17,7 @@ impl Index {
         let tree = commit.map(|commit| objects.tree_of(commit)).transpose()?;
         let mut view =
             TreeView { index: self, differing: BTreeMap::new(), extent: Extent::of(tree) };
-        view.compare(objects, tree, b"".as_bstr(), 0..self.len(), self.0.tree())?;
+        view.compare(objects, tree, b"".as_bstr(), 0..self.len(), self.cached_tree().as_deref())?;
         Ok(view)
     }
 }

@@ -17,6 +17,7 @@ pub const DEFAULT_BUDGET: u64 = 5 << 30;
 const LEAST_BUDGET: u64 = 16 << 20;
 /// A timeline takes no more than one part in this many of the space that it could.
 const SHARE: u64 = 4;
+const MOST_MEASURED: usize = 500;
 
 /// A timeline's size.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, JsonSchema)]
@@ -60,16 +61,17 @@ pub fn free_space(path: &Path) -> io::Result<u64> {
 }
 
 impl Timeline {
-    /// Measures it.
+    /// Measures it. The size of a long one is from when it was last tidied, with all added since.
     pub fn usage(&self) -> io::Result<Usage> {
-        let bytes = size_of(&[self.folder()]);
-        let checkpoints = self.log()?.entries().filter(|entry| entry.is_listed()).count();
+        let checkpoints = self.log()?.count();
+        let tallied = self.last()?.filter(|_| checkpoints > MOST_MEASURED).map(|it| it.tally.bytes);
+        let bytes = tallied.unwrap_or_else(|| size_of(&[self.folder()]));
         Ok(Usage { checkpoints, bytes, budget: self.budget_at(bytes)? })
     }
 
     /// The budget, going by the last tally.
     pub(crate) fn room(&self) -> io::Result<u64> {
-        self.budget_at(self.log()?.entries().next().map_or(0, |last| last.tally.bytes))
+        self.budget_at(self.last()?.map_or(0, |last| last.tally.bytes))
     }
 
     pub(crate) fn budget_at(&self, own_bytes: u64) -> io::Result<u64> {

@@ -44,7 +44,7 @@ impl Locked {
 
     /// The last entry, if the workspace is still as that found it.
     pub(crate) fn repeat(&self, now: Prints, moment: &Moment) -> Option<Entry> {
-        let last = self.timeline.log().ok()?.entries().next()?;
+        let last = self.timeline.last().ok()??;
         // Only a run's record depends on just which files were ignored.
         let ignored = if moment.reason == Trigger::RunStart { now } else { last.prints? }.ignored;
         let is_same = last.prints == Some(Prints { ignored, ..now });
@@ -89,7 +89,7 @@ impl Locked {
         moment: Moment,
     ) -> io::Result<Entry> {
         let Timeline { store, host, .. } = &self.timeline;
-        let last = self.timeline.log()?.entries().next();
+        let last = self.timeline.last()?;
         let earlier = last.as_ref().map(|last| last.checkpoint.state.as_str());
         let mut addition = store.add(earlier, &self.cancel)?;
         let mut outcomes = addition.put(&gathered.blobs)?;

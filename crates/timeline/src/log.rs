@@ -1,7 +1,7 @@
 //! The list of checkpoints: one line of JSON for each, oldest first. It is read without a lock.
 
-use std::fs::{self, OpenOptions};
-use std::io::{self, Write};
+use std::fs::{self, File, OpenOptions};
+use std::io::{self, Read, Seek, SeekFrom, Write};
 use std::path::PathBuf;
 
 use jiff::Timestamp;
@@ -69,6 +69,22 @@ impl Log {
             Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(Self(Vec::new())),
             lines => lines.map(Self),
         }
+    }
+
+    /// The newest entry. Every checkpoint asks, so this reads only the end if that has one.
+    pub(crate) fn last(path: PathBuf) -> io::Result<Option<Entry>> {
+        let end = || {
+            let (mut file, mut end) = (File::open(&path).ok()?, Vec::new());
+            file.seek(SeekFrom::End(-16_384)).and_then(|_| file.read_to_end(&mut end)).ok()?;
+            Self(end).entries().next()
+        };
+        end().map_or_else(|| Ok(Self::read(path.clone())?.entries().next()), |last| Ok(Some(last)))
+    }
+
+    /// How many entries are listed, without parsing them.
+    pub(crate) fn count(&self) -> usize {
+        let lines = self.0.split(|&byte| byte == b'\n').filter(|line| line.ends_with(b"}"));
+        lines.count().saturating_sub(self.entries_with(r#""reason":"record""#).count())
     }
 
     /// Newest first. Only the lines that are asked for are parsed, and a torn one is passed over.

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use leftoff_content::Folder;
 use leftoff_core::{Cancel, Cancelled, Declaration, Lock, Places, Scratch, create_private_folder};
 
-use crate::log::Log;
+use crate::log::{Entry, Log};
 use crate::{Checkpoint, DEFAULT_BUDGET, Moment, Surveys};
 
 /// What a timeline asks of the program around it. `()` knows nothing.
@@ -175,6 +175,10 @@ impl Timeline {
 
     pub(crate) fn log(&self) -> io::Result<Log> {
         Log::read(self.path("log"))
+    }
+
+    pub(crate) fn last(&self) -> io::Result<Option<Entry>> {
+        Log::last(self.path("log"))
     }
 
     /// Where the sources keep what checkpoints build on.

@@ -98,6 +98,9 @@ fn random_changes_are_all_heard() {
             format!("echo {one} > .git/info/exclude"),
             "git checkout-index -f a/a/f b/g".into(),
             "git add -A; sleep 0.03".into(),
+            format!("mkdir -p {one}; touch {one}/added; git add -f {one}"),
+            format!("git rm -rq --cached {one}"),
+            format!("git update-index --chmod=+x {one}"),
         ];
         advised += usize::from(watched.agrees(&random.choice(steps).unwrap()));
     }
@@ -111,9 +114,7 @@ fn in_any_doubt_it_has_no_answer() {
     let watcher = watched.start().unwrap();
     assert!(watched.start().is_none());
     assert!(!watched.agrees("") && watched.agrees("echo 1 >> ../linked"));
-    assert!(
-        !watched.agrees("git rm -q --cached b/f; sleep 0.05") && watched.agrees("git init -q b/a")
-    );
+    assert!(watched.agrees("git init -q b/a"));
     assert!(!watched.agrees("cd ..; mv tree old; cp -a old tree; rm -r old"));
     assert!(
         !watched
@@ -121,6 +122,22 @@ fn in_any_doubt_it_has_no_answer() {
     );
     drop(watcher);
     assert!(!watched.agrees("echo 2 >> a/a/f"));
+}
+
+#[test]
+fn it_stays_warm_when_git_writes_the_index() {
+    let watched = Watched::new();
+    let _watcher = watched.start().unwrap();
+    assert!(!watched.agrees(""));
+    for step in [
+        "git rm -q --cached b/f",
+        "mkdir -p c/d; echo 1 | tee -a a/f c/d/f; git add -A; sleep 0.05",
+        "git -c user.name=Dev -c user.email=dev@example.com commit -qm one",
+        "echo 2 >> c/d/f; touch c/new",
+        "git update-index --cacheinfo 100644,$(git rev-parse :f),a/g",
+    ] {
+        assert!(watched.agrees(step), "{step}");
+    }
 }
 
 #[test]

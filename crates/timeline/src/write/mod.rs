@@ -97,7 +97,7 @@ impl Locked {
             Extent::Whole => self.timeline.journal().finish()?,
             Extent::Paths => self.timeline.journal().give_up(),
         }
-        self.timeline.log()?.entries().take(1).for_each(|last| self.tidy_if_due(&last));
+        self.timeline.last()?.inspect(|last| self.tidy_if_due(last));
         Ok(())
     }
 

@@ -10,7 +10,6 @@ use std::collections::HashSet;
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::Ordering::Relaxed;
-use std::time::SystemTime;
 
 use bstr::BString;
 use leftoff_core::{Cancel, CaptureContext, Hash, Omission};
@@ -20,7 +19,6 @@ use rayon::prelude::*;
 pub use differences::Differences;
 pub(crate) use walk::DEEPEST;
 
-use crate::stamp::is_settled;
 use crate::watch::{Advice, Client, Suspects};
 use crate::{Memory, Stamp, Trail, WORTH_WATCHING, relative};
 
@@ -137,13 +135,12 @@ impl Tree<'_> {
             let scan = walk::walk(self, suspects, untracked)?;
             io::Result::Ok(Scan { was_advised: suspects.is_some(), ..scan })
         };
-        let mut advice =
-            watcher.as_ref().map_or(Advice::Scan, |watcher| watcher.advice(self.index));
+        let mut advice = watcher.as_ref().map_or(Advice::Scan, Client::advice);
         let mut scan = walk(&advice)?;
         if let (Some(watcher), Advice::Only(suspects)) = (&watcher, &advice)
             && self.has_unheard_link(&scan, suspects)
         {
-            advice = watcher.begin(self.index);
+            advice = watcher.begin();
             scan = walk(&advice)?;
         }
         self.cancel.check()?;
@@ -175,20 +172,13 @@ impl Tree<'_> {
             })
     }
 
-    fn watcher(&self) -> Option<Client> {
+    fn watcher(&self) -> Option<Client<'_>> {
         let cache = self.memory.watchers_cache().filter(|_| self.index.len() >= WORTH_WATCHING)?;
-        // Git replaces the index with each change, so its time names it, once that tick has passed.
-        let written =
-            Some(self.index.written_at()).filter(|&time| is_settled(time, SystemTime::now()))?;
         let excluded: Vec<_> = self
             .excluded
             .iter()
             .filter_map(|path| Some(relative(self.root, path)?.to_vec()))
             .collect();
-        Client::new(
-            cache,
-            self.root,
-            Memory::key(&[&Hash::of_json(&(written, self.index.len(), excluded)).0]),
-        )
+        Client::new(cache, self.root, self.index, Hash::of_json(&excluded))
     }
 }

@@ -5,21 +5,28 @@ use std::io::{Read, Write};
 use std::net::Shutdown;
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use bstr::{BString, ByteSlice};
+use leftoff_core::Hash;
 use leftoff_git::Index;
 
+use super::baseline::{Baseline, differences};
 use super::{Answer, Question, Request, id_of, joined, socket_in, split};
+use crate::Memory;
+use crate::stamp::is_settled;
 
 /// A watcher that is stopped must cost little. Setting up watches takes longer than answering.
 const PATIENCE: Duration = Duration::from_millis(200);
 const PATIENCE_TO_BEGIN: Duration = Duration::from_secs(3);
 
-pub(crate) struct Client {
+pub(crate) struct Client<'a> {
     cache: File,
     root: PathBuf,
-    baseline: [u8; 16],
+    index: &'a Index,
+    /// Of the paths that scans pass over.
+    excluded: Hash,
+    baseline: Baseline,
 }
 
 pub(crate) enum Advice {
@@ -45,37 +52,61 @@ impl Suspects {
     }
 }
 
-impl Client {
-    pub(crate) fn new(cache: &Path, root: &Path, baseline: [u8; 16]) -> Option<Self> {
-        Some(Self { cache: File::open(cache).ok()?, root: root.to_owned(), baseline })
+impl<'a> Client<'a> {
+    pub(crate) fn new(cache: &Path, root: &Path, index: &'a Index, excluded: Hash) -> Option<Self> {
+        let baseline = Baseline::new(cache, root);
+        Some(Self {
+            cache: File::open(cache).ok()?,
+            root: root.to_owned(),
+            index,
+            excluded,
+            baseline,
+        })
     }
 
-    pub(crate) fn advice(&self, index: &Index) -> Advice {
-        match self.ask(Request::Suspects, PATIENCE) {
-            Some(Answer::Suspects(paths)) => {
-                let mut suspects: Vec<_> = split(&paths).map(BString::from).collect();
-                suspects.sort_unstable();
-                Advice::Only(Suspects(suspects))
-            }
-            Some(Answer::Unknown) => self.begin(index),
-            _ => Advice::Scan,
+    pub(crate) fn advice(&self) -> Advice {
+        let only = |paths: &[u8], mut suspects: Vec<BString>| {
+            suspects.extend(split(paths).map(BString::from));
+            suspects.sort_unstable();
+            Advice::Only(Suspects(suspects))
+        };
+        match self.ask(self.index, Request::Suspects, PATIENCE) {
+            Some(Answer::Suspects(paths)) if self.is_settled() => return only(&paths, Vec::new()),
+            Some(Answer::Suspects(_) | Answer::Unknown) => {}
+            _ => return Advice::Scan,
+        }
+        let old = self.baseline.read(self.index);
+        match old.as_ref().and_then(|old| Some((self.ask(old, Request::Suspects, PATIENCE)?, old)))
+        {
+            Some((Answer::Suspects(paths), old)) => only(&paths, differences(old, self.index)),
+            _ => self.begin(),
         }
     }
 
+    /// Git replaces the index with each change, so its time names it, once that tick has passed.
+    fn is_settled(&self) -> bool {
+        is_settled(self.index.written_at(), SystemTime::now())
+    }
+
     /// Has the watcher start over, from the full scan that follows.
-    pub(crate) fn begin(&self, index: &Index) -> Advice {
-        let folders = joined(tracked_folders(index).into_iter());
-        match self.ask(Request::Begin { folders }, PATIENCE_TO_BEGIN) {
+    pub(crate) fn begin(&self) -> Advice {
+        let begin = || Request::Begin { folders: joined(tracked_folders(self.index).into_iter()) };
+        match self
+            .is_settled()
+            .then(begin)
+            .and_then(|it| self.ask(self.index, it, PATIENCE_TO_BEGIN))
+        {
             Some(Answer::Begun(scan)) => Advice::ScanAndReport(scan),
             _ => Advice::Scan,
         }
     }
 
-    pub(crate) fn report<'a>(&self, scan: u64, findings: impl Iterator<Item = &'a [u8]>) {
-        self.ask(Request::Found { scan, paths: joined(findings) }, PATIENCE);
+    pub(crate) fn report<'b>(&self, scan: u64, findings: impl Iterator<Item = &'b [u8]>) {
+        self.ask(self.index, Request::Found { scan, paths: joined(findings) }, PATIENCE);
+        self.baseline.keep(self.index);
     }
 
-    fn ask(&self, request: Request, patience: Duration) -> Option<Answer> {
+    fn ask(&self, index: &Index, request: Request, patience: Duration) -> Option<Answer> {
         let mut stream = UnixStream::connect(socket_in(&self.cache)).ok()?;
         stream
             .set_read_timeout(Some(patience))
@@ -83,7 +114,12 @@ impl Client {
             .ok()?;
         let question = Question {
             root: self.root.clone(),
-            baseline: self.baseline,
+            baseline: Memory::key(&[&Hash::of_json(&(
+                index.written_at(),
+                index.len(),
+                self.excluded,
+            ))
+            .0]),
             root_id: id_of(&self.root).ok()?,
             request,
         };

@@ -2,14 +2,15 @@
 //!
 //! The [`Watcher`] knows nothing of git. A full scan tells it which folders to watch before it
 //! starts, and what it found when it ends. From then on the watcher can name the *suspects*: those
-//! findings, every path that has changed since, and the files that are open. A scan against the
-//! same index need look at no other tracked path.
+//! findings, every path that has changed since, and the files that are open. A later scan need
+//! look at no other tracked path, but for those at which the index has changed.
 //!
 //! Whenever the watcher is in doubt it has no answer, and the scan is a full one.
 //!
 //! It misses a write through a hard link that was made after the full scan, unless a scan finds that
 //! link. So answers expire, and a small tree, which scans quickly, is never asked about.
 
+mod baseline;
 mod client;
 #[cfg(target_os = "linux")]
 mod in_use;
