@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import pickle
 import re
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -18,9 +19,8 @@ from leftoff.types import RunEvent
 
 class Machines(unittest.TestCase):
     def setUp(self) -> None:
-        folder = tempfile.TemporaryDirectory()
-        self.addCleanup(folder.cleanup)
-        self.root = Path(folder.name).resolve()
+        self.root = Path(tempfile.mkdtemp()).resolve()
+        self.addCleanup(shutil.rmtree, self.root, ignore_errors=True)
         self.source, self.target = self.machine("source"), self.machine("target")
         self.file = Path(self.source.path, "a.txt")
         self.file.write_text("one\n")
