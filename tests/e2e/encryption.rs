@@ -2,11 +2,14 @@
 
 use std::fs;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use leftoff_core::conformance::{self, blob, noise, save};
 use leftoff_core::*;
 use leftoff_encryption::{Key, protect};
 use leftoff_sink_localfs::LocalFsSink;
+use leftoff_sink_object_store::ObjectStoreSink;
+use leftoff_sink_object_store::object_store::memory::InMemory;
 use leftoff_sink_oz::OzSink;
 use serde_json::json;
 
@@ -227,6 +230,16 @@ fn plain_and_encrypted_tasks_share_a_store_but_never_pass_for_each_other() {
     colleague.sh("leftoff snapshot --task theirs; leftoff run --restore --task new -- true");
     let listed = target.json("leftoff list --all --json");
     assert_eq!((listed.as_array().unwrap().len(), &listed[0]["task"]), (1, &json!("task")));
+}
+
+#[tokio::test]
+async fn a_forgotten_key_sends_nothing_to_a_bucket_in_which_all_is_encrypted() {
+    let bucket = ObjectStoreSink::new(Arc::new(InMemory::new()), "bucket");
+    let keyless = protect(Box::new(bucket.clone()), Vec::new());
+    let open = async || keyless.open(&conformance::task(), conformance::soon()).await.map(drop);
+    open().await.unwrap();
+    save(&*keyed(bucket), None, &[]).await;
+    assert_eq!(open().await.unwrap_err().kind, ErrorKind::Key);
 }
 
 #[test]

@@ -85,6 +85,20 @@ impl Protected {
         Ok(())
     }
 
+    /// Fails if a task's first plain snapshot would leave the machine for a store in which all else
+    /// is encrypted: someone has forgotten the key.
+    async fn check_plain_start(&self, task: &Task, by: Deadline) -> Result<(), SinkError> {
+        let Capabilities { can_remove: can_list, leaves_machine, .. } = self.store.capabilities();
+        let by = Deadline::after(by.remaining() / 8);
+        if can_list && let Err(error) = self.confirm_absence(task, by).await {
+            if leaves_machine {
+                return Err(error);
+            }
+            warn!("{task} is stored plain, although {error}");
+        }
+        Ok(())
+    }
+
     async fn unless_locked(
         &self,
         found: Vec<Stored>,
@@ -128,7 +142,14 @@ impl SnapshotSink for Protected {
             latest.extend(found);
         }
         let upload = first.sink.open(&first.task, deadline).await?;
-        match self.admit(&first, upload.latest().to_vec()) {
+        let heads = upload.latest().to_vec();
+        let admitted = async {
+            if self.keys.is_empty() && heads.is_empty() {
+                self.check_plain_start(task, deadline).await?;
+            }
+            self.admit(&first, heads)
+        };
+        match admitted.await {
             Ok(found) => latest.extend(found),
             Err(error) => {
                 upload.abort().await;
