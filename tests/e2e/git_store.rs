@@ -60,6 +60,24 @@ fn origin_is_a_store_that_no_clone_sees() {
 }
 
 #[test]
+fn a_first_handoff_needs_a_key_and_no_task_name() {
+    let world = World::new();
+    let clone = on_origin(&world);
+    let [source, target] = ["source", "target"].map(|name| clone(name).without("LEFTOFF_TASK"));
+    let task = source.json("echo work > a.txt; leftoff snapshot --json")["task"].clone();
+    assert_eq!(target.json("leftoff tasks --json")[0]["task"], task);
+    let stranger = target.with("LEFTOFF_KEY", new_key().1);
+    for command in ["tasks", "restore"] {
+        assert_eq!(stranger.exits(1, &format!("leftoff {command} --json")).json()["kind"], "key");
+    }
+    target.sh("leftoff restore");
+    assert_same(&source.state(), &target.state());
+    source.snapshot("echo more > a.txt");
+    let status = target.json("leftoff status --json");
+    assert_eq!(json!([status["task"], status["behind"]]), json!([task, true]));
+}
+
+#[test]
 fn an_empty_sha256_remote_is_a_store() {
     let world = World::stored_in("git");
     let (source, target) = world.pair();

@@ -128,7 +128,12 @@ impl Access {
         if let Some(command) = self.ssh_command() {
             git = git.env("GIT_SSH_COMMAND", command);
         }
-        let own = [(format!("remote.{REMOTE}.url"), self.url.clone())];
+        let mut own = vec![(format!("remote.{REMOTE}.url"), self.url.clone())];
+        if self.url.starts_with('/') || self.url.starts_with("file://") {
+            // A server spends most of a fetch looking for deltas. This one can be told not to.
+            let server = "git -c pack.window=0 -c pack.compression=0 upload-pack";
+            own.push((format!("remote.{REMOTE}.uploadpack"), server.into()));
+        }
         let mut count = env::var("GIT_CONFIG_COUNT").map_or(0, |it| it.parse().unwrap_or(0usize));
         for (key, value) in self.local().iter().chain(&own) {
             git = git.env(&format!("GIT_CONFIG_KEY_{count}"), key);
