@@ -8,6 +8,8 @@ import fs from "node:fs";
 import path from "node:path";
 import readline from "node:readline";
 
+import { pi } from "./pi.mjs";
+
 /** @typedef {import("./mock.mjs").Step} Step */
 /** @typedef {{modules: string, workspace: string, home: string, notes: string, url: string, model?: string}} Place */
 /** @typedef {(prompt: string, resumes: boolean) => string[]} CommandLine */
@@ -73,6 +75,8 @@ async function approveCodexHooks(codex, { workspace, home }) {
 
 /** @type {Record<string, (place: Place) => Client | Promise<Client>>} */
 export const clients = {
+  pi,
+
   claude: ({ modules, workspace, notes, url, model = "claude-sonnet-4-5" }) => ({
     command: (prompt, resumes) => [
       `${modules}/@anthropic-ai/claude-code-linux-${process.arch}/claude`,

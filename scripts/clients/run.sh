@@ -8,7 +8,7 @@
 #   CLIENTS  the npm prefix of the clients, which are installed there if it has none
 #   HOOKS    project (default) or user, for `leftoff install`; run, for `leftoff run --harness`
 #   KEEP     set it to keep the homes, clones and logs
-# Needs Linux, git, jq, node, npm, ip, and the right to make a network namespace.
+# Needs Linux, git, jq, node, npm, ip, for Pi micromamba, and the right to make a network namespace.
 set -euo pipefail
 
 here=$(dirname "$(realpath "$0")")
@@ -16,8 +16,8 @@ leftoff=$(realpath "$(command -v "${LEFTOFF:-leftoff}")")
 clients=$(realpath -m "${CLIENTS:-$here/../../target/clients}")
 hooks=${HOOKS:-project}
 case $hooks in
-  project | user) all=(claude codex gemini opencode copilot) ;;
-  run) all=(claude opencode copilot) ;;
+  project | user) all=(claude codex gemini opencode copilot pi) ;;
+  run) all=(claude opencode copilot pi) ;;
   *) echo "HOOKS must be project, user or run" >&2 && exit 2 ;;
 esac
 [ $# -gt 0 ] || set -- "${all[@]}"
@@ -25,6 +25,11 @@ esac
 if [ ! -d "$clients/node_modules" ]; then
   npm install --prefix "$clients" --ignore-scripts @anthropic-ai/claude-code@2.1.358 \
     @openai/codex@0.177.4 @google/gemini-cli@0.72.0 opencode-ai@1.19.5 @github/copilot@1.0.102
+fi
+
+if [[ " $* " == *" pi"[\ :]* && ! -d $clients/node ]]; then
+  npm install --prefix "$clients" --ignore-scripts @earendil-works/pi-coding-agent@1.12.0
+  micromamba create --yes --quiet --prefix "$clients/node" --channel conda-forge nodejs=22
 fi
 
 namespace=(unshare --net)

@@ -115,7 +115,7 @@ fn stored(pipeline: Pipeline) -> Manifest {
 fn every_plugin_is_linked() {
     assert_eq!(
         Registry::hooks().unwrap().iter().map(|hook| hook.name()).collect::<Vec<_>>(),
-        ["claude", "codex", "copilot", "gemini", "opencode", "oz"]
+        ["claude", "codex", "copilot", "cursor", "droid", "gemini", "opencode", "oz", "pi"]
     );
     assert_eq!(
         Registry::sources().unwrap().iter().map(|source| source.kind()).collect::<Vec<_>>(),

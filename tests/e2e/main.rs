@@ -13,6 +13,7 @@ mod faults;
 mod fixtures;
 mod gathering;
 mod git_store;
+mod harnesses;
 mod history;
 mod hooks;
 mod identity;

@@ -414,7 +414,7 @@ pub(crate) struct Begin {
 
 #[derive(Args)]
 pub(crate) struct Install {
-    /// claude, codex, gemini, opencode or copilot
+    /// claude, codex, gemini, opencode, copilot, pi, cursor or droid
     pub(crate) harness: String,
     /// For every project, and not only this one
     #[arg(long)]
@@ -439,7 +439,7 @@ fn status() -> impl TypedValueParser<Value = Status> {
 
 #[derive(Args)]
 pub(crate) struct Hook {
-    /// oz, claude, codex, gemini, opencode or copilot
+    /// oz, claude, codex, gemini, opencode, copilot, pi, cursor or droid
     pub(crate) harness: String,
     /// The event, for harnesses whose payloads do not name it
     pub(crate) event: Option<String>,

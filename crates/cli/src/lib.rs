@@ -25,10 +25,10 @@ use leftoff_driver::settings;
 // The linker drops a crate that nothing names, and its plugins with it.
 use {
     leftoff_hook_claude as _, leftoff_hook_codex as _, leftoff_hook_copilot as _,
-    leftoff_hook_gemini as _, leftoff_hook_opencode as _, leftoff_hook_oz as _,
-    leftoff_sink_git as _, leftoff_sink_localfs as _, leftoff_sink_object_store as _,
-    leftoff_sink_oz as _, leftoff_sink_presigned as _, leftoff_source_file as _,
-    leftoff_source_git as _,
+    leftoff_hook_cursor as _, leftoff_hook_droid as _, leftoff_hook_gemini as _,
+    leftoff_hook_opencode as _, leftoff_hook_oz as _, leftoff_hook_pi as _, leftoff_sink_git as _,
+    leftoff_sink_localfs as _, leftoff_sink_object_store as _, leftoff_sink_oz as _,
+    leftoff_sink_presigned as _, leftoff_source_file as _, leftoff_source_git as _,
 };
 
 use args::{Cli, Command};

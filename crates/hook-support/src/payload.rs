@@ -3,6 +3,10 @@ use serde::Deserialize;
 
 use crate::{Raw, Text, decode, from_object};
 
+/// What to report when the user breaks a turn off. Like a session's end, that closes the turn as
+/// cancelled and hands the work off, and a later prompt still starts the next turn.
+pub const BROKEN_OFF: HookEvent = HookEvent::SessionEnded;
+
 /// The payload of a command hook, in Claude Code's spelling or in camel case.
 #[derive(Debug, Default, Deserialize)]
 #[serde(default, bound(deserialize = "'de: 'a"))]

@@ -30,6 +30,14 @@ pub fn tool_starts(hook: &dyn EditHook, event: Option<&str>, payloads: &str) -> 
     })
 }
 
+/// The commands whose ends a series of payloads reports.
+pub fn command_ends(hook: &dyn EditHook, payloads: &str) -> Vec<String> {
+    described(hook, None, payloads, |event, _, _| match event {
+        HookEvent::CommandEnded { command } => Some(command),
+        _ => None,
+    })
+}
+
 fn described(
     hook: &dyn EditHook,
     event: Option<&str>,

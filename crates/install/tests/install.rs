@@ -11,13 +11,17 @@ use leftoff_core::HookScope::{Project, User};
 use leftoff_hook_claude::Claude;
 use leftoff_hook_codex::Codex;
 use leftoff_hook_copilot::Copilot;
+use leftoff_hook_cursor::Cursor;
+use leftoff_hook_droid::Droid;
 use leftoff_hook_gemini::Gemini;
 use leftoff_hook_opencode::OpenCode;
+use leftoff_hook_pi::Pi;
 use leftoff_install::{Hookup, InstallError, Installer, State};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-const HOOKS: [&dyn EditHook; 5] = [&Claude, &Codex, &Gemini, &Copilot, &OpenCode];
+const HOOKS: [&dyn EditHook; 8] =
+    [&Claude, &Codex, &Gemini, &Copilot, &OpenCode, &Pi, &Droid, &Cursor];
 
 fn machine() -> (TempDir, Installer) {
     let root = tempfile::tempdir().unwrap();
@@ -101,6 +105,8 @@ fn user_files_follow_the_harnesss_variable() {
             ".config/opencode/plugins/leftoff.js",
             "/v/opencode/plugins/leftoff.js",
         ),
+        ("PI_CODING_AGENT_DIR", ".pi/agent/extensions/leftoff.js", "/v/extensions/leftoff.js"),
+        ("FACTORY_HOME_OVERRIDE", ".factory/settings.json", "/v/.factory/settings.json"),
     ];
     let (_root, mut installer) = machine();
     for (hook, (variable, default, moved)) in HOOKS.into_iter().zip(places) {
