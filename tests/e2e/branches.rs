@@ -142,7 +142,7 @@ fn a_sparse_target_stays_sparse() {
     world.publish("mkdir docs; echo 1 | tee docs/a docs/b");
     let (source, target) = world.pair();
     source.snapshot("echo 2 >> docs/a; git commit -qam docs; echo 2 >> src/lib.rs");
-    target.sh("git sparse-checkout set src; leftoff restore");
+    target.sh("git sparse-checkout init --cone; git sparse-checkout set src; leftoff restore");
     assert_eq!(target.sh("git status -s; ls"), " M src/lib.rs\na.txt\nb.txt\nsrc");
 }
 

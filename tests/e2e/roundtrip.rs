@@ -1,7 +1,7 @@
 //! Each kind of state comes out of a handoff, and of a rewind, as it went in.
 
 use crate::rewind::comes_back;
-use crate::world::{Machine, World, assert_same, hand_off};
+use crate::world::{Machine, World, assert_same, git_is_at_least, hand_off};
 
 const CONFLICTING: &str = "git switch -qc side; echo s >> a.txt; git commit -qam side; echo t > t; git add t; git commit -qm two
     git switch -q main; echo m >> a.txt; git commit -qam main";
@@ -33,11 +33,18 @@ fn case(upstream: &str, work: &str) -> (World, Machine) {
     (world, target)
 }
 
+fn git_can_do(script: &str) -> bool {
+    let newer = [("--update-refs", 38), ("--ref-format", 45)];
+    newer.iter().all(|(option, minor)| !script.contains(option) || git_is_at_least(*minor))
+}
+
 macro_rules! cases {
     ($($name:ident: $([$upstream:expr])? $work:literal;)*) => {$(
         #[test]
         fn $name() {
-            case(concat!($($upstream)?), &format!("conflicting() {{ {CONFLICTING}; }}; {}", $work));
+            if git_can_do($work) {
+                case(concat!($($upstream)?), &format!("conflicting() {{ {CONFLICTING}; }}; {}", $work));
+            }
         }
     )*};
 }
@@ -169,7 +176,9 @@ fn only_the_edited_ones_of_the_ignored_files_travel() {
 
 #[test]
 fn every_ref_and_hash_format() {
-    for options in ["--object-format=sha256", "--ref-format=reftable"] {
+    for options in
+        ["--object-format=sha256", "--ref-format=reftable"].into_iter().filter(|it| git_can_do(it))
+    {
         let world = World::made_with(options);
         let [source, target] = ["source", "target"].map(|name| world.machine(name));
         for machine in [&source, &target] {

@@ -362,3 +362,15 @@ pub(crate) fn skip(why: &str) {
     let test = std::thread::current();
     let _ = writeln!(std::io::stderr(), "skipped {}: {why}", test.name().unwrap_or_default());
 }
+
+/// Whether git is 2.`minor` or later. If not, it says that the test is skipped.
+pub(crate) fn git_is_at_least(minor: u32) -> bool {
+    let printed = String::from_utf8(Command::new("git").arg("version").output().unwrap().stdout);
+    let printed = printed.unwrap();
+    let numbers = printed.split([' ', '.']).filter_map(|word| word.trim().parse::<u32>().ok());
+    let is_recent = numbers.ge([2, minor]);
+    if !is_recent {
+        skip(&format!("it needs git 2.{minor}"));
+    }
+    is_recent
+}

@@ -49,7 +49,7 @@ pub use manifest::{
     Reason, RepoEntry, Status, WorkHash,
 };
 pub use names::{BlobNames, is_blob_name};
-pub use own_files::{create_private_folder, replace_file, replace_file_with};
+pub use own_files::{create_private_folder, rename_over, replace_file, replace_file_with};
 pub use plan::{Conflict, Content, Digest, FileKind, Operation, Plan, Step, Version};
 pub use registry::{HookPlugin, Registry, RegistryError, SinkPlugin, SourcePlugin};
 pub use scratch::{Scratch, Spool};

@@ -32,7 +32,8 @@ const INHERITED: &[&str] = &[
 /// Nothing of the user's runs, nothing runs afterwards, and a large object streams.
 const SETTINGS: &[&str] = &[
     "core.hooksPath=/dev/null",
-    "core.fsmonitor=false",
+    // Before 2.36, git would take `false` for a program.
+    "core.fsmonitor=",
     "gc.auto=0",
     "maintenance.auto=false",
     "color.ui=never",
@@ -52,6 +53,8 @@ pub struct Git {
     subcommand: String,
     settings: Vec<String>,
     args: Vec<OsString>,
+    /// Whether it may reach a remote.
+    may_fetch: bool,
     cancel: Cancel,
     is_unattended: bool,
 }
@@ -76,6 +79,7 @@ impl Git {
             subcommand: subcommand.to_owned(),
             settings,
             args: Vec::new(),
+            may_fetch: MAY_PROMPT.contains(&subcommand),
             cancel: cancel.clone(),
             is_unattended: false,
         }
@@ -112,6 +116,7 @@ impl Git {
     #[must_use]
     pub fn fetching_lazily(mut self) -> Self {
         self.command.env_remove("GIT_NO_LAZY_FETCH");
+        self.may_fetch = true;
         self
     }
 
@@ -121,7 +126,7 @@ impl Git {
     pub fn unattended(mut self) -> Self {
         // SAFETY: this is one system call, which takes no lock and allocates nothing.
         unsafe { self.command.pre_exec(|| Ok(rustix::process::setsid().map(drop)?)) };
-        self.is_unattended = true;
+        (self.is_unattended, self.may_fetch) = (true, true);
         self.env("GIT_TERMINAL_PROMPT", "0")
     }
 
@@ -161,6 +166,8 @@ impl Git {
         }
         let _terminal = may_prompt.then(|| TERMINAL.lock());
         self.cancel.check()?;
+        // Most releases before 2.44 do not know `GIT_NO_LAZY_FETCH`.
+        self.command.envs((!self.may_fetch).then_some(("GIT_ALLOW_PROTOCOL", "")));
         let failed = |message| Error::Command { command: self.subcommand.clone(), message };
         self.command
             .args(self.settings.iter().flat_map(|setting| ["-c", setting]))

@@ -60,7 +60,8 @@ pub fn is_ref_name(name: &BStr) -> bool {
 }
 
 impl Repo {
-    fn has_reftable(&self) -> bool {
+    /// Whether its refs are in a reftable, and not in files.
+    pub fn has_reftable(&self) -> bool {
         self.setting("extensions.refStorage").as_deref() == Some("reftable")
     }
 
@@ -182,16 +183,16 @@ impl Repo {
                 .into_iter()
                 .collect());
         }
-        let list = self.git("worktree").args(["list", "--porcelain", "-z"]).run()?;
-        let trees = list.split_str("\0\0").filter_map(|tree| {
-            let field = |name: &str| {
-                tree.split_str("\0").find_map(|line| line.strip_prefix(name.as_bytes()))
-            };
-            let path = PathBuf::from(OsStr::from_bytes(field("worktree ")?));
+        // `-z` came with git 2.36. Without it, only a path can hold a line end.
+        let list = self.git("worktree").args(["list", "--porcelain"]).run()?;
+        let list = [b"\n\n", &list[..]].concat();
+        let trees = list.split_str("\n\nworktree ").filter_map(|tree| {
+            let (path, fields) = tree.rsplit_once_str("\nHEAD ")?;
+            let path = PathBuf::from(OsStr::from_bytes(path));
             // For a submodule, git names its git folder in place of its work tree.
             Some((
                 if path == self.git_dir() { self.root().to_owned() } else { path },
-                field("branch ")?.into(),
+                fields.lines().find_map(|line| line.strip_prefix(b"branch "))?.into(),
             ))
         });
         Ok(trees.collect())

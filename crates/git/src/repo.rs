@@ -1,6 +1,7 @@
+use std::ffi::OsStr;
 use std::fs;
 use std::io::{Read, Write};
-
+use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -137,7 +138,32 @@ impl Repo {
 
     /// Whether git would run this repository's configuration: it is this user's, or named safe.
     pub fn is_trusted(&self) -> bool {
-        self.gix().git_dir_trust() == gix::sec::Trust::Full
+        self.gix().git_dir_trust() == gix::sec::Trust::Full || self.is_named_safe_by_environment()
+    }
+
+    /// Git heeds `safe.directory` from `GIT_CONFIG_COUNT`, and gix does not.
+    fn is_named_safe_by_environment(&self) -> bool {
+        let is_given = |meta: &gix::config::file::Metadata| meta.source == gix::config::Source::Env;
+        let named = self.config.strings_filter("safe.directory", is_given).unwrap_or_default();
+        let real = |path: &[u8]| Path::new(OsStr::from_bytes(path)).canonicalize().ok();
+        let mut in_force = named.iter().rev().take_while(|name| !name.is_empty());
+        in_force.any(|name| match name.strip_suffix(b"*") {
+            Some(b"") => true,
+            _ if !name.starts_with(b"/") => false,
+            Some(above @ [.., b'/']) => real(above).is_some_and(|it| self.root.starts_with(it)),
+            _ => real(name).is_some_and(|it| it == *self.root),
+        })
+    }
+
+    /// What `url.*.insteadOf` makes of a URL, if a rule speaks of it.
+    pub fn rewritten(&self, url: &str) -> Option<String> {
+        let sections = self.config.sections_by_name("url").into_iter().flatten();
+        let rules = sections.flat_map(|section| {
+            let base = section.header().subsection_name().map(ToString::to_string);
+            let starts = section.values("insteadOf").into_iter();
+            starts.filter_map(move |it| Some((base.clone()?, url.strip_prefix(it.to_str().ok()?)?)))
+        });
+        rules.min_by_key(|(_, rest)| rest.len()).map(|(base, rest)| base + rest)
     }
 
     /// Its objects.

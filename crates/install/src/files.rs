@@ -49,8 +49,7 @@ pub(crate) fn write(file: &Path, text: &str, mode: u32) -> Result<(), InstallErr
         }
         new.write_all(text.as_bytes())?;
         new.as_file().sync_all()?;
-        new.persist(file)?;
-        Ok(())
+        leftoff_core::rename_over(new.path(), file)
     };
     attempt().map_err(InstallError::io("write", file))
 }

@@ -5,6 +5,7 @@
 mod environment;
 mod stat;
 
+use std::collections::HashSet;
 use std::ffi::OsStr;
 use std::fs;
 use std::os::unix::ffi::OsStrExt;
@@ -65,6 +66,15 @@ pub fn boot() -> Option<String> {
 /// A name for this process's pid namespace, during this [`boot`].
 pub fn namespace() -> Option<String> {
     Some(fs::read_link("/proc/self/ns/pid").ok()?.display().to_string())
+}
+
+/// Each file or folder on which something is mounted, as this process sees them.
+pub fn mount_points() -> HashSet<PathBuf> {
+    let mounts = fs::read("/proc/self/mountinfo").unwrap_or_default();
+    let escaped = mounts.lines().filter_map(|mount| mount.split_str(" ").nth(4));
+    let escapes = [(r"\040", " "), (r"\011", "\t"), (r"\012", "\n"), (r"\134", r"\")];
+    let plain = |path: &[u8]| escapes.iter().fold(path.to_vec(), |it, (a, b)| it.replace(a, b));
+    escaped.map(|path| OsStr::from_bytes(&plain(path)).into()).collect()
 }
 
 fn entries(folder: PathBuf) -> impl Iterator<Item = PathBuf> {

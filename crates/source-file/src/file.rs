@@ -1,4 +1,4 @@
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 use std::io;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
@@ -11,7 +11,8 @@ use leftoff_core::{
 };
 use leftoff_git::is_dot_git;
 use leftoff_worktree::{
-    Algorithm, Memory, Observed, Stamp, Trail, Whole, capture_file, has_size_of_database, is_within,
+    Algorithm, Memory, Observed, Spellings, Stamp, Trail, Whole, capture_file,
+    has_size_of_database, is_within,
 };
 use rayon::prelude::*;
 
@@ -38,6 +39,7 @@ impl SnapshotSource for FileSource {
     }
 
     fn survey(&self, paths: Vec<PathBuf>, context: &CaptureContext) -> Box<dyn Survey> {
+        let paths = as_on_disk(paths, &context.workspace);
         let memory = if paths.is_empty() {
             Memory::default()
         } else {
@@ -106,6 +108,16 @@ impl SnapshotSource for FileSource {
     fn files(&self, checkpoint: &Snapshot, _: &Scratch) -> io::Result<Option<Box<dyn Files>>> {
         Ok(Some(Box::new(KeptFiles::of(checkpoint))))
     }
+}
+
+/// A file may be declared in any spelling that its disk finds, and in several.
+fn as_on_disk(mut paths: Vec<PathBuf>, workspace: &Path) -> Vec<PathBuf> {
+    let (spellings, mut others) = (Spellings::new(workspace), BTreeSet::new());
+    paths.retain(|path| spellings.other(path).map(|other| others.insert(other)).is_none());
+    if !others.is_empty() {
+        paths.retain(|path| !others.contains(path));
+    }
+    paths.into_iter().chain(others).collect()
 }
 
 pub(crate) fn own_entries(snapshot: &Snapshot) -> impl Iterator<Item = &FileEntry> {

@@ -16,6 +16,7 @@ pub mod patch;
 mod read;
 mod restore;
 mod scan;
+mod spelling;
 mod sqlite;
 mod stamp;
 mod trail;
@@ -30,7 +31,8 @@ pub use restore::{
     discard_staged, flush, flush_trees, git_config_files, reconcile, staged_beside,
     staging_folders,
 };
-pub use scan::{Differences, Scan, Tree, list_plain};
+pub use scan::{Differences, Folding, Scan, Tree, list_plain};
+pub use spelling::{Spellings, folded, folds_case, twins_of};
 pub use sqlite::{database_of, has_size_of_database};
 pub use stamp::{Stamp, birth, file_clock, is_usual_mode};
 pub use trail::Trail;

@@ -110,7 +110,7 @@ impl Stamp {
     ) -> io::Result<Option<Self>> {
         match result {
             Ok(stat) => Ok(Some(stat.into())),
-            Err(Errno::NOENT | Errno::NOTDIR | Errno::LOOP) => Ok(None),
+            Err(Errno::NOENT | Errno::NOTDIR | Errno::LOOP | Errno::ILSEQ) => Ok(None),
             Err(error) => Err(error.into()),
         }
     }

@@ -33,6 +33,7 @@ impl Trees {
             root,
             index: &Index::empty(HashKind::Sha1),
             ignores: &IgnoreRules::default().nested(b"*.log"),
+            folding: Default::default(),
             excluded: &[],
             memory: &Memory::default(),
             trail: Some(trail),

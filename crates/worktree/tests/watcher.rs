@@ -51,6 +51,7 @@ impl Watched {
             root: &self.root,
             index: &index,
             ignores: &ignores,
+            folding: Default::default(),
             excluded: &[],
             memory: &memory,
             cancel: &cancel,

@@ -187,7 +187,7 @@ impl Draft {
         self.file.rewind()?;
         io::copy(&mut self.file, named.as_file_mut())?;
         named.as_file().sync_data()?;
-        named.persist(&self.path)?;
+        leftoff_core::rename_over(named.path(), &self.path)?;
         self.path.canonicalize()
     }
 }

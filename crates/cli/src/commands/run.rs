@@ -171,7 +171,7 @@ fn write_result(path: &Path, result: &RunResult) {
             tempfile::NamedTempFile::new_in(std::path::absolute(path)?.parent().unwrap_or(path))?;
         file.write_all(json.as_bytes())?;
         file.as_file().set_permissions(std::os::unix::fs::PermissionsExt::from_mode(0o644))?;
-        file.persist(path).map(drop).map_err(Into::into)
+        leftoff_core::rename_over(file.path(), path)
     };
     if let Err(error) = write() {
         warn!("cannot write the result file {}: {error}", path.display());

@@ -37,6 +37,11 @@ pub fn stripped_settings() -> BTreeMap<String, OsString> {
         if home.is_some() && theirs.get("HOME") != home.as_ref() {
             break;
         }
+        // A run has chosen what its agent gets.
+        let run = var_os(variables::RUN).or(stripped.get(variables::RUN).cloned());
+        if run.is_some() && theirs.get(variables::RUN) != run.as_ref() {
+            break;
+        }
         for (name, value) in theirs {
             if is_setting(&name) && var_os(&name).is_none() {
                 stripped.entry(name).or_insert(value);
@@ -44,8 +49,9 @@ pub fn stripped_settings() -> BTreeMap<String, OsString> {
         }
     }
     let has_run = var_os(variables::RUN).is_some() || stripped.contains_key(variables::RUN);
-    let credentials = stripped
-        .extract_if(.., |name, value| !of_variable(name, &value.to_string_lossy()).is_empty());
+    let credentials = stripped.extract_if(.., |name, value| {
+        name == variables::KEY || !of_variable(name, &value.to_string_lossy()).is_empty()
+    });
     let own = Vec::from_iter(credentials.map(|(name, _)| name).filter(|it| it.starts_with(OWN)));
     // A run takes the snapshots, and has them all.
     if !own.is_empty() && !has_run && is_handoff_on() {

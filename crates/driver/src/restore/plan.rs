@@ -4,7 +4,9 @@ use std::path::PathBuf;
 
 use leftoff_core::{Aim, Conflict, Declaration, Manifest, Plan, Reason, Registry, RestoreContext};
 use leftoff_timeline::{Extent, Write};
-use leftoff_worktree::{Databases, Owner, Replaces, git_config_files, is_within, reconcile};
+use leftoff_worktree::{
+    Databases, Owner, Replaces, folded, git_config_files, is_within, reconcile,
+};
 
 use super::ancestors::Ancestors;
 use super::merge::Merging;
@@ -46,7 +48,10 @@ impl Planned {
                 .retain(|it| !timeline.excluded().iter().any(|own| is_within(&it.path, own)));
         } else {
             let git_config = git_config_files(job.workspace.state().home.as_deref());
-            let refused = plan.operations.extract_if(.., |it| git_config.contains(&it.path));
+            // The disk may take another spelling for one of them.
+            let key = |path: &PathBuf| folded(path.as_os_str().as_encoded_bytes());
+            let git_config = Vec::from_iter(git_config.iter().map(key));
+            let refused = plan.operations.extract_if(.., |it| git_config.contains(&key(&it.path)));
             plan.missing.extend(refused.map(|operation| {
                 (operation.path, "git would run what it names, so a restore never writes it".into())
             }));
@@ -66,7 +71,7 @@ impl Planned {
             steps,
             mut conflicts,
             mut off_limits,
-            missing,
+            mut missing,
             outside,
             mut left_out,
             mut notes,
@@ -91,6 +96,9 @@ impl Planned {
             |operations, force| reconcile(operations, root, &off_limits, &vacated, force, cancel);
         let mut reconciled = decide(operations, job.how.force)?;
         databases.complete(&mut reconciled, job.how.force, |rest| decide(rest, true))?;
+
+        listed.retain(|path| !reconciled.unfit.iter().any(|(unfit, _)| unfit == path));
+        missing.append(&mut reconciled.unfit);
 
         let local_work =
             reconciled.edits.iter().filter(|edit| edit.replaces == Replaces::LocalWork);

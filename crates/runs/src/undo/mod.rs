@@ -5,15 +5,17 @@ mod choice;
 mod folders;
 mod plan;
 
+use std::collections::HashSet;
 use std::fs;
 use std::io;
+use std::path::Path;
 
 use bstr::BString;
 use jiff::Timestamp;
 use leftoff_core::{Cancel, Conflict, Lock, Operation, text};
 use leftoff_timeline::{CheckpointId, Extent, Locked, Moment, Seen, Trigger, Write};
 use leftoff_worktree::{
-    Algorithm, Edit, Memory, Observed, Owner, Replaces, flush, reconcile, under,
+    Algorithm, Edit, Memory, Observed, Owner, Replaces, Spellings, flush, reconcile, under,
 };
 use rayon::prelude::*;
 use schemars::JsonSchema;
@@ -111,11 +113,15 @@ impl Runs {
     fn plan(&self, id: &RunId, own: &[Change], cancel: &Cancel) -> Result<Vec<Step>> {
         let undos = self.undos_of(id)?;
         let (disk, contents) = (Disk::new(self.root()), &Contents::new(&self.timeline));
+        let spellings = Spellings::new(self.root());
+        let paths: HashSet<_> = own.iter().map(|it| absolute(self.root(), &it.path)).collect();
         let decide = |change: &Change| {
             let path = &absolute(self.root(), &change.path);
             let observe =
                 |it| Observed::new(path, it, Algorithm::Blake3, &Memory::default(), cancel);
-            let seen = disk.file(&change.path)?.map(observe).transpose()?;
+            let is_own = |other: &Path| paths.contains(other);
+            let file = disk.file(&change.path)?.filter(|_| !spellings.finds_another(path, is_own));
+            let seen = file.map(observe).transpose()?;
             let current = Current { path, seen, contents };
             if let Some(own) =
                 change.own.clone().filter(|own| *own != Side::Unknown && current.has_content(own))
@@ -173,7 +179,11 @@ impl Runs {
             path: path.strip_prefix(self.root()).unwrap_or(path).to_owned(),
             reason: "it is not the run's, and is in the way".into(),
         });
-        let conflicts: Vec<_> = conflicts.collect();
+        let unfit = reconciled.unfit.iter().map(|(path, reason)| Conflict {
+            path: path.strip_prefix(self.root()).unwrap_or(path).to_owned(),
+            reason: reason.clone(),
+        });
+        let conflicts: Vec<_> = conflicts.chain(unfit).collect();
         if conflicts.is_empty() { Ok(reconciled.edits) } else { Err(Error::Conflicts(conflicts)) }
     }
 

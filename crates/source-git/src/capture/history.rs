@@ -107,7 +107,8 @@ fn scope(repo: &Repo, state: &RepoState, shallow: &[Id], context: &CaptureContex
     // A remote inside the workspace is no more there at a restore than this repository is.
     let remote = state.setup.settings.remotes.first();
     let has_remote = remote.is_some_and(|remote| {
-        !Path::new(remote.url.trim_start_matches("file://")).starts_with(&context.workspace)
+        let mut paths = remote.urls().map(|url| Path::new(url.trim_start_matches("file://")));
+        !paths.any(|path| path.starts_with(&context.workspace))
     });
     let held = |ids: &[Id]| {
         let ids = ids.iter().chain(shallow).copied();

@@ -12,7 +12,7 @@ use leftoff_git::{
     Conversions, Index, Mode, Repo, Result, TreeEntry, TreeView, is_attributes_file,
 };
 use leftoff_worktree::{
-    Differences, Memory, Observed, Trail, Tree, is_behind_link, relative, under,
+    Differences, Folding, Memory, Observed, Spellings, Trail, Tree, is_behind_link, relative, under,
 };
 use rayon::prelude::*;
 
@@ -33,6 +33,7 @@ pub(super) struct RepoSurvey {
     /// Of those, the files that travel all the same.
     pub(super) included: Vec<PathBuf>,
     pub(super) omissions: Vec<Omission>,
+    spellings: Spellings,
 }
 
 /// A path whose file is not a plain checkout of HEAD's.
@@ -64,6 +65,7 @@ impl RepoSurvey {
             root,
             index: &index,
             ignores: &ignores,
+            folding: Folding::of(&repo),
             excluded: &context.excluded,
             memory: &memory,
             trail: Some(&trail),
@@ -92,12 +94,15 @@ impl RepoSurvey {
             .filter(|path| is_attributes_file(path));
         let conversions = repo.conversions(&index, attribute_files.into_iter().chain(untracked))?;
         let differences = tree.differences(&mut scan, repo.objects(), conversions.as_ref())?;
+        let spellings = Spellings::new(root);
         let comparison = Comparison {
             repo: &repo,
             tree,
             head: &head,
             differences: &differences,
             skipped: &index_state.skip_worktree,
+            shadowed: &scan.shadowed,
+            spellings: &spellings,
         };
         let changed = comparison.changed(&mut scan.omissions);
         context.cancel.check()?;
@@ -121,6 +126,7 @@ impl RepoSurvey {
             included: super::included::files(root, &scan.ignored, context),
             ignored: scan.ignored,
             omissions: scan.omissions,
+            spellings,
             index: Index::empty(repo.hash_kind()),
             repo: repo.clone(),
         };
@@ -135,6 +141,10 @@ impl RepoSurvey {
     }
 
     pub(super) fn carries(&self, path: &Path) -> bool {
+        self.has(path) || self.spellings.other(path).is_some_and(|other| self.has(&other))
+    }
+
+    fn has(&self, path: &Path) -> bool {
         relative(self.repo.root(), path).is_some_and(|path| {
             self.index.stages(path).next().is_some()
                 || self.changed.binary_search_by(|changed| changed.path.as_bstr().cmp(path)).is_ok()
@@ -206,6 +216,8 @@ struct Comparison<'a> {
     head: &'a TreeView<'a>,
     differences: &'a Differences,
     skipped: &'a [BString],
+    shadowed: &'a [BString],
+    spellings: &'a Spellings,
 }
 
 impl Comparison<'_> {
@@ -234,6 +246,7 @@ impl Comparison<'_> {
         let compared: Vec<_> = Vec::from_iter(paths)
             .into_par_iter()
             .filter(is_readable)
+            .filter(|path| self.shadowed.binary_search_by(|it| it.as_bstr().cmp(path)).is_err())
             .map(|path| (path, self.compare(path)))
             .collect();
         let mut changed = Vec::new();
@@ -281,10 +294,9 @@ impl Comparison<'_> {
     /// A path that the scan vouched for, or passed over because only HEAD has it.
     fn look(&self, path: &BStr) -> io::Result<Option<Observed>> {
         let absolute = under(self.tree.root, path);
+        let is_another = || is_behind_link(&absolute) || self.spellings.other(&absolute).is_some();
         match self.tree.stamp(path)? {
-            Some(_) if self.tree.index.staged(path).is_none() && is_behind_link(&absolute) => {
-                Ok(None)
-            }
+            Some(_) if self.tree.index.staged(path).is_none() && is_another() => Ok(None),
             Some(stamp) if matches!(stamp.kind(), Some(FileKind::File | FileKind::Link)) => {
                 self.tree.observe(path, stamp, self.repo.objects()).map(Some)
             }

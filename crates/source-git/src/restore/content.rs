@@ -41,6 +41,7 @@ pub(super) enum Recipe {
     Filter {
         blob: Id,
         path: BString,
+        filter: &'static str,
         attributes_from: Option<Id>,
     },
 }
@@ -92,10 +93,14 @@ impl Content for Made {
                 out.write_all(&from_disk.map_or_else(from_git, Ok)?)
             }
             Recipe::Copy(object) => self.write_blob(object, out),
-            Recipe::Filter { blob, path, attributes_from } => {
+            Recipe::Filter { blob, path, filter, attributes_from } => {
+                // Before 2.40, git reads only the work tree's attributes, which have yet to arrive.
+                let fallback = self.scratch.folder()?.join("attributes");
+                std::fs::write(&fallback, format!("* filter={filter}\n"))?;
                 let mut git = self
                     .repo
                     .git("cat-file")
+                    .setting("core.attributesFile", &fallback.to_string_lossy())
                     .arg("--filters")
                     .arg(OsStr::from_bytes(&[b"--path=", &path[..]].concat()))
                     .arg(blob.to_string());

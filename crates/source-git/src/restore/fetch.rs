@@ -21,12 +21,23 @@ fn fetch(repo: &Repo) -> Git {
 /// Gives a new repository its remote and that remote's branches, as thinly as the source had them.
 pub(super) fn clone(repo: &Repo, state: &RepoState) -> Result<()> {
     let needs_remote = !(state.history.bases.is_empty() && state.history.tag_bases.is_empty());
-    let Some(Remote { name, url }) =
+    let Some(remote @ Remote { name, .. }) =
         state.setup.settings.remotes.first().filter(|remote| remote.is_safe() && needs_remote)
     else {
         return Ok(());
     };
-    repo.git("remote").args(["add", "--", name, url]).run()?;
+    let mut cloned = Ok(());
+    for (url, verb) in remote.urls_for(repo).into_iter().zip(["add", "set-url"]) {
+        repo.git("remote").args([verb, "--", name, url]).run()?;
+        cloned = fetch_branches(repo, name, state);
+        if cloned.is_ok() {
+            break;
+        }
+    }
+    cloned
+}
+
+fn fetch_branches(repo: &Repo, name: &str, state: &RepoState) -> Result<()> {
     let History { filter, depth, bases, .. } = &state.history;
     let filter = filter
         .iter()
@@ -80,8 +91,9 @@ pub(super) fn all_of(
     remotes.sort_by_key(|remote| !recorded.is_some_and(|recorded| recorded.has_url_of(remote)));
     let mut sources: Vec<_> = remotes.iter().map(|remote| (&remote.name, remote)).collect();
     if remotes.is_empty() && target.setup.refs.tips().next().is_none() {
-        sources
-            .extend(recorded.filter(|remote| remote.is_safe()).map(|remote| (&remote.url, remote)));
+        for remote in recorded.iter().filter(|remote| remote.is_safe()) {
+            sources.extend(remote.urls_for(&target.repo).into_iter().map(|url| (url, *remote)));
+        }
     }
 
     let (repo, mut ids, mut failures) = (&target.repo, missing()?, Vec::new());

@@ -8,7 +8,7 @@ use leftoff_core::{
     Blob, Content, FileKind, Operation, Plan, RestoreContext, SourceError, Version,
 };
 use leftoff_git::{Id, TreeEntry, TreeView};
-use leftoff_worktree::{Algorithm, database_of, under};
+use leftoff_worktree::{Algorithm, database_of, folds_case, twins_of, under};
 use rayon::prelude::*;
 
 use super::content::{Made, Recipe};
@@ -64,6 +64,10 @@ pub(super) fn plan(
     // A database's log must not arrive unless the database is the snapshot's too.
     let databases = paths.iter().filter_map(|path| Some(database_of(path)?.as_bstr()));
     paths.extend(Vec::from_iter(databases.filter(|path| views.theirs.get(path).is_some())));
+    // The disk's owner of a name must be known before another spelling of it is written.
+    if folds_case(&target.root) {
+        paths.extend(twins_of(&paths, target.index.entries().map(|indexed| indexed.path)));
+    }
     paths.par_sort();
     paths.dedup();
     paths.par_iter().try_for_each(|path| check_path(path))?;
@@ -242,7 +246,7 @@ impl Planner<'_> {
                 .is_some_and(|found| found.version.digest == version.digest)
         {
             let attributes_from = wanted.state.setup.refs.head.commit;
-            return Some(Recipe::Filter { blob, path: path.to_owned(), attributes_from });
+            return Some(Recipe::Filter { blob, path: path.to_owned(), filter, attributes_from });
         }
         locked(&self.missing).push((
             absolute,

@@ -7,6 +7,7 @@ use std::path::PathBuf;
 use bstr::{BStr, BString, ByteSlice};
 use leftoff_core::{Aim, Plan, RestoreContext, SourceError};
 use leftoff_git::{Head, Id, Refs, is_ref_name};
+use leftoff_worktree::{folded, folds_case};
 
 use super::arrival::Arrival;
 use super::objects::{connectivity, id_lines};
@@ -26,6 +27,8 @@ struct Planner<'a> {
     /// The target's refs as they will be.
     refs: BTreeMap<BString, Id>,
     symbolic: BTreeMap<BString, BString>,
+    /// Their folded names, if each is a file on a disk that folds case.
+    folded: Option<BTreeSet<Vec<u8>>>,
     /// Branches that are checked out in a work tree which this restore does not touch.
     busy: BTreeSet<BString>,
     moves: Moves,
@@ -65,7 +68,9 @@ pub(super) fn plan(
         .map(|(_, branch)| branch)
         .collect();
     let Refs { direct: refs, symbolic, .. } = target.repo.refs()?;
+    let folds = !target.repo.has_reftable() && folds_case(&target.root);
     let mut planner = Planner {
+        folded: folds.then(|| refs.keys().map(|name| folded(name)).collect()),
         target,
         sides,
         refs,
@@ -94,7 +99,11 @@ pub(super) fn plan(
         if left_alone.contains(&found.name) || is_current && is_busy {
             let moved =
                 if context.aim == Aim::Rewind { "has moved since" } else { "has moved on here" };
-            let why = if is_busy { "is checked out elsewhere" } else { moved };
+            let why = match planner.has_twin(found.name.as_ref()) {
+                _ if is_busy => "is checked out elsewhere",
+                true => "differs only in case from another on this disk",
+                false => moved,
+            };
             plan.notes.push(format!("{} {why}, and is left alone", short(found.name.as_ref())));
             if is_current {
                 stand_in = Some(planner.stand_in(Some(found), context)?);
@@ -163,6 +172,18 @@ impl Planner<'_> {
             None => self.refs.remove(name),
         };
         self.moves.entry(name.to_owned()).or_insert((old, None)).1 = new;
+        if let Some(names) = &mut self.folded {
+            let _ = if new.is_some() {
+                names.insert(folded(name))
+            } else {
+                names.remove(&folded(name))
+            };
+        }
+    }
+
+    fn has_twin(&self, name: &BStr) -> bool {
+        let is_taken = self.folded.as_ref().is_some_and(|names| names.contains(&folded(name)));
+        is_taken && !self.refs.contains_key(name)
     }
 
     /// The tips that the source has replaced since the base. One from before that is here only
@@ -200,6 +221,7 @@ impl Planner<'_> {
     fn clashes(&self, name: &BStr) -> bool {
         let folder = BString::from([name.as_bytes(), b"/"].concat());
         name.find_iter("/").any(|slash| self.refs.contains_key(&name[..slash]))
+            || self.has_twin(name)
             || self.symbolic.keys().any(|alias| {
                 alias == name
                     || alias.starts_with(&folder)

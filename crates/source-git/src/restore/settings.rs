@@ -8,13 +8,14 @@ use leftoff_git::Repo;
 
 use super::target::{Standing, Target};
 use super::{Result, Sides};
-use crate::state::{INFO_FILES, Remote, Settings, is_allowed, is_per_work_tree};
+use crate::state::{INFO_FILES, Settings, is_allowed, is_per_work_tree};
 
 #[derive(Default)]
 pub(super) struct SettingsPlan {
     /// What each of the source's remotes is called here.
     remote_names: BTreeMap<String, String>,
-    remotes: Vec<Remote>,
+    /// The name and the URL of each one to add.
+    remotes: Vec<(String, String)>,
     config: BTreeMap<String, Option<String>>,
     info: Vec<(&'static str, BString)>,
 }
@@ -30,7 +31,8 @@ pub(super) fn plan(target: &Target, sides: &Sides<'_>) -> SettingsPlan {
             Some(ours) => _ = plan.remote_names.insert(remote.name.clone(), ours.name.clone()),
             None if remote.is_safe() => {
                 plan.remote_names.insert(remote.name.clone(), remote.name.clone());
-                plan.remotes.push(remote.clone());
+                let url = remote.urls_for(&target.repo).into_iter().next();
+                plan.remotes.extend(url.map(|url| (remote.name.clone(), url.clone())));
             }
             None => {}
         }
@@ -101,10 +103,8 @@ impl SettingsPlan {
     }
 
     pub(super) fn describe(&self) -> Vec<String> {
-        let remotes = self
-            .remotes
-            .iter()
-            .map(|remote| format!("add the remote {} ({})", remote.name, remote.url));
+        let remotes =
+            self.remotes.iter().map(|(name, url)| format!("add the remote {name} ({url})"));
         let config = self.config.iter().map(|(key, value)| {
             value
                 .as_ref()
@@ -117,10 +117,10 @@ impl SettingsPlan {
     }
 
     pub(super) fn apply(&self, repo: &Repo) -> Result<()> {
-        for Remote { name, url } in self
+        for (name, url) in self
             .remotes
             .iter()
-            .filter(|remote| repo.own_setting(&format!("remote.{}.url", remote.name)).is_none())
+            .filter(|(name, _)| repo.own_setting(&format!("remote.{name}.url")).is_none())
         {
             repo.git("remote").args(["add", "--", name, url]).run()?;
         }

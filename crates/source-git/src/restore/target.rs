@@ -1,14 +1,16 @@
 //! The repository on this machine: found, cloned, or about to be linked.
 
 use std::collections::BTreeMap;
+use std::ffi::OsStr;
 use std::fs;
 use std::io;
+use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
-
 use std::sync::Arc;
 
-use leftoff_core::{Hash, RestoreContext, SourceError, create_private_folder};
-use leftoff_git::{Git, HashKind, Head, Index, Repo, is_work_tree};
+use leftoff_core::{Cancel, Hash, RestoreContext, Scratch, SourceError, create_private_folder};
+use leftoff_git::{Git, HashKind, Head, Id, Index, Repo, is_work_tree};
+use leftoff_worktree::folds_case;
 
 use super::Result;
 use crate::pool::Pool;
@@ -152,12 +154,7 @@ fn made_anew(state: &RepoState, context: &RestoreContext<'_>) -> Result<PathBuf>
 
 impl Standing {
     /// Moves to the `attic` what is left of the repository that was at `root`.
-    pub(super) fn clear(
-        &self,
-        root: &Path,
-        attic: &Path,
-        cancel: &leftoff_core::Cancel,
-    ) -> Result<()> {
+    pub(super) fn clear(&self, root: &Path, attic: &Path, cancel: &Cancel) -> Result<()> {
         let git = root.join(".git");
         let mut left = Vec::from_iter(git.symlink_metadata().is_ok().then(|| git.clone()));
         match self {
@@ -167,7 +164,9 @@ impl Standing {
                 let listed = fs::read_dir(Repo::open(main, cancel)?.common_dir().join("worktrees"));
                 let is_its = |folder: &PathBuf| {
                     let named = fs::read(folder.join("gitdir")).unwrap_or_default();
-                    named.trim_ascii_end() == git.as_os_str().as_encoded_bytes()
+                    // It may be relative, and the work tree may be gone.
+                    let named = folder.join(OsStr::from_bytes(named.trim_ascii_end()));
+                    without_dots(&named) == git
                 };
                 left.extend(
                     listed.into_iter().flatten().flatten().map(|it| it.path()).filter(is_its),
@@ -180,37 +179,73 @@ impl Standing {
     pub(super) fn establish(
         &self,
         root: &Path,
-        context: (&leftoff_core::Scratch, &leftoff_core::Cancel),
-        commit: Option<leftoff_git::Id>,
+        context: (&Scratch, &Cancel),
+        commit: Option<Id>,
     ) -> Result<()> {
         let (scratch, cancel) = context;
         match self {
             Self::Existing => {}
-            Self::New(folder) => move_into_place(&folder.join(".git"), &root.join(".git"))?,
-            // Git adds a work tree only in an empty folder, and this one has its files by now.
-            Self::Linked(main) => {
-                let (main, folder) = (
-                    Repo::open(main, cancel)?,
-                    scratch.folder()?.join(root.file_name().unwrap_or_default()),
-                );
-                let add = main.git("worktree").args(["add", "--quiet"]);
-                match commit {
-                    Some(commit) => {
-                        add.args(["--no-checkout", "--detach"]).arg(&folder).arg(commit.to_string())
-                    }
-                    None => add.args(["--orphan", "-b", "leftoff/unborn"]).arg(&folder),
+            Self::New(folder) => {
+                // Git has looked at the disk of the scratch folder.
+                if folds_case(root) {
+                    Repo::open(folder, cancel)?
+                        .git("config")
+                        .args(["core.ignoreCase", "true"])
+                        .run()?;
                 }
-                .run()?;
-                let git_dir = Repo::open(&folder, cancel)?.git_dir().to_owned();
-                fs::write(
-                    git_dir.join("gitdir"),
-                    [root.join(".git").as_os_str().as_encoded_bytes(), b"\n"].concat(),
-                )?;
-                move_into_place(&folder.join(".git"), &root.join(".git"))?;
+                move_into_place(&folder.join(".git"), &root.join(".git"))?
             }
+            Self::Linked(main) => link(&Repo::open(main, cancel)?, root, commit, scratch, cancel)?,
         }
         Ok(())
     }
+}
+
+/// Git adds a work tree only in an empty folder, and `root` has its files by now.
+fn link(
+    main: &Repo,
+    root: &Path,
+    commit: Option<Id>,
+    scratch: &Scratch,
+    cancel: &Cancel,
+) -> Result<()> {
+    let folder = scratch.folder()?.join(root.file_name().unwrap_or_default());
+    let start = commit.map_or_else(|| empty_commit(main), Ok)?;
+    let add = main.git("worktree").setting("worktree.useRelativePaths", "false");
+    let add = if commit.is_some() { add } else { add.setting("core.logAllRefUpdates", "false") };
+    add.args(["add", "--quiet", "--no-checkout", "--detach"])
+        .arg(&folder)
+        .arg(start.to_string())
+        .run()?;
+    let added = Repo::open(&folder, cancel)?;
+    if commit.is_none() {
+        added.git("symbolic-ref").args(["HEAD", "refs/heads/leftoff/unborn"]).run()?;
+    }
+    let back = [root.join(".git").as_os_str().as_bytes(), b"\n"].concat();
+    fs::write(added.git_dir().join("gitdir"), back)?;
+    move_into_place(&folder.join(".git"), &root.join(".git"))?;
+    if main.is_enabled("worktree.useRelativePaths") {
+        main.git("worktree").arg("repair").arg(root).run()?;
+    }
+    Ok(())
+}
+
+/// Before 2.42, git adds a work tree only at a commit.
+fn empty_commit(repo: &Repo) -> leftoff_git::Result<Id> {
+    let (tree, nobody) = (repo.git("mktree").id("")?, "leftoff <leftoff> 0 +0000");
+    let commit = format!("tree {tree}\nauthor {nobody}\ncommitter {nobody}\n\n");
+    repo.git("hash-object").args(["-t", "commit", "-w", "--stdin"]).id(commit)
+}
+
+fn without_dots(path: &Path) -> PathBuf {
+    path.iter().fold(PathBuf::new(), |mut path, name| {
+        if name == ".." {
+            _ = path.pop()
+        } else {
+            path.push(name)
+        }
+        path
+    })
 }
 
 /// Moves a file or folder so that it appears whole, from another file system too.

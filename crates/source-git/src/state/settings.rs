@@ -25,11 +25,29 @@ pub(crate) struct Settings {
 pub(crate) struct Remote {
     pub(crate) name: String,
     pub(crate) url: String,
+    /// What its machine's `url.*.insteadOf` made of that.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) rewritten: Option<String>,
 }
 
 impl Remote {
     pub(crate) fn is_safe(&self) -> bool {
-        is_remote_name(&self.name) && is_safe_url(&self.url)
+        is_remote_name(&self.name) && self.urls().any(|url| is_safe_url(url))
+    }
+
+    /// The one that its machine used comes first.
+    pub(crate) fn urls(&self) -> impl Iterator<Item = &String> {
+        self.rewritten.iter().chain([&self.url])
+    }
+
+    /// The safe ones, in the order to try them in a repository on another machine. A whole URL is
+    /// likely to work anywhere, and a shorthand only where a rule explains it.
+    pub(crate) fn urls_for(&self, repo: &Repo) -> Vec<&String> {
+        let mut urls = Vec::from_iter(self.urls().filter(|url| is_safe_url(url)));
+        if self.url.contains("://") || repo.rewritten(&self.url).is_some() {
+            urls.reverse();
+        }
+        urls
     }
 
     pub(crate) fn has_url_of(&self, other: &Self) -> bool {
@@ -39,7 +57,7 @@ impl Remote {
                 .trim_end_matches(".git")
                 .to_owned()
         };
-        plain(&self.url) == plain(&other.url)
+        self.urls().any(|ours| other.urls().any(|theirs| plain(ours) == plain(theirs)))
     }
 }
 
@@ -127,11 +145,14 @@ impl Settings {
 
 fn remotes(repo: &Repo) -> Vec<Remote> {
     let remote = |name: String| {
-        let mut url = without_secrets(&repo.own_setting(&format!("remote.{name}.url"))?);
-        if !url.contains(':') && !url.starts_with('/') {
-            url = repo.root().join(&url).canonicalize().ok()?.to_str()?.to_owned();
-        }
-        Some(Remote { name, url })
+        let anchored = |url: &str| match without_secrets(url) {
+            url if url.contains(':') || url.starts_with('/') => Some(url),
+            path => Some(repo.root().join(path).canonicalize().ok()?.to_str()?.to_owned()),
+        };
+        let url = repo.own_setting(&format!("remote.{name}.url"))?;
+        let rewritten = repo.rewritten(&url).and_then(|url| anchored(&url));
+        let url = anchored(&url).or(rewritten.clone())?;
+        Some(Remote { name, rewritten: rewritten.filter(|it| *it != url), url })
     };
     let mut remotes: Vec<_> = repo.subsections("remote").into_iter().filter_map(remote).collect();
     remotes.sort_by_key(|remote| remote.name != "origin");

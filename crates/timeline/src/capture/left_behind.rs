@@ -5,7 +5,7 @@ use std::collections::{BTreeSet, HashSet};
 use std::path::{Path, PathBuf};
 
 use leftoff_core::{Manifest, Omission, Reason};
-use leftoff_worktree::{Stamp, is_behind_link};
+use leftoff_worktree::{Spellings, Stamp, is_behind_link};
 
 use super::Surveys;
 
@@ -25,7 +25,11 @@ impl Surveys {
         let is_carried = |path: &Path| self.surveys.iter().any(|(_, survey)| survey.carries(path));
         let now: HashSet<_> = listed.iter().map(|path| path.as_os_str()).collect();
         let is_dropped = |path: &&PathBuf| !now.contains(path.as_os_str()) && !is_carried(path);
-        let dropped = before.iter().filter(is_dropped).filter(|path| may_exist(path));
+        let spellings = Spellings::new(&self.context.workspace);
+        // The disk still finds a path that was renamed by spelling alone.
+        let is_renamed = |path: &Path| spellings.other(path).is_some_and(|it| !is_dropped(&&it));
+        let dropped =
+            before.iter().filter(is_dropped).filter(|it| may_exist(it) && !is_renamed(it));
         let mut still_here: BTreeSet<&Path> = dropped.map(PathBuf::as_path).collect();
         // A folder in a file's place means that the file was deleted, unless all of it is left behind.
         if !still_here.is_empty() {

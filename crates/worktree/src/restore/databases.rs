@@ -138,7 +138,7 @@ impl Databases {
         force: bool,
         overwrite: impl FnOnce(Vec<Operation>) -> Result<Reconciled, Unsafe>,
     ) -> Result<(), Unsafe> {
-        let Reconciled { edits, kept } = reconciled;
+        let Reconciled { edits, kept, .. } = reconciled;
         let edit_of = |operation: &Operation| {
             let path = operation.path.as_os_str();
             edits.binary_search_by(|edit| edit.path.as_os_str().cmp(path)).ok().map(|at| &edits[at])

@@ -14,6 +14,8 @@ pub(super) enum Decision {
     /// A local edit stays.
     Keep,
     Make(Replaces),
+    /// The disk cannot do it.
+    CalledOff,
     /// Gives a folder the usual mode again.
     ResetMode,
 }

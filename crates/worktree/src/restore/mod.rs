@@ -7,6 +7,7 @@
 mod databases;
 mod decide;
 mod durable;
+mod fit;
 mod owner;
 mod reach;
 mod reconcile;
@@ -57,6 +58,8 @@ pub struct Edit {
     /// What was there when the edit was planned.
     found: Option<Stamp>,
     reach: Reach,
+    /// The spelling that this folder has on the disk, and is to lose.
+    spelled: Option<PathBuf>,
 }
 
 /// What an [`Edit`] overwrites.

@@ -18,7 +18,7 @@ use crate::Stamp;
 pub(super) struct Reach {
     /// The length of the deepest one's path.
     length: usize,
-    /// Whether a file or link is in place of the next one.
+    /// Whether a file or link is in place of the next one, or has the path's name in another spelling.
     pub(super) is_blocked: bool,
     /// Whether one of them may be read-only.
     pub(super) is_sealed: bool,

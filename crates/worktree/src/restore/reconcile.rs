@@ -13,9 +13,10 @@ use leftoff_git::is_dot_git;
 use rayon::prelude::*;
 
 use super::decide::{Decision, decide};
+use super::fit::{Decided, Fit, respell, without_refused_names};
 use super::reach::{Reach, Reaches, folders_of};
 use super::{Edit, FILES_PER_JOB, Replaces};
-use crate::Stamp;
+use crate::{Spellings, Stamp};
 
 /// What some operations come to on this disk.
 #[derive(Default)]
@@ -24,6 +25,8 @@ pub struct Reconciled {
     pub edits: Vec<Edit>,
     /// Local edits that stay, as the snapshot did not touch those paths.
     pub kept: Vec<PathBuf>,
+    /// What this disk cannot hold or do, and why. These paths stay as they are.
+    pub unfit: Vec<(PathBuf, String)>,
 }
 
 /// Why some operations must not be carried out, forced or not.
@@ -55,30 +58,37 @@ pub fn reconcile(
     cancel: &Cancel,
 ) -> Result<Reconciled, Unsafe> {
     let off_limits = off_limits.iter().map(|folder| normal(folder).into()).collect();
+    let spellings = &Spellings::new(root);
     operations.par_iter_mut().try_for_each(|operation| {
         operation.path = normal(&operation.path);
-        check_path(&operation.path, &off_limits)
+        check_path(&operation.path, &off_limits)?;
+        spellings.other(&operation.path).map_or(Ok(()), |other| check_path(&other, &off_limits))
     })?;
+    let mut unfit = without_refused_names(&mut operations);
     let operations = merged(operations);
+    let fit = Fit { operations: &operations, spellings, root };
     let reaches = Reaches::new(operations.iter().map(|operation| operation.path.as_path()))?;
     let decided = operations.par_iter().with_max_len(FILES_PER_JOB).map(|operation| {
-        let (path, reach) = (&operation.path, reaches.of(&operation.path));
-        let look = || {
+        let (path, mut reach) = (&operation.path, reaches.of(&operation.path));
+        let mut look = || {
             let found = if reach.is_whole(path) { Stamp::of(path)? } else { None };
-            Ok((found, decide(operation, found, reach, force, cancel)?))
+            let found = fit.own(operation, found, &mut reach);
+            Ok(Decided { found, reach, decision: decide(operation, found, reach, force, cancel)? })
         };
         look().map_err(|error| Unsafe::Unreadable(path.clone(), error))
     });
-    let decided: Vec<_> = decided.collect::<Result<_, _>>()?;
+    let mut decided: Vec<_> = decided.collect::<Result<_, _>>()?;
+    unfit.extend(fit.call_off(&mut decided));
+    let respelled = fit.respelled();
 
     let mut emptied = HashSet::<OsString>::new();
-    for (operation, (_, decision)) in operations.iter().zip(&decided) {
+    for (operation, Decided { decision, .. }) in operations.iter().zip(&decided) {
         if operation.wanted.is_none() && matches!(decision, Decision::Make(_)) {
             folders_of(&operation.path).all(|folder| emptied.insert(folder.into()));
         }
     }
-    let mut reconciled = Reconciled::default();
-    for (Operation { path, mut wanted, .. }, (found, decision)) in
+    let mut reconciled = Reconciled { unfit, ..Reconciled::default() };
+    for (Operation { path, mut wanted, .. }, Decided { found, reach, decision }) in
         operations.into_iter().zip(decided)
     {
         let replaces = match decision {
@@ -86,7 +96,7 @@ pub fn reconcile(
             Decision::Done if wanted.is_some() && emptied.contains(path.as_os_str()) => {
                 Replaces::Nothing
             }
-            Decision::Done => continue,
+            Decision::Done | Decision::CalledOff => continue,
             Decision::Keep => {
                 reconciled.kept.push(path);
                 continue;
@@ -97,9 +107,9 @@ pub fn reconcile(
                 Replaces::Committed
             }
         };
-        reconciled.edits.push(Edit { reach: reaches.of(&path), path, wanted, replaces, found });
+        reconciled.edits.push(Edit { reach, path, wanted, replaces, found, spelled: None });
     }
-    let in_the_way = in_the_way(&reconciled.edits, root, &off_limits, vacated)?;
+    let in_the_way = in_the_way(&reconciled.edits, root, &off_limits, vacated, spellings)?;
     reconciled.kept.retain(|path| !in_the_way.contains_key(path));
     reconciled.edits.extend(in_the_way.into_iter().map(|(path, stamp)| Edit {
         reach: Reach::whole(&path),
@@ -107,7 +117,9 @@ pub fn reconcile(
         wanted: None,
         replaces: Replaces::LocalWork,
         found: Some(stamp),
+        spelled: None,
     }));
+    respell(&mut reconciled.edits, respelled);
     reconciled.edits.sort_unstable_by(|a, b| a.path.as_os_str().cmp(b.path.as_os_str()));
     Ok(reconciled)
 }
@@ -164,7 +176,9 @@ fn in_the_way(
     root: &Path,
     off_limits: &HashSet<OsString>,
     vacated: &[PathBuf],
+    spellings: &Spellings,
 ) -> Result<BTreeMap<PathBuf, Stamp>, Unsafe> {
+    let on_disk = |path: &Path| spellings.other(path).unwrap_or_else(|| path.to_owned());
     let edited = |path: &OsStr| {
         edits.binary_search_by(|edit| edit.path.as_os_str().cmp(path)).ok().map(|at| &edits[at])
     };
@@ -176,7 +190,7 @@ fn in_the_way(
             return Err(through(leaf));
         }
         if edit.reach.is_blocked {
-            let obstacle = edit.reach.top(&edit.path);
+            let obstacle = &on_disk(edit.reach.top(&edit.path));
             let stamp = Stamp::of(obstacle)
                 .map_err(|error| Unsafe::Unreadable(obstacle.to_owned(), error))?;
             match (edited(obstacle.as_os_str()), stamp) {
@@ -191,7 +205,7 @@ fn in_the_way(
             }
         }
         let mut folders =
-            Vec::from_iter((edit.is_leaf() && edit.finds_folder()).then(|| edit.path.clone()));
+            Vec::from_iter((edit.is_leaf() && edit.finds_folder()).then(|| on_disk(&edit.path)));
         while let Some(folder) = folders.pop() {
             let unreadable = |error| Unsafe::Unreadable(folder.clone(), error);
             for entry in fs::read_dir(&folder).map_err(unreadable)? {

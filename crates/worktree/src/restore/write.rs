@@ -8,7 +8,7 @@ use std::io;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
-use leftoff_core::{Cancel, FileKind};
+use leftoff_core::{Cancel, FileKind, rename_over};
 use rayon::prelude::*;
 
 use super::staged::{Move, stage};
@@ -49,6 +49,7 @@ pub(super) fn apply(
     for edit in edits.iter().rev() {
         let Some((version, _)) = edit.wanted.as_ref().filter(|_| !edit.is_leaf()) else { continue };
         folders.insert(edit.path.as_path());
+        folders.extend(edit.spelled.as_deref());
         if !version.loose_mode {
             fs::set_permissions(&edit.path, Permissions::from_mode(version.mode & 0o777))
                 .map_err(Unwritten::at(&edit.path))?;
@@ -90,9 +91,10 @@ fn check_unchanged(edit: &Edit) -> io::Result<()> {
     Ok(())
 }
 
-/// Takes away what goes, and then moves in what comes, links last.
+/// Takes away what goes, spells folders anew, and then moves in what comes, links last.
 fn switch(edits: &[Edit], moves: &[Move<'_>]) -> io::Result<()> {
     edits.par_iter().try_for_each(|edit| clear(edit).map_err(Unwritten::at(&edit.path)))?;
+    edits.iter().try_for_each(|edit| respell(edit).map_err(Unwritten::at(&edit.path)))?;
     [false, true].into_iter().try_for_each(|links| {
         let is_link = |moved: &Move<'_>| moved.leaf.and_then(Edit::kind) == Some(FileKind::Link);
         let batch = moves.par_iter().filter(|moved| is_link(moved) == links);
@@ -110,6 +112,16 @@ fn clear(edit: &Edit) -> io::Result<()> {
     }
 }
 
+fn respell(edit: &Edit) -> io::Result<()> {
+    match edit.spelled.as_ref().map(|old| fs::rename(old, &edit.path)) {
+        // It was empty, and has been removed.
+        Some(Err(error)) if error.kind() == io::ErrorKind::NotFound => {
+            fs::create_dir_all(&edit.path)
+        }
+        renamed => renamed.unwrap_or(Ok(())),
+    }
+}
+
 fn put_in_place(Move { staged, path, leaf }: &Move<'_>) -> io::Result<()> {
     if leaf.is_some_and(Edit::finds_folder) {
         remove_empty_folders(path)?;
@@ -119,7 +131,7 @@ fn put_in_place(Move { staged, path, leaf }: &Move<'_>) -> io::Result<()> {
 
 /// A folder that was missing may be there by now, as where names differ only in case.
 fn move_in(staged: &Path, path: &Path) -> io::Result<()> {
-    match fs::rename(staged, path) {
+    match rename_over(staged, path) {
         Err(error) if error.kind() == io::ErrorKind::DirectoryNotEmpty => {
             for entry in fs::read_dir(staged)? {
                 let name = entry?.file_name();

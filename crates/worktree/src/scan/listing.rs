@@ -63,6 +63,11 @@ impl Listing {
         is_tracked: impl Fn(&[u8]) -> bool,
     ) -> Option<Self> {
         self.untracked.retain(|(name, _)| !is_tracked(name));
-        (present + self.untracked.len() == self.total).then_some(self)
+        self.adds_up(present).then_some(self)
+    }
+
+    /// Whether its names are just the untracked ones and the tracked ones that were found.
+    pub(super) fn adds_up(&self, present: usize) -> bool {
+        present + self.untracked.len() == self.total
     }
 }

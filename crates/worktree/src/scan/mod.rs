@@ -1,5 +1,6 @@
 //! Finding where a work tree differs from an index.
 
+mod aliases;
 mod anchor;
 mod differences;
 mod ignores;
@@ -16,6 +17,7 @@ use leftoff_core::{Cancel, CaptureContext, Hash, Omission};
 use leftoff_git::{IgnoreRules, Index};
 use rayon::prelude::*;
 
+pub use aliases::Folding;
 pub use differences::Differences;
 pub(crate) use walk::DEEPEST;
 
@@ -31,6 +33,8 @@ pub struct Tree<'a> {
     pub index: &'a Index,
     /// The rules besides each folder's `.gitignore`.
     pub ignores: &'a IgnoreRules,
+    /// Which spellings of a name are one.
+    pub folding: Folding,
     /// Absolute paths that are passed over, tracked or not.
     pub excluded: &'a [PathBuf],
     /// What earlier scans learned.
@@ -50,6 +54,9 @@ pub struct Scan {
     pub named: Vec<BString>,
     /// Paths in the index with no file or link on disk.
     pub absent: Vec<BString>,
+    /// Paths in the index that this disk cannot hold, as it refuses the name or takes it for
+    /// another path in the index. Whatever else is said of them, nobody changed them.
+    pub shadowed: Vec<BString>,
     /// Folders that are empty or have an unusual mode.
     pub folders: Vec<(BString, Stamp)>,
     /// The roots of other repositories. Their untracked files are theirs to scan.
@@ -62,6 +69,8 @@ pub struct Scan {
     pub was_advised: bool,
     /// Unchanged files with hard links, which a watcher cannot vouch for.
     linked: Vec<BString>,
+    /// Folders in the index that are one on disk: the other spelling, and the disk's.
+    twin_folders: Vec<(BString, BString)>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -77,6 +86,7 @@ pub fn list_plain(root: &Path, context: &CaptureContext) -> io::Result<Scan> {
         root,
         index: &Index::empty(Default::default()),
         ignores: &IgnoreRules::global(),
+        folding: Folding::default(),
         excluded: &context.excluded,
         memory: &memory,
         trail: Some(&trail),
@@ -108,6 +118,8 @@ impl Scan {
         self.repos.append(&mut other.repos);
         self.ignored.append(&mut other.ignored);
         self.linked.append(&mut other.linked);
+        self.shadowed.append(&mut other.shadowed);
+        self.twin_folders.append(&mut other.twin_folders);
         self.omissions.append(&mut other.omissions);
         self
     }
@@ -148,6 +160,8 @@ impl Tree<'_> {
             watcher.report(number, scan.findings(self.root));
         }
         scan.linked.clear();
+        scan.merge_twin_folders(self.index);
+        scan.shadowed.sort_unstable();
         self.memory.keeps_all.fetch_or(scan.was_advised, Relaxed);
         scan.files.par_sort_unstable_by(|a, b| a.0.cmp(&b.0));
         scan.files.dedup_by(|a, b| a.0 == b.0);
@@ -173,7 +187,9 @@ impl Tree<'_> {
     }
 
     fn watcher(&self) -> Option<Client<'_>> {
-        let cache = self.memory.watchers_cache().filter(|_| self.index.len() >= WORTH_WATCHING)?;
+        // An event names a file as its writer spelled it.
+        let may_ask = self.index.len() >= WORTH_WATCHING && !self.folding.case;
+        let cache = self.memory.watchers_cache().filter(|_| may_ask)?;
         let excluded: Vec<_> = self
             .excluded
             .iter()

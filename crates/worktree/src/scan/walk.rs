@@ -1,6 +1,6 @@
 //! The parallel walk, which merges each folder with what the index has under it.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::io;
 use std::ops::Range;
 use std::os::fd::AsFd;
@@ -17,6 +17,7 @@ use super::ignores::Ignores;
 use super::listing::{Listing, Name};
 use super::{Scan, Tree, Untracked};
 use crate::restore::is_staged_name;
+use crate::spelling::{Names, decomposed, refuses};
 use crate::watch::Suspects;
 use crate::{Memory, Stamp, relative, under};
 
@@ -127,9 +128,9 @@ impl Walk<'_> {
         let prefix = if is_root { Vec::new() } else { [&folder.path[..], b"/"].concat() };
         let ignores = Ignores::new(self.tree.ignores, parent, anchor, &prefix);
 
-        let tracked = self.tracked_children(&prefix, folder.tracked.clone());
+        let mut tracked = self.tracked_children(&prefix, folder.tracked.clone());
         let suspects = self.suspects.filter(|_| folder.is_vouched);
-        let mut found = in_parallel(&tracked, |children| {
+        let look_at = |children: &[Tracked<'_>]| {
             let is_due =
                 |child: &&Tracked<'_>| suspects.is_none_or(|suspects| child.is_among(suspects));
             let due: Vec<_> = children.iter().filter(is_due).collect();
@@ -139,8 +140,18 @@ impl Walk<'_> {
                 self.look_at_tracked(folder, child, stamp, &ignores, &mut found);
             }
             found
-        });
-        let listing = self.listing(anchor, &prefix, folder, &tracked, found.present)?;
+        };
+        let mut found = in_parallel(&tracked, look_at);
+        let mut listing = self.listing(anchor, &prefix, folder, &tracked, found.present)?;
+        if !listing.adds_up(found.present) {
+            let aliases = self.take_aliases(anchor, &prefix, &mut tracked, &mut listing)?;
+            if let Some(aliases) = aliases {
+                found = in_parallel(&tracked, look_at).merge(aliases);
+            }
+            if !listing.adds_up(found.present) {
+                self.stir();
+            }
+        }
 
         let has_dot_git = !is_root && listing.untracked.iter().any(|(name, _)| name == b".git");
         let has_repo = has_dot_git && self.is_repo(&folder.path);
@@ -173,6 +184,44 @@ impl Walk<'_> {
         let below =
             found.subfolders.par_iter().map(|subfolder| self.descend(anchor, subfolder, &ignores));
         Ok(found.scan.merge(below.reduce(Scan::default, Scan::merge)))
+    }
+
+    /// Where more names were found than the folder lists, the disk may have taken one spelling for
+    /// another. This takes those out of `tracked`, and says what becomes of them, if there are any.
+    fn take_aliases(
+        &self,
+        anchor: Anchor<'_>,
+        prefix: &[u8],
+        tracked: &mut Vec<Tracked<'_>>,
+        listing: &mut Listing,
+    ) -> io::Result<Option<Found>> {
+        let all = Listing::read(anchor, prefix, &HashSet::new())?.0.untracked;
+        let names = Names::new(all.into_iter().map(|(name, _)| name).collect());
+        let is_folder: HashMap<_, _> = tracked.iter().map(|it| (it.name, it.is_folder)).collect();
+        let (mut found, mut has_aliases) = (Found::default(), false);
+        tracked.retain(|child| {
+            let exists = || matches!(anchor.stamps(&[child.path])[..], [Ok(Some(_))]);
+            let Some(real) = names.other(child.name).filter(|_| exists()) else { return true };
+            has_aliases = true;
+            match is_folder.get(real) {
+                Some(true) if child.is_folder => {
+                    found
+                        .scan
+                        .twin_folders
+                        .push((child.path.into(), [prefix, real].concat().into()));
+                    listing.total += 1;
+                    return true;
+                }
+                Some(_) => found.scan.shadowed.extend(self.paths_of(child.entries.clone())),
+                None if self.tree.folding.forms && decomposed(real) == decomposed(child.name) => {
+                    listing.untracked.retain(|(name, _)| name != real);
+                    return true;
+                }
+                None => self.mark_absent(child.entries.clone(), &mut found.scan),
+            }
+            false
+        });
+        Ok(has_aliases.then_some(found))
     }
 
     fn descend(&self, anchor: Anchor<'_>, folder: &Subfolder, ignores: &Ignores<'_>) -> Scan {
@@ -242,6 +291,9 @@ impl Walk<'_> {
         let path = child.path.as_bstr();
         let stamp = match stamp {
             Ok(Some(stamp)) => stamp,
+            Ok(None) | Err(_) if refuses(self.tree.root, child.name) => {
+                return found.scan.shadowed.extend(self.paths_of(child.entries.clone()));
+            }
             Ok(None) => return self.mark_absent(child.entries.clone(), &mut found.scan),
             Err(error) => {
                 return found
@@ -358,7 +410,11 @@ impl Walk<'_> {
     }
 
     fn mark_absent(&self, entries: Range<usize>, scan: &mut Scan) {
-        scan.absent.extend(entries.map(|at| self.tree.index.path(at).to_owned()));
+        scan.absent.extend(self.paths_of(entries));
+    }
+
+    fn paths_of(&self, entries: Range<usize>) -> impl Iterator<Item = BString> {
+        entries.map(|at| self.tree.index.path(at).to_owned())
     }
 
     /// Something is not as it was a moment ago.
@@ -381,7 +437,10 @@ impl Walk<'_> {
         let names = std::cell::LazyCell::new(|| {
             tracked.iter().map(|child| child.name).collect::<HashSet<_>>()
         });
-        let key = Memory::key(&[b"listing", &folder.stamp.to_bytes(), &folder.path]);
+        // Where any case is found, counting does not show that the index spells a name anew.
+        let spelled = self.tree.folding.case.then(|| tracked.iter().map(|child| child.name));
+        let spelled = bstr::join("/", spelled.into_iter().flatten());
+        let key = Memory::key(&[b"listing", &folder.stamp.to_bytes(), &folder.path, &spelled]);
         let remembered = self.tree.memory.recall::<Listing>(&key);
         if let Some(listing) =
             remembered.and_then(|listing| listing.refit(present, |name| names.contains(name)))
@@ -389,10 +448,9 @@ impl Walk<'_> {
             return Ok(listing);
         }
         let (listing, stamp) = Listing::read(anchor, prefix, &names)?;
-        if stamp != folder.stamp || present + listing.untracked.len() != listing.total {
+        if stamp != folder.stamp {
             self.stir();
-        }
-        if stamp == folder.stamp && stamp.is_settled_at(self.began) {
+        } else if listing.adds_up(present) && stamp.is_settled_at(self.began) {
             self.tree.memory.learn(key, &listing);
         }
         Ok(listing)
