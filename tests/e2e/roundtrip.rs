@@ -304,7 +304,7 @@ fn what_one_machine_set_up_the_other_can_take_down() {
         ),
         (
             "git submodule -q add $ORIGIN vendor; git commit -qm add",
-            "git submodule -q deinit -f vendor",
+            "git submodule absorbgitdirs; git submodule -q deinit -f vendor",
         ),
         ("git init -q tool; echo 1 > tool/f", "rm -rf tool; echo f > tool"),
     ] {
