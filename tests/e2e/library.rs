@@ -119,7 +119,7 @@ fn every_plugin_is_linked() {
     );
     assert_eq!(
         Registry::sources().unwrap().iter().map(|source| source.kind()).collect::<Vec<_>>(),
-        ["folder", "repo", "file"]
+        ["folder", "repo", "file", "conversation"]
     );
     assert_eq!(
         Registry::sinks().unwrap().iter().map(|sink| sink.name).collect::<Vec<_>>(),

@@ -5,6 +5,7 @@ mod bundles;
 mod claims;
 mod conflicts;
 mod containers;
+mod conversations;
 mod declarations;
 mod docs;
 mod encryption;

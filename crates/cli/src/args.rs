@@ -90,6 +90,12 @@ pub(crate) enum Command {
     /// Reproduce the task's snapshot here
     #[command(after_help = examples!("restore", "restore --merge", "restore --task fix-login --dry-run", "restore --task fix-login --worktree ../review"))]
     Restore(Restore),
+    /// Restore the workspace, and go on with its conversation
+    #[command(after_help = concat!(
+        examples!("resume --task fix-login", "resume --with codex", "resume -- -p \"Now run the tests\""),
+        "\n\nOnce the client has started, exits with its code."
+    ))]
+    Resume(Resume),
     /// Write a snapshot's files to DIR/handoff
     #[command(after_help = examples!("download --task fix-login --to /tmp/fix-login"))]
     Download {
@@ -176,6 +182,9 @@ pub(crate) enum Command {
         /// Also print its terminal
         #[arg(long)]
         terminal: bool,
+        /// Also print what was said in the run
+        #[arg(long)]
+        conversation: bool,
     },
     /// Print what a run changed, or how two moments differ
     #[command(after_help = examples!("diff job-7", "diff job-7 src/", "diff 20m", "diff 1h 20m -- src/"))]
@@ -291,12 +300,33 @@ pub(crate) struct Restore {
 }
 
 #[derive(Args)]
+pub(crate) struct Resume {
+    /// The session whose id starts with this, and not the latest
+    #[arg(long, value_name = "ID")]
+    pub(crate) session: Option<String>,
+    /// Go on in this client, and not in the one that began it
+    #[arg(long, value_name = "HARNESS")]
+    pub(crate) with: Option<String>,
+    /// Do all but start the client, and print its command
+    #[arg(long)]
+    pub(crate) print: bool,
+    #[command(flatten)]
+    pub(crate) restore: Restore,
+    /// For the client
+    #[arg(value_name = "ARGS", last = true)]
+    pub(crate) arguments: Vec<OsString>,
+}
+
+#[derive(Args)]
 pub(crate) struct Rewind {
     /// A checkpoint, snapshot or run, the start of its id, a label, `last`, or an age such as 20m
     pub(crate) when: String,
     /// Print the plan and change nothing
     #[arg(long)]
     pub(crate) dry_run: bool,
+    /// Also fork the agent's session at that turn
+    #[arg(long)]
+    pub(crate) conversation: bool,
     /// Only these files or folders
     #[arg(value_name = "PATH", last = true)]
     pub(crate) paths: Vec<PathBuf>,
@@ -352,7 +382,7 @@ pub(crate) struct Declare {
     pub(crate) run: Option<RunId>,
 }
 
-#[derive(Args)]
+#[derive(Args, Default)]
 pub(crate) struct Pace {
     /// How often to checkpoint; 0 for never [default: 30s, or 5m for Oz]
     #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
@@ -362,7 +392,7 @@ pub(crate) struct Pace {
     pub(crate) grace: Option<Duration>,
 }
 
-#[derive(Args)]
+#[derive(Args, Default)]
 pub(crate) struct Run {
     /// The run's id [default: a new one]
     #[arg(long, value_name = "ID")]

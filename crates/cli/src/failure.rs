@@ -6,6 +6,7 @@ use leftoff_core::text::printable;
 use leftoff_core::{Conflict, ErrorKind, RegistryError, SourceError};
 use leftoff_driver::install::InstallError;
 use leftoff_driver::runs::Error as RunsError;
+use leftoff_driver::talk::Error as TalkError;
 use leftoff_driver::{Error, FailureKind};
 use schemars::JsonSchema;
 use serde::Serialize;
@@ -144,6 +145,17 @@ fn hint_for(error: &Error) -> Option<&'static str> {
              write ./NAME for a folder of that name"
         }
         Error::Registry(RegistryError::Unknown { .. }) => PLUGINS,
+        Error::Conversation(TalkError::NoConversation) => {
+            "start an agent with `leftoff run --harness NAME -- CMD`; its conversation then travels unless the config file has `conversations = false`"
+        }
+        Error::Conversation(TalkError::NoSuchSession(..)) => {
+            "name one with `leftoff resume --session ID`"
+        }
+        Error::Conversation(TalkError::NothingThen) => {
+            "`leftoff rewind WHEN` takes back the files alone"
+        }
+        Error::Conversation(TalkError::Client(_)) => PLUGINS,
+        Error::Conversation(_) => "once that is mended, run the same command again",
         Error::NotEmpty(_) => "give `--worktree` a new folder",
         Error::Sink(error) if error.kind == ErrorKind::TimedOut => {
             "raise `--snapshot-upload-timeout`; `leftoff doctor` checks the store"

@@ -31,7 +31,7 @@ use {
     leftoff_sink_presigned as _, leftoff_source_file as _, leftoff_source_git as _,
 };
 
-use args::{Cli, Command};
+use args::{Cli, Command, Resume};
 
 /// The command line's grammar, for a program that checks or documents command lines.
 pub fn grammar() -> clap::Command {
@@ -54,13 +54,14 @@ pub fn main() -> ExitCode {
         }
     };
     logging::to_stderr(global.verbose);
-    if matches!(command, Command::Run(_) | Command::Watch { .. })
+    if matches!(command, Command::Run(_) | Command::Resume(_) | Command::Watch { .. })
         && let Ok(Some(exit)) = leftoff_driver::terminal::serve_as_init()
     {
         return exit.code.into();
     }
     // Under `run`, standard output is the agent's alone.
-    let output = output::Output { json: global.json && !matches!(command, Command::Run(_)) };
+    let wraps = matches!(command, Command::Run(_) | Command::Resume(Resume { print: false, .. }));
+    let output = output::Output { json: global.json && !wraps };
     ExitCode::from(
         commands::run(command, &global, output).unwrap_or_else(|failure| failure.report(output)),
     )

@@ -123,6 +123,9 @@ pub enum Error {
     /// A run could not be recorded or read.
     #[error(transparent)]
     Runs(#[from] leftoff_runs::Error),
+    /// A conversation cannot be had.
+    #[error(transparent)]
+    Conversation(#[from] leftoff_conversations::Error),
     /// A path in the snapshot must not be written.
     #[error("the snapshot is refused: {0}")]
     Unsafe(#[from] leftoff_worktree::Unsafe),

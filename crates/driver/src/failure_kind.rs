@@ -92,6 +92,8 @@ impl Error {
             Self::Spawn(_) => Kind::NotStarted,
             Self::Source(_) => Kind::Source,
             Self::CannotSave(_) | Self::At(..) | Self::Io(_) => Kind::Io,
+            Self::Conversation(leftoff_conversations::Error::Io(_)) => Kind::Io,
+            Self::Conversation(_) => Kind::NotFound,
             Self::Runs(error) => of_runs(error),
             Self::Sink(error) => of_sink(error),
             Self::Registry(error) => of_registry(error),

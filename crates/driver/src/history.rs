@@ -22,7 +22,7 @@ const PATIENCE: Duration = Duration::from_secs(30);
 /// The runs of a workspace, and those that its task's snapshots carry. A store that cannot be read
 /// is a warning, and [`missing`](Self::missing) says what that cost.
 pub struct History {
-    driver: Driver,
+    pub(crate) driver: Driver,
     stored: OnceCell<StoredRuns>,
 }
 
@@ -78,7 +78,7 @@ impl History {
         self.read_store().await.missing.as_deref()
     }
 
-    async fn carried(&self, listed: &Listed) -> Option<(&Carried, &Pipeline)> {
+    pub(crate) async fn carried(&self, listed: &Listed) -> Option<(&Carried, &Pipeline)> {
         self.stored().await.get(listed.summary.id.as_str()).zip(self.driver.pipeline.as_ref())
     }
 

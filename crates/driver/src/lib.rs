@@ -5,6 +5,7 @@
 mod capture;
 mod choice;
 mod coalesce;
+mod conversations;
 mod declare;
 mod download;
 mod driver;
@@ -51,6 +52,8 @@ pub use timeline::Point;
 pub use upkeep::{Collected, Retention, Store, Verified};
 pub use workspace::Workspace;
 
+/// The neutral form of a conversation, and the clients that can go on with one.
+pub use leftoff_conversations as talk;
 /// Keys, and putting a sink behind them.
 pub use leftoff_encryption as encryption;
 /// Hooking a harness up, for good or for one run.

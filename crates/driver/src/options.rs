@@ -22,6 +22,8 @@ pub struct Options {
     /// Files or folders that are sent even if they look like credentials. A relative one is in
     /// the workspace.
     pub send: Vec<PathBuf>,
+    /// Whether agents' conversations travel too.
+    pub conversations: bool,
     /// Where progress is noted.
     pub progress: Arc<Progress>,
 }
@@ -35,6 +37,7 @@ impl Default for Options {
             script_timeout: Duration::from_secs(60),
             upload_timeout: Duration::from_secs(120),
             send: Vec::new(),
+            conversations: true,
             progress: Arc::default(),
         }
     }

@@ -1,5 +1,7 @@
 //! The edit hook for Claude Code.
 
+mod sessions;
+
 use std::collections::HashSet;
 use std::path::Path;
 

@@ -3,6 +3,8 @@
 //! It has no wiring for one run. Codex skips a hook that the user has not approved, and the only
 //! way around that also runs every other unapproved hook.
 
+mod sessions;
+
 use leftoff_core::{
     EditHook, HookError, HookEvent, HookPlugin, HookReport, HookScope, HookSettings, HookSetup,
     Installation, Payload,

@@ -1,5 +1,7 @@
 //! The edit hook for GitHub Copilot CLI.
 
+mod sessions;
+
 use std::path::{Path, PathBuf};
 
 use leftoff_core::{

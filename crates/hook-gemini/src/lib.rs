@@ -3,6 +3,8 @@
 //! It has no wiring for one run. The only settings that a run can add are the system's, which
 //! must belong to root and would displace an administrator's.
 
+mod sessions;
+
 use leftoff_core::{
     EditHook, HookError, HookEvent, HookPlugin, HookReport, HookScope, HookSettings, HookSetup,
     Installation, Payload,

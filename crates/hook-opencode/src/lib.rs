@@ -1,9 +1,11 @@
 //! The edit hook for OpenCode.
 //!
 //! OpenCode has no command hooks. A small plugin pipes its callbacks' arguments to this hook in
-//! an envelope: `{hook, directory, sessionID, input, output, event}`.
+//! an envelope: `{hook, directory, program, sessionID, input, output, event}`.
 
 mod envelope;
+mod program;
+mod sessions;
 
 use std::path::Path;
 

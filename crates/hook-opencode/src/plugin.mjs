@@ -17,7 +17,7 @@ export const Leftoff = async ({ directory }) => {
   /** @param {string} hook @param {string} sessionID @param {object} [fields] */
   const send = (hook, sessionID, fields) => {
     try {
-      const input = JSON.stringify({ hook, directory, sessionID, ...fields });
+      const input = JSON.stringify({ hook, directory, program: process.execPath, sessionID, ...fields });
       // A tool must wait for this, and OpenCode exits without waiting for an asynchronous event handler.
       spawnSync("/bin/sh", ["-c", HOOK.command], {
         cwd: directory,

@@ -21,6 +21,8 @@ const SAMPLES: &[&str] = &[
     "snapshot",
     "show job",
     "show wrapped --terminal",
+    "show wrapped --conversation",
+    "resume --print",
     "show first",
     "show $(leftoff list --json | grep -om1 '[0-9a-f]*-[0-9]*-[0-9a-f]\\{4\\}')",
     "diff job",
@@ -29,6 +31,7 @@ const SAMPLES: &[&str] = &[
     "report --out ../report.html",
     "undo job",
     "rewind first --dry-run",
+    "rewind first --dry-run --conversation",
     "declare --remove x.log",
     "install claude",
     "uninstall claude",
@@ -82,7 +85,7 @@ fn every_real_output_fits_its_schema() {
     let machine = world.clone("source");
     let agent = r"printf '\033[1;31mred \033[38;2;1;2;3mrgb'; echo x >> b.txt";
     let wrap = "leftoff run --result-file ../result --run wrapped -- sh -c \"$AGENT\" >&2";
-    machine.with("AGENT", agent).sh(wrap);
+    machine.with("AGENT", format!("{agent}; {}", crate::conversations::TALKS)).sh(wrap);
     assert_fits(&schema, "run --result-file", &machine.json("cat ../result"));
     machine.exits(125, "leftoff run --result-file ../result -- ./nothing");
     assert_fits(&schema, "run --result-file", &machine.json("cat ../result"));

@@ -17,6 +17,8 @@ use crate::output::Output;
 #[derive(Serialize, JsonSchema)]
 pub(super) struct Plugins {
     hooks: Vec<&'static str>,
+    /// The harnesses whose conversations travel.
+    clients: Vec<&'static str>,
     sources: Vec<&'static str>,
     sinks: Vec<&'static str>,
     /// What a store's address may start with.
@@ -27,7 +29,9 @@ pub(super) fn plugins(output: Output) -> Result<u8> {
     let hooks: Vec<_> = Registry::hooks()?.iter().map(|hook| hook.name()).collect();
     let sources: Vec<_> = Registry::sources()?.iter().map(|source| source.kind()).collect();
     let sinks = Registry::sinks()?;
+    let clients: Vec<_> = leftoff_driver::talk::clients().iter().map(|it| it.name()).collect();
     let value = Plugins {
+        clients: clients.clone(),
         hooks: hooks.clone(),
         sources: sources.clone(),
         sinks: sinks.iter().map(|sink| sink.name).collect(),
@@ -41,6 +45,7 @@ pub(super) fn plugins(output: Output) -> Result<u8> {
             .collect();
         vec![
             format!("hooks:   {}", hooks.join(", ")),
+            format!("clients: {}", clients.join(", ")),
             format!("sources: {}", sources.join(", ")),
             format!("sinks:   {}", sinks.join(", ")),
         ]

@@ -79,13 +79,19 @@ pub(super) async fn show(
     settings: &Settings,
     id: &str,
     with_terminal: bool,
+    with_conversation: bool,
     output: Output,
 ) -> Result<u8> {
     let driver = settings.driver()?;
-    let point = find(&driver, id).await?;
+    let mut point = find(&driver, id).await?;
+    if with_conversation {
+        point = Point::Run(super::conversation::run_of(&point)?);
+    }
     let changes = || driver.changes(&point, None, Vec::new());
     let (value, fields, changes) = match &point {
-        Point::Run(run) => return show_run(&driver, run, with_terminal, output).await,
+        Point::Run(run) => {
+            return show_run(&driver, run, with_terminal, with_conversation, output).await;
+        }
         Point::Checkpoint(checkpoint) => {
             let (id, time, moment) = (&checkpoint.id, checkpoint.time, &checkpoint.moment);
             let taken = format!("{time:.0} ({}), {}", age(Some(time)), occasion(checkpoint));

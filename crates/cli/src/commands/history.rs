@@ -6,6 +6,7 @@ use std::io::{self, Write};
 
 use jiff::Timestamp;
 use leftoff_driver::runs::{Attribution, ChangeKind, FileChange, Record, RunId, Summary};
+use leftoff_driver::talk::Conversation;
 use leftoff_driver::terminal::Snapshot;
 use leftoff_driver::{Driver, Listed, Workspace};
 use schemars::JsonSchema;
@@ -13,6 +14,7 @@ use serde::Serialize;
 use tracing::warn;
 
 use super::compare::Shown;
+use super::conversation;
 use crate::failure::{COMPLETE, PARTIAL, Result};
 use crate::output::{Output, age, count, fitted};
 
@@ -32,6 +34,9 @@ pub(super) struct ShownRun {
     /// With `--terminal`, why it could not be read.
     #[serde(skip_serializing_if = "Option::is_none")]
     terminal_error: Option<Option<String>>,
+    /// With `--conversation`, if one is known.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    conversation: Option<Option<Conversation>>,
 }
 
 fn duration(summary: &Summary) -> String {
@@ -118,6 +123,7 @@ pub(super) async fn show_run(
     driver: &Driver,
     run: &RunId,
     with_terminal: bool,
+    with_conversation: bool,
     output: Output,
 ) -> Result<u8> {
     let history = driver.history();
@@ -126,12 +132,17 @@ pub(super) async fn show_run(
         if with_terminal { history.terminal(&listed).await } else { Ok(None) }
     });
     let record = record?;
+    let talk =
+        if with_conversation { conversation::of_run(&history, &listed).await? } else { None };
+    let said: Vec<_> =
+        talk.iter().filter(|_| !output.json).flat_map(conversation::describe).collect();
     let value = ShownRun {
+        conversation: with_conversation.then_some(talk),
         record: record.clone(),
         terminal: with_terminal.then(|| terminal.clone().ok().flatten()),
         terminal_error: with_terminal.then(|| terminal.clone().err()),
     };
-    output.print(&Shown::Run(value.into()), || describe(&record))?;
+    output.print(&Shown::Run(value.into()), || [describe(&record), said].concat())?;
     match &terminal {
         Ok(Some(terminal)) if !output.json => {
             if terminal.lines_cut > 0 {

@@ -2,6 +2,7 @@
 
 mod about;
 mod compare;
+mod conversation;
 mod declare;
 mod doctor;
 mod grammar;
@@ -50,6 +51,7 @@ pub(crate) fn run(command: Command, global: &Global, output: Output) -> Result<u
             block_on(or_signal(snapshot::download(&settings()?, &to, snapshot.as_deref(), output)))
         }
         Command::Restore(args) => block_on(or_signal(restore::restore(&settings()?, args, output))),
+        Command::Resume(args) => conversation::resume(global, args, output),
         Command::Declare(args) => declare::declare(&settings()?, &args, output),
         Command::Task { name, clear } => declare::task(&settings()?, name, clear, output),
         Command::Run(args) => run::run(global, args),
@@ -66,10 +68,11 @@ pub(crate) fn run(command: Command, global: &Global, output: Output) -> Result<u
             timeline::checkpoint(&settings()?, label.as_deref(), output)
         }
         Command::Rewind(args) => block_on(or_signal(timeline::rewind(&settings()?, args, output))),
-        Command::Show { id, terminal } => block_on(compare::show(
+        Command::Show { id, terminal, conversation } => block_on(compare::show(
             &history::home_of(settings()?, &id, true),
             &id,
             terminal,
+            conversation,
             output,
         )),
         Command::Diff(args) => {
@@ -100,7 +103,7 @@ pub(crate) fn run(command: Command, global: &Global, output: Output) -> Result<u
 }
 
 /// Ends a command that writes files by dropping it, and not the process.
-async fn or_signal(command: impl Future<Output = Result<u8>>) -> Result<u8> {
+async fn or_signal<T>(command: impl Future<Output = Result<T>>) -> Result<T> {
     let mut signals = Signals::catch()?;
     tokio::select! {
         code = command => code,

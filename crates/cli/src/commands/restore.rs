@@ -12,7 +12,23 @@ use crate::settings::{Settings, is_handoff_on, named_task};
 const STEPS_SHOWN: usize = 20;
 
 pub(super) async fn restore(settings: &Settings, args: Restore, output: Output) -> Result<u8> {
+    let restored = carry_out(settings, args, false).await?;
+    // Off the runtime, so that a full pipe does not hold up a signal.
+    blocking(move || {
+        warn_of_gaps(&restored);
+        output.print(&restored, || summary(&restored))?;
+        Ok(if restored.is_complete() { COMPLETE } else { PARTIAL })
+    })
+    .await
+}
+
+pub(super) async fn carry_out(
+    settings: &Settings,
+    args: Restore,
+    to_resume: bool,
+) -> Result<Restored> {
     let (options, mut how) = (settings.options(), RestoreOptions::default());
+    how.to_resume = to_resume;
     (how.merge, how.dry_run, how.outside, how.force, how.worktree) =
         (args.merge, args.dry_run, args.outside, args.force, args.worktree);
     let restored = match &args.from {
@@ -42,19 +58,16 @@ pub(super) async fn restore(settings: &Settings, args: Restore, output: Output) 
             .hint("unset it to read from the store"));
         }
     };
-    // Off the runtime, so that a full pipe does not hold up a signal.
-    blocking(move || {
-        warn_of_gaps(&restored);
-        let name = restored.snapshot.clone().map_or("the snapshot".into(), String::from);
-        let verb = if restored.dry_run { "Would restore" } else { "Restored" };
-        let heading = format!("{verb} {name} in {}", restored.workspace.display());
-        output.print(&restored, || describe(&heading, &restored))?;
-        Ok(if restored.is_complete() { COMPLETE } else { PARTIAL })
-    })
-    .await
+    Ok(restored)
 }
 
-fn warn_of_gaps(restored: &Restored) {
+pub(super) fn summary(restored: &Restored) -> Vec<String> {
+    let name = restored.snapshot.clone().map_or("the snapshot".into(), String::from);
+    let verb = if restored.dry_run { "Would restore" } else { "Restored" };
+    describe(&format!("{verb} {name} in {}", restored.workspace.display()), restored)
+}
+
+pub(super) fn warn_of_gaps(restored: &Restored) {
     restored.gaps().iter().for_each(|gap| warn!("{gap}"));
     if !restored.other_heads.is_empty() {
         warn!("choose a side with `leftoff restore --snapshot ID`");

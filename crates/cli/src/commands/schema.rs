@@ -35,6 +35,7 @@ const OUTPUTS: &[(&str, Describe)] = &[
     ("plugins", of::<about::Plugins>),
     ("report", of::<report::Page>),
     ("restore", of::<Restored>),
+    ("resume", of::<conversation::Resumed>),
     ("rewind", of::<timeline::Rewound>),
     ("run --events-file", of::<leftoff_driver::RunEvent>),
     ("run --result-file", of::<run::RunResult>),

@@ -11,6 +11,7 @@ use schemars::JsonSchema;
 use serde::Serialize;
 use tracing::warn;
 
+use super::conversation::{self, Forked};
 use super::restore::describe;
 use crate::args::Rewind;
 use crate::failure::{COMPLETE, Failure, PARTIAL, Result};
@@ -50,6 +51,9 @@ pub(super) struct Rewound {
     to: String,
     #[serde(flatten)]
     restored: Restored,
+    /// With `--conversation`.
+    #[serde(flatten)]
+    forked: Option<Forked>,
 }
 
 /// What was about to happen, or had.
@@ -140,7 +144,16 @@ pub(super) async fn rewind(settings: &Settings, args: Rewind, output: Output) ->
     let (driver, mut how) = (settings.driver()?, RewindOptions::default());
     (how.dry_run, how.paths) = (args.dry_run, absolute(settings, &driver, &args.paths));
     let point = find(&driver, &args.when).await?;
+    let fork = if args.conversation { Some(driver.plan_fork(&point).await?) } else { None };
     let restored = driver.rewind(&point, &how).await?;
+    let forked = match fork {
+        Some(fork) => Some(conversation::fork(&driver, fork, args.dry_run).await),
+        None => None,
+    };
+    let unforked = forked.as_ref().and_then(|forked| forked.as_ref().err());
+    let is_forked =
+        unforked.inspect(|it| warn!("the session was not forked: {}", it.message)).is_none();
+    let forked = forked.and_then(Result::ok);
     let to = restored.checkpoint.as_ref().map(ToString::to_string);
     let to = to.or(restored.snapshot.clone().map(String::from)).unwrap_or_default();
     let when = match &point {
@@ -155,11 +168,12 @@ pub(super) async fn rewind(settings: &Settings, args: Rewind, output: Output) ->
     // Off the runtime, so that a full pipe does not hold up a signal.
     blocking(move || {
         restored.gaps().iter().for_each(|gap| warn!("{gap}"));
-        let value = Rewound { to: to.clone(), restored: restored.clone() };
+        let talk = forked.as_ref().map(|forked| forked.lines.clone()).unwrap_or_default();
+        let value = Rewound { to: to.clone(), restored: restored.clone(), forked };
         let verb = if restored.dry_run { "Would rewind" } else { "Rewound" };
         let heading = format!("{verb} {} to {to}{when}", restored.workspace.display());
-        output.print(&value, || describe(&heading, &restored))?;
-        Ok(if restored.is_complete() { COMPLETE } else { PARTIAL })
+        output.print(&value, || [describe(&heading, &restored), talk].concat())?;
+        Ok(if restored.is_complete() && is_forked { COMPLETE } else { PARTIAL })
     })
     .await
 }

@@ -54,6 +54,8 @@ impl Handoff {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Occasion {
     Usual,
+    /// Someone asked for it, so an agent may have been at work with no hook.
+    Asked,
     /// A turn has ended, so an open run's record is worth storing even if no file has changed.
     Turn,
     /// Perhaps nothing will follow it, so it takes no watcher's word.
@@ -64,7 +66,7 @@ impl Pipeline {
     /// Captures the workspace and stores it, unless it is unchanged. An entry that fails is in the
     /// manifest and costs no other; an error means that nothing was stored.
     pub async fn snapshot(&self) -> Result<Handoff> {
-        self.snapshot_with(Occasion::Usual, async {}).await
+        self.snapshot_with(Occasion::Asked, async {}).await
     }
 
     /// `record` brings a run's record up to date while the workspace is being scanned.
@@ -78,6 +80,7 @@ impl Pipeline {
         let end = Deadline::after(options.upload_timeout);
         let deadline =
             Deadline::after(options.upload_timeout - MANIFEST_TIME.min(options.upload_timeout / 4));
+        let mut talk = self.outgoing(occasion, deadline).await;
         let _lock = self.workspace.lock(deadline).await?;
         // Or all that was in it would pass for deleted.
         self.workspace.check_exists()?;
@@ -88,7 +91,8 @@ impl Pipeline {
         context.may_ask_watcher = occasion != Occasion::Last;
         let (credentials, pipeline) = (context.credentials.clone(), self.clone());
         let files = TaskFiles::new(&self.workspace, Some(&self.task));
-        let survey = within(deadline, blocking(move || pipeline.survey(context, &declarer)));
+        let also = talk.declaration();
+        let survey = within(deadline, blocking(move || pipeline.survey(context, &declarer, also)));
         let remembered = blocking({
             let files = files.clone();
             move || Ok((files.line(), files.held()))
@@ -97,6 +101,7 @@ impl Pipeline {
         let parcel = async {
             // The work matters more than its record.
             let _ = tokio::time::timeout(deadline.remaining() / 2, record).await;
+            talk.pack(deadline).await;
             let (outbox, workspace) = (outbox.clone(), self.workspace.clone());
             blocking(move || Ok(outbox.pack(&workspace, &runs, &credentials)))
                 .await
@@ -123,15 +128,16 @@ impl Pipeline {
         }
         let mut prepared = Prepared { surveys: surveyed, upload, line, held, deadline };
 
-        let standing = prepared.standing().await;
+        let has_much_talk = prepared.own_head().is_some_and(|head| talk.outgrows(&head.manifest));
+        let standing = if has_much_talk { Standing::Ahead } else { prepared.standing().await };
         // The store's copy of a long manifest is at hand, and much shorter.
         let abridged = || prepared.own_head().filter(|head| head.is_abridged()).cloned();
         let whole =
             || Some(Stored::new(files.outline(self.workspace.places())?.manifest, None, ()));
         let parent = (standing != Standing::Ahead).then(|| abridged().or_else(whole)).flatten();
         let standing = if parent.is_some() { standing } else { Standing::Ahead };
-        let has_run_news =
-            parcel.runs.iter().any(|run| run.has_ended() || occasion == Occasion::Turn);
+        let has_run_news = talk.has_news()
+            || parcel.runs.iter().any(|run| run.has_ended() || occasion == Occasion::Turn);
         let Some(purpose) = standing.purpose(has_run_news, self.sink.capabilities().keeps_history)
         else {
             prepared.upload.abort().await;
@@ -143,6 +149,7 @@ impl Pipeline {
         let manifest = self.upload(prepared, parcel, purpose, files).await?;
         self.note_seen([&manifest].into_iter(), false);
         outbox.clear(&manifest);
+        talk.note_stored(&manifest, end).await;
         self.workspace.note_own_files(&self.own_files());
         summarise(&manifest);
         Ok(Handoff::Stored(manifest.into()))

@@ -65,18 +65,19 @@ impl Pipeline {
         self.workspace.check_exists()?;
         let (cancel, pipeline) = (CancelOnDrop::default(), self.clone());
         let context = self.capture_context(cancel.0.clone());
-        blocking(move || Ok(pipeline.survey(context, &pipeline.declarer())?.map(then))).await
+        blocking(move || Ok(pipeline.survey(context, &pipeline.declarer(), None)?.map(then))).await
     }
 
     /// Reads the workspace as a snapshot would, and does not reach the store.
     pub async fn preview(&self) -> Result<Preview> {
         self.run_script().await;
+        let (talk, sizes): (Vec<_>, Vec<_>) = self.preview_talk().await.into_iter().unzip();
         let _lock = self.workspace.lock(patient()).await?;
-        let gather = |surveys: Surveys| {
+        let gather = move |surveys: Surveys| {
             let (work, gathered) = (surveys.work(), surveys.gather(&[]));
             (
                 work,
-                gathered.blobs.iter().map(|it| it.blob.size()).sum(),
+                gathered.blobs.iter().map(|it| it.blob.size()).chain(sizes).sum(),
                 gathered.manifest.omissions,
             )
         };
@@ -84,9 +85,11 @@ impl Pipeline {
         let (withheld, omissions) =
             omissions.into_iter().partition(|it| it.reason == Reason::Credential);
         let travels = work.into_iter().map(|it| Travelling { path: it.path, what: it.what });
+        let root = self.workspace.root();
+        let talk = talk.into_iter().map(|what| Travelling { path: root.into(), what: Some(what) });
         Ok(Preview {
             task: self.task.clone(),
-            travels: travels.collect(),
+            travels: travels.chain(talk).collect(),
             withheld,
             omissions,
             bytes,

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use leftoff_core::{Cancel, CaptureContext, Credentials, Omission, Registry};
+use leftoff_core::{Cancel, CaptureContext, Credentials, Declaration, Omission, Registry};
 use leftoff_timeline::{Capturer, Surveys, real_path, resolved};
 use tracing::{error, warn};
 
@@ -42,6 +42,7 @@ impl Pipeline {
         &self,
         context: CaptureContext,
         declarer: &Declarer,
+        also: Option<Declaration>,
     ) -> Result<Option<Surveys>> {
         let (mut declared, refusal) = match declarer.read(|kind| Registry::source(kind).is_ok()) {
             Ok(declared) => (declared, None),
@@ -60,7 +61,7 @@ impl Pipeline {
             capturer = capturer.scanning(None);
         }
         declared.extend(self.workspace.entered());
-        let mut surveys = capturer.survey(resolved(&declared));
+        let mut surveys = capturer.survey(resolved(&declared).into_iter().chain(also).collect());
         refusal.into_iter().for_each(|refusal| surveys.add_problem(refusal));
         Ok(Some(surveys))
     }

@@ -96,6 +96,7 @@ impl Pipeline {
         };
         (manifest.settles, manifest.ancestors) = (beyond(settles, &ancestors), ancestors);
 
+        crate::conversations::forgive_losses(&mut manifest);
         manifest.fingerprint = is_exact.then_some(print.work);
         if !manifest.complete {
             mask_errors(&mut manifest, &self.workspace.masker());

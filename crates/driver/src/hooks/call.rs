@@ -33,6 +33,8 @@ pub struct HookCall {
     pub choices: Choices,
     /// Declare and upload nothing.
     pub no_snapshot: bool,
+    /// What the payload says of where the session is; see [`Client::hint`](crate::talk::Client::hint).
+    pub hint: Option<std::path::PathBuf>,
 }
 
 /// How a hook starts work that must outlive it. Each `call` names its session's workspace and task.
@@ -48,7 +50,7 @@ pub trait Background {
 impl HookCall {
     /// A call that hands off, if there is a task.
     pub fn new(harness: String, choices: Choices) -> Self {
-        Self { harness, choices, no_snapshot: false }
+        Self { harness, choices, no_snapshot: false, hint: None }
     }
 
     /// Acts on a report, within the time that harnesses allow. It changes this process's working
@@ -85,6 +87,8 @@ impl HookCall {
             }
         };
         drop(lock);
+        let (task, run) = (call.choices.task.clone(), enclosing.as_ref().or(session.turn()));
+        workspace.hear(&self.harness, report, self.hint.clone(), task, run);
 
         let declarer = (!call.no_snapshot)
             .then(|| Declarer::new(workspace, call.choices.task.as_ref(), &Options::from_env()));

@@ -31,6 +31,9 @@ impl Driver {
         let work = session.advance(&report.events);
         let saved = lock.map_or(Ok(()), |_lock| session.save());
 
+        let task = self.pipeline().map(|pipeline| pipeline.task.clone());
+        workspace.hear(harness, report, None, task, session.turn());
+
         let declarer = self.pipeline().map(Pipeline::declarer);
         let tools = Tools { workspace, declarer, cwd: report.cwd.as_deref(), cancel };
         let carry_out = |work| match work {

@@ -14,12 +14,14 @@ mod spare;
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 
+use leftoff_conversations::KIND as TALK;
 use leftoff_core::{Conflict, Snapshot, SnapshotId, Task, text};
 use leftoff_timeline::CheckpointId;
 use schemars::JsonSchema;
 use serde::Serialize;
 
 use crate::choice::Choice;
+use crate::conversations::receive_in_hand;
 use crate::download::{Fetched, patient};
 use crate::error::blocking;
 use crate::{Declarer, Options, Pipeline, Result, Workspace, folder};
@@ -43,6 +45,8 @@ pub struct RestoreOptions {
     pub merge: bool,
     /// Restore into a new linked work tree at this folder.
     pub worktree: Option<PathBuf>,
+    /// A conversation is wanted, so look for one even if the snapshot itself has none.
+    pub to_resume: bool,
 }
 
 /// What a restore or a rewind did, or in a dry run would do.
@@ -141,7 +145,13 @@ impl Pipeline {
         let (fetched, ancestors) =
             tokio::join!(self.fetch_for(&job, &choice), Ancestors::nearest(self, &job));
         job.set_blobs(fetched?)?;
+        let workspace = job.workspace.clone();
         let mut restored = job.run(ancestors, Some(self)).await?;
+        if !how.dry_run && (self.options.conversations || how.to_resume) {
+            let has_talk = how.to_resume || choice.stored.manifest.sources.contains_key(TALK);
+            let and_beside = has_talk && how.snapshot.is_none();
+            restored.notes.extend(self.receive(&workspace, &choice.stored, and_beside).await);
+        }
         if how.snapshot.is_none() {
             restored.missing.extend(choice.doubts());
             restored.other_heads = choice.rivals;
@@ -176,7 +186,8 @@ impl Pipeline {
         let is_far = self.sink.capabilities().leaves_machine;
         let present = if is_far { job.present_blobs(&job.cancel).await? } else { HashMap::new() };
         let mut names = choice.stored.manifest.blob_names();
-        names.retain(|name| !present.contains_key(name));
+        let talk = leftoff_conversations::blob_names(&choice.stored.manifest);
+        names.retain(|name| !present.contains_key(name) && !talk.contains(name));
         let (mut blobs, failed) =
             self.fetch_named(&choice.stored, names, job.timeline.scratch(), &job.cancel).await;
         blobs.extend(present);
@@ -204,6 +215,13 @@ pub async fn restore_from_folder(
     let mut job = Job::new(workspace, timeline, task, options, how).await?;
     job.set_manifest(manifest);
     job.set_blobs(fetched)?;
-    let ancestors = Ancestors::held(&job);
-    job.run(ancestors, None).await
+    let (ancestors, Snapshot { manifest, blobs, .. }) = (Ancestors::held(&job), &job.snapshot);
+    let has_talk = !how.dry_run && options.conversations && manifest.sources.contains_key(TALK);
+    let talk = has_talk.then(|| (manifest.clone(), blobs.clone()));
+    let (workspace, task) = (job.workspace.clone(), job.task.clone());
+    let mut restored = job.run(ancestors, None).await?;
+    if let Some(talk) = talk {
+        restored.notes.extend(receive_in_hand(&workspace, task, talk).await);
+    }
+    Ok(restored)
 }

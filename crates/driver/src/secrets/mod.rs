@@ -6,6 +6,7 @@
 
 mod outgoing;
 mod search;
+mod variables;
 
 use std::collections::BTreeSet;
 use std::fs;
@@ -13,7 +14,7 @@ use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
 use leftoff_core::secrets::{self, Suspicion};
-use leftoff_core::{open_regular, replace_file, text};
+use leftoff_core::{Hash, open_regular, replace_file, text};
 use leftoff_terminal::{Masker, Print};
 use leftoff_timeline::Surveys;
 use serde::{Deserialize, Serialize};
@@ -71,6 +72,12 @@ impl Workspace {
 
     pub(crate) fn learn_from(&self, surveys: &Surveys) {
         self.learn_secrets(search::after_scan(self.root(), surveys).into_iter().collect());
+    }
+
+    /// Changes when more secrets of credential files become known.
+    pub(crate) fn edition_of_secrets(&self) -> Hash {
+        self.masker();
+        Hash::of_json(&self.known_secrets().prints)
     }
 
     fn known_secrets(&self) -> Known {

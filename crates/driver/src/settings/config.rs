@@ -17,6 +17,7 @@ pub struct Config {
     pub(super) store: Option<toml::Value>,
     pub(super) key_file: Option<PathBuf>,
     pub(super) send: Vec<PathBuf>,
+    pub(super) conversations: Option<bool>,
     #[serde(with = "humantime_serde")]
     pub(super) snapshot_script_timeout: Option<Duration>,
     #[serde(with = "humantime_serde")]

@@ -99,6 +99,7 @@ impl Settings {
         let (mut options, config) = (Options::from_env(), &self.config);
         options.script_timeout = config.snapshot_script_timeout.unwrap_or(options.script_timeout);
         options.upload_timeout = config.snapshot_upload_timeout.unwrap_or(options.upload_timeout);
+        options.conversations = config.conversations.unwrap_or(options.conversations);
         let named = self.choices.send.iter().flat_map(std::path::absolute);
         options.send = named.chain(config.send.iter().map(|path| self.expanded(path))).collect();
         options

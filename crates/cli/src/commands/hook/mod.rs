@@ -54,7 +54,10 @@ fn handle(words: &[OsString]) -> Result<()> {
         return detached::save(&call, args);
     }
     let payload = Payload { bytes: &bytes, event: args.event.as_deref() };
-    Ok(call.handle(&Registry::hook(&args.harness)?.parse(payload)?, &Detached)?)
+    let report = Registry::hook(&args.harness)?.parse(payload)?;
+    let client = leftoff_driver::talk::client(&args.harness).ok();
+    call.hint = client.filter(|_| !report.is_about_tools()).and_then(|client| client.hint(&bytes));
+    Ok(call.handle(&report, &Detached)?)
 }
 
 /// Starts over with the settings that the harness did not pass on, if there are any.
