@@ -119,13 +119,21 @@ const APIS = {
   ":streamGenerateContent": gemini,
 };
 
-/** @param {number} port @param {Scripts} scripts */
-export async function serve(port, scripts) {
+/** `observe` gets each request that it answers.
+ * @param {number} port @param {Scripts} scripts @param {(body: Fields) => void} [observe] */
+export async function serve(port, scripts, observe) {
   const server = http.createServer(async (request, response) => {
     const body = /** @type {Fields} */ (await json(request).catch(() => ({})));
     const path = request.method === "POST" ? String(request.url).split("?")[0] : "";
+    // Gemini CLI asks for its summary without a stream.
+    if (path.endsWith(":generateContent") && JSON.stringify(body).includes("<state_snapshot>")) {
+      const content = { role: "model", parts: [{ text: "<state_snapshot>done</state_snapshot>" }] };
+      const summary = JSON.stringify({ candidates: [{ content, finishReason: "STOP" }] });
+      return void response.writeHead(200, { "content-type": "application/json" }).end(summary);
+    }
     const api = Object.entries(APIS).find(([ending]) => path.endsWith(ending))?.[1];
     if (!api) return void response.writeHead(404, { "content-type": "application/json" }).end("{}");
+    observe?.(body);
     response.writeHead(200, { "content-type": "text/event-stream" });
     for (const event of api(body, scripts)) {
       if (typeof event !== "string" && event.type) response.write(`event: ${event.type}\n`);
