@@ -85,7 +85,9 @@ function gemini(body, scripts) {
   const [, due] = progress(scripts, partsOf(body.contents, "parts"), (part) => part.functionResponse);
   const step = list(body.tools).length ? due : undefined;
   const parts = [step ? { functionCall: step } : { text: "done" }];
-  const usageMetadata = { promptTokenCount: 1, candidatesTokenCount: 1, totalTokenCount: 2 };
+  // The client keeps a summary only if that makes the request smaller.
+  const promptTokenCount = JSON.stringify(body).length;
+  const usageMetadata = { promptTokenCount, candidatesTokenCount: 1, totalTokenCount: promptTokenCount + 1 };
   return [
     { candidates: [{ index: 0, finishReason: "STOP", content: { role: "model", parts } }], usageMetadata },
   ];
