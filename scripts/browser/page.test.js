@@ -55,6 +55,27 @@ check("the card has a count, four badges and the diff in details", "demo", {}, a
   assert.match((await texts(page, ".snapshot li"))[0], /repository on main at \w{8}, with a patch/);
 });
 
+check("the conversation is beside the diff, with its tools folded", "demo", {}, async (page) => {
+  assert.deepEqual(await texts(page, ".talk b"), ["User", "claude", "Edit", "Result", "Bash", "Result", "claude"]);
+  assert.deepEqual(await texts(page, ".prompt p"), ["Rate-limit the login endpoint.\nFive attempts a minute for each address."]);
+  assert.deepEqual(await texts(page, ".tool code"), ["src/limit.rs", "cargo test login"]);
+  await page.click(".tool summary");
+  assert.equal(await page.textContent(".tool p"), "file_path: src/limit.rs\nold_string: bucket.attempts += 1;");
+  const [talk, diff] = [await page.locator(".talk").boundingBox(), await page.locator(".changes").boundingBox()];
+  assert.ok(talk.y === diff.y && talk.x + talk.width < diff.x);
+  await choose(page, "Move sessions");
+  assert.equal(await count(page, ".talk"), 0);
+});
+
+check("markup in a conversation is text", "markup", {}, async (page) => {
+  for (const summary of await page.locator(".talk summary").all()) await summary.click();
+  await page.waitForSelector(".failure p");
+  const said = String.raw`${MARKUP}<!--]--> [link](https://example.com) \u{202e}`;
+  assert.deepEqual(await texts(page, ".talk li p"), [said, `command: ${said}`, said]);
+  assert.deepEqual(await texts(page, ".tool b"), [said]);
+  assert.equal(await count(page, ".talk :is(p, b, code) *"), 0);
+});
+
 check("search and the status filter narrow the list together", "demo", {}, async (page) => {
   await page.fill("#search", "CART.ts copilot");
   assert.deepEqual(await texts(page, "#runs strong"), ["Fix the total of an empty cart"]);
@@ -216,7 +237,7 @@ check("the first Tab is a link that skips the list", "demo", {}, async (page) =>
   assert.deepEqual(await texts(page, ":focus"), ["Skip to the run"]);
   assert.ok((await page.locator(":focus").boundingBox()).y >= 0);
   await press(page, "Enter", "Tab");
-  assert.deepEqual(await texts(page, ":focus"), ["bucket.rs"]);
+  assert.equal(await count(page, ".talk:focus"), 1);
 });
 
 for (const keys of [["PageDown"], ["ArrowDown"], ["j", "k", "End"], ["d", "ArrowDown"]]) {

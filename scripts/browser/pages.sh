@@ -29,6 +29,17 @@ record() {
   PATH=$scratch/bin:$PATH leftoff run --run "$1" --harness "$2" --title "$3" -- "$2" >/dev/null 2>&1 || true
 }
 
+# Adds to the transcript of a stand-in for Claude Code: `say user|assistant BLOCK`.
+say() {
+  local folder=$HOME/.claude/projects/${PWD//[^a-zA-Z0-9]/-} session=0b5e7c1a-4d2f-4c8e-9a36-5f1d2e3c4b5a
+  mkdir -p "$folder"
+  node -e 'const [role, block, sessionId] = process.argv.slice(1);
+    const [message, uuid] = [{ role, content: [JSON.parse(block)] }, crypto.randomUUID()];
+    console.log(JSON.stringify({ type: role, message, uuid, sessionId, cwd: process.cwd(), timestamp: new Date() }));
+  ' "$1" "$2" "$session" >>"$folder/$session.jsonl"
+}
+export -f say
+
 demo() {
   mkdir src docs tests web
   cat >src/limit.rs <<'END'
@@ -64,6 +75,13 @@ echo 'export const total = (prices: number[]) => prices.reduce((a, b) => a + b, 
 printf '\211PNG\0' >web/empty.png
 END
   record k3f6t9wa claude "Rate-limit the login endpoint" <<'END'
+say user '{"type": "text", "text": "Rate-limit the login endpoint.\nFive attempts a minute for each address."}'
+say assistant '{"type": "text", "text": "The limiter counts attempts but never refuses one. I will give each address a token bucket."}'
+say assistant '{"type": "tool_use", "id": "1", "name": "Edit", "input": {"file_path": "src/limit.rs", "old_string": "bucket.attempts += 1;"}}'
+say user '{"type": "tool_result", "tool_use_id": "1", "content": "src/limit.rs was updated"}'
+say assistant '{"type": "tool_use", "id": "2", "name": "Bash", "input": {"command": "cargo test login"}}'
+say user '{"type": "tool_result", "tool_use_id": "2", "content": "2 tests passed\nin 0.04s"}'
+say assistant '{"type": "text", "text": "Each address now gets five attempts a minute, then 429 with Retry-After."}'
 { head -n 6 src/limit.rs; cat <<'RUST'; tail -n 3 src/limit.rs; } >next
         bucket.refill(Instant::now(), Duration::from_secs(60));
         if !bucket.take(1) {
@@ -87,6 +105,10 @@ markup() {
   export MARKUP="\"'></noscript></template></script><img src=x onerror=alert(1)><script>alert(2)</script>&lt;{{7}}"
   record "$MARKUP" claude "$MARKUP"$' \e[31m \u202eesrever' <<'END'
 printf '%s\n\e]0;title\a\u202e\n' "$MARKUP" | tee page.html >notes.txt
+text=$(node -p 'JSON.stringify(`${process.env.MARKUP}<!--]--> [link](https://example.com) \u202e`)')
+say user '{"type": "text", "text": '"$text}"
+say assistant '{"type": "tool_use", "id": "1", "name": '"$text"', "input": {"command": '"$text}}"
+say user '{"type": "tool_result", "tool_use_id": "1", "is_error": true, "content": '"$text}"
 echo new >$'<img src=x onerror=alert(3)>"\'\n\u202etxt.exe'
 echo new >"$(printf 'w%.0s' {1..200})"
 printf '%s\n\e[38;5;208morange\e[0m \e[7;38;2;201;202;203minverse\e[0m\n日本|\nabcd|\n' "$MARKUP"

@@ -1,6 +1,9 @@
 //! `leftoff report`. What the page does in a browser is tested in `scripts/browser`.
 
-use crate::world::{Machine, World, assert_same};
+use serde_json::json;
+
+use crate::hooks::{event, runs};
+use crate::world::{Machine, World, assert_same, eventually};
 
 /// What the page says of a run's snapshot, and the command that it offers.
 fn storage(machine: &Machine, run: &str) -> (String, String) {
@@ -186,4 +189,22 @@ fn peer_chromium_shows_the_page() {
     machine.sh(
         r#""$SCRIPTS/pages.sh" . demo markup trouble wide; PAGES=. node --test "$SCRIPTS/page.test.js""#,
     );
+}
+
+#[test]
+fn a_conversation_from_another_machine_is_shown_with_this_ones_secrets_masked() {
+    let world = World::new();
+    let (cloud, laptop) = world.pair();
+    let id = "0b5e7c1a-4d2f-4c8e-9a36-5f1d2e3c4b5a";
+    let key = cloud.ws.to_str().unwrap().replace(|it: char| !it.is_ascii_alphanumeric(), "-");
+    let folder = cloud.home.join(".claude/projects").join(key);
+    let transcript = folder.join(format!("{id}.jsonl"));
+    let session = json!({"session_id": id, "transcript_path": transcript, "prompt": "Try"});
+    let line = json!({"type": "user", "uuid": id, "sessionId": id, "cwd": cloud.ws,
+        "message": {"role": "user", "content": "Try <b>tangerine-42</b>"}});
+    let [start, stop] = ["UserPromptSubmit", "Stop"].map(|name| event(name, session.clone()));
+    cloud.sh(&format!("mkdir -p {folder:?}; {start}; echo '{line}' > {transcript:?}; {stop}"));
+    eventually(|| runs(&laptop) == ["Try completed 0"]);
+    laptop.with("DB_PASSWORD", "tangerine-42").sh("leftoff report --out ../page.html");
+    assert!(laptop.read("../page.html").contains("<p>Try &#60;b&#62;[masked]&#60;/b&#62;</p>"));
 }

@@ -5,7 +5,7 @@ use leftoff_core::text::encode;
 
 use crate::limits;
 use crate::syntax::{Highlighter, PLAIN, Token};
-use crate::text::{clip, clipped, is_long, shown, visible};
+use crate::text::{clip, clipped, is_long, shown, visible_but_tabs};
 
 /// Headers that say nothing that the file's own line on the page does not.
 const UNSPOKEN: [&str; 6] =
@@ -86,7 +86,7 @@ impl Code {
         let before_cr = line.strip_suffix(b"\r");
         let text = encode(before_cr.unwrap_or(line));
         let (text, rest) = clip(&text, limits::TEXT);
-        let text = text.split('\t').map(visible).collect::<Vec<_>>().join("\t");
+        let text = visible_but_tabs(text);
         let aside = match rest {
             0 => before_cr.filter(|_| marks_crlf).map(|_| "CRLF".into()),
             _ => Some(clipped(rest)),

@@ -25,9 +25,11 @@ mod page;
 mod run;
 mod storage;
 mod syntax;
+mod talk;
 mod terminal;
 mod text;
 
+use leftoff_conversations::Conversation;
 use leftoff_core::Manifest;
 use leftoff_runs::{Delivery, Record};
 use leftoff_terminal::Snapshot;
@@ -63,6 +65,8 @@ pub struct Store {
 pub struct Run {
     /// What it changed.
     pub record: Record,
+    /// What was said in it, if that is known, or why it cannot be read.
+    pub conversation: Option<Result<Conversation, String>>,
     /// What its terminal showed, or why that is missing.
     pub terminal: Result<Snapshot, String>,
     /// The last snapshot that carried it, if there is one.

@@ -26,5 +26,11 @@ pub(crate) const TERMINAL_BYTES: usize = 4 << 20;
 /// Characters in a terminal's line, which may be many wrapped rows.
 pub(crate) const TERMINAL_LINE: usize = 20_000;
 
+/// Entries of a run's conversation after the first, and their bytes.
+pub(crate) const ENTRIES: usize = 2_000;
+pub(crate) const CONVERSATION_BYTES: usize = 1 << 20;
+/// Characters in one entry.
+pub(crate) const ENTRY: usize = 20_000;
+
 /// Bytes of page after which runs get only their cards.
 pub(crate) const PAGE: usize = 48 << 20;

@@ -8,6 +8,7 @@ use crate::carried::Carried;
 use crate::changes::{BADGES, Changes};
 use crate::diff::Row;
 use crate::storage::Storage;
+use crate::talk::Talk;
 use crate::terminal::Terminal;
 use crate::text::{Listed, count, number, quoted, shown, shown_path, time};
 use crate::{Heading, Run, limits};
@@ -26,6 +27,7 @@ pub(crate) struct RunView<'a> {
 }
 
 struct Details {
+    conversation: Option<Result<Talk, String>>,
     terminal: Result<Terminal, String>,
     carried: Option<Carried>,
 }
@@ -33,12 +35,13 @@ struct Details {
 impl<'a> RunView<'a> {
     /// Without `colour_left`, only the run's card is made.
     pub(crate) fn new(
-        run @ Run { record, terminal, manifest, .. }: &'a Run,
+        run @ Run { record, conversation, terminal, manifest, .. }: &'a Run,
         anchor: String,
         heading: &'a Heading,
         colour_left: Option<&mut usize>,
     ) -> Self {
         let details = colour_left.is_some().then(|| Details {
+            conversation: conversation.as_ref().map(|it| it.as_ref().map(Talk::new).map_err(shown)),
             terminal: terminal.as_ref().map(Terminal::new).map_err(shown),
             carried: manifest.as_ref().map(Carried::new),
         });
@@ -93,6 +96,10 @@ impl<'a> RunView<'a> {
     /// How many text files the totals of lines leave out.
     fn uncounted(&self) -> usize {
         self.record.files.iter().filter(|file| file.lines_added.is_none() && !file.binary).count()
+    }
+
+    fn conversation(&self) -> Option<&Result<Talk, String>> {
+        self.details.as_ref()?.conversation.as_ref()
     }
 
     fn carried(&self) -> Option<&Carried> {

@@ -21,6 +21,11 @@ pub(crate) fn visible(text: &str) -> String {
     text
 }
 
+/// The same for a line in which tabs are layout.
+pub(crate) fn visible_but_tabs(line: &str) -> String {
+    line.split('\t').map(visible).collect::<Vec<_>>().join("\t")
+}
+
 /// The first `limit` characters, and how many come after them.
 pub(crate) fn clip(text: &str, limit: usize) -> (&str, usize) {
     let end = text.char_indices().nth(limit).map_or(text.len(), |(at, _)| at);

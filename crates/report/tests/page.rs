@@ -1,5 +1,6 @@
 //! The markup that runs turn into.
 
+use leftoff_conversations::{Conversation, Entry, Kind};
 use leftoff_core::Manifest;
 use leftoff_report::{Heading, Run};
 use leftoff_runs::{Delivery, Record};
@@ -23,7 +24,13 @@ fn record(files: &[(&str, &str)]) -> Value {
 
 fn run(record: Value) -> Run {
     let record = Record::parse(record.to_string().as_bytes()).unwrap();
-    Run { record, terminal: Err("it was lost".into()), manifest: None, delivery: Delivery::Absent }
+    Run {
+        record,
+        conversation: None,
+        terminal: Err("it was lost".into()),
+        manifest: None,
+        delivery: Delivery::Absent,
+    }
 }
 
 /// The page's body, without its script.
@@ -112,9 +119,24 @@ fn text_from_a_run_stays_text() {
         "files": [{"path": BAD, "status": "failed", "error": BAD}],
         "omissions": [{"path": "/o", "reason": "unreadable", "detail": BAD}]});
     let manifest = Some(Manifest::parse(manifest.to_string().as_bytes()).unwrap());
-    let whole = Run { terminal: terminal([BAD.into()].into_iter()), manifest, ..run(fields) };
+    let mut entries =
+        Vec::from([Kind::Prompt, Kind::Reply, Kind::Failure].map(|it| Entry::new(it, BAD)));
+    entries.push(Entry::call(BAD, &json!({BAD: BAD, "command": BAD})));
+    let talk =
+        Conversation { harness: BAD.into(), session: BAD.into(), entries, notes: vec![BAD.into()] };
+    let whole = Run {
+        conversation: Some(Ok(talk)),
+        terminal: terminal([BAD.into()].into_iter()),
+        manifest,
+        ..run(fields)
+    };
     let page = body([
-        Run { terminal: Err(BAD.into()), delivery: Delivery::Unknown(BAD.into()), ..whole.clone() },
+        Run {
+            terminal: Err(BAD.into()),
+            conversation: Some(Err(BAD.into())),
+            delivery: Delivery::Unknown(BAD.into()),
+            ..whole.clone()
+        },
         whole,
     ]);
     assert!(!page.contains("<x-bad") && !page.contains("\"'>"));
@@ -171,6 +193,19 @@ fn what_is_cut_is_said() {
     let printed = terminal(std::iter::repeat_n("a".repeat(20_007), 300));
     let page = body([Run { terminal: printed, ..run(record(&[])) }]);
     has(&page, &["7 more characters not shown", "91 lines at the start"]);
+}
+
+#[test]
+fn a_long_conversation_keeps_its_prompt_and_its_end() {
+    let page = |count, text: &dyn Fn(usize) -> String| {
+        let entries = (0..count).map(|at| Entry::new(Kind::Reply, text(at))).collect();
+        let conversation = Some(Ok(Conversation { entries, ..Conversation::default() }));
+        body([Run { conversation, ..run(record(&[])) }])
+    };
+    let many = page(2_004, &|at| format!("step {at}."));
+    has(&many, &["step 0.", "3 more steps not shown", "show --conversation one", "step 4."]);
+    assert!(!many.contains("step 3."));
+    has(&page(60, &|_| "a".repeat(20_007)), &["7 more characters not shown", "7 more steps"]);
 }
 
 #[test]

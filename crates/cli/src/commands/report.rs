@@ -11,6 +11,7 @@ use leftoff_core::text::AsText;
 use leftoff_core::{Credentials, SnapshotSink, Task};
 use leftoff_driver::runs::Delivery;
 use leftoff_driver::settings::is_handoff_on;
+use leftoff_driver::talk::Conversation;
 use leftoff_driver::terminal::Masker;
 use leftoff_driver::{Driver, FailureKind, History, Listed, Pipeline};
 use leftoff_report::{Heading, Run, Store};
@@ -149,6 +150,10 @@ async fn read(
     };
     let lacks_diff = view.record.diff.is_none() && listed.summary.files_changed.is_some();
     let cause = view.record.error.as_ref().filter(|_| lacks_diff).or(view.terminal.as_ref().err());
+    let conversation = history.conversation(listed).await.transpose().map(|read| {
+        read.map(|it| masked(it, masker)).map_err(|error| masker.mask(&error.to_string()))
+    });
+    let cause = cause.or(conversation.as_ref().and_then(|read| read.as_ref().err()));
     let unread = match &view.delivery {
         Delivery::Unknown(cause) if is_handoff_on() => Some(cause),
         _ => None,
@@ -159,9 +164,20 @@ async fn read(
         None => "none was recorded. Only “leftoff run” records one.",
     };
     let terminal = view.terminal.and_then(|terminal| terminal.ok_or_else(|| why_none.into()));
-    let run =
-        Run { record: view.record, terminal, manifest: view.manifest, delivery: view.delivery };
+    let run = Run {
+        record: view.record,
+        conversation,
+        terminal,
+        manifest: view.manifest,
+        delivery: view.delivery,
+    };
     (Ok(run), problem)
+}
+
+/// This machine may know of secrets that the run's did not.
+fn masked(mut conversation: Conversation, masker: &Masker) -> Conversation {
+    conversation.entries.iter_mut().for_each(|entry| entry.text = masker.mask(&entry.text));
+    conversation
 }
 
 /// A file that has no name until it is whole, so that a command that is stopped leaves nothing.
