@@ -19,12 +19,15 @@ function check(title, name, options, body) {
     page.on("pageerror", (error) => surprises.push(error.message));
     page.on("dialog", (dialog) => surprises.push(dialog.message()) && dialog.dismiss());
     await page.goto(url);
+    // A browser may drop keys that come before its first frame.
+    if (options.javaScriptEnabled !== false) await painted(page);
     await body(page, surprises);
     assert.deepEqual(surprises, []);
     await page.close();
   });
 }
 
+const painted = (page) => page.evaluate(() => new Promise((done) => requestAnimationFrame(() => requestAnimationFrame(done))));
 const texts = (page, selector) => page.locator(`${selector}:visible`).allTextContents();
 const count = (page, selector) => page.locator(selector).count();
 const reading = (page, title) => page.locator("h2", { hasText: title }).waitFor();
@@ -221,16 +224,23 @@ check("a long line uses the whole pane, and a very long one is folded", "trouble
     await button.press("Enter");
     assert.equal((await line.boundingBox()).height, folded.height);
   }
-  const starts = await page.$eval("ins", (row) => {
+  const indent = await page.$eval("ins", (row) => {
     const range = new Range();
     range.selectNodeContents(row);
-    return [...range.getClientRects()].map(({ x }) => x);
+    const [first, ...rest] = range.getClientRects();
+    return rest.find(({ y }) => y > first.y).x - first.x;
   });
-  assert.ok(starts[1] > starts[0] + 10, "what is wrapped is indented");
+  assert.ok(indent > 30, "what is wrapped is indented past the line's own start");
 });
 
-const scrolled = (page, selector, side) =>
-  page.waitForFunction(([selector, side]) => document.querySelector(selector)[side] > 0, [selector, side]);
+/** Holds a key down until a pane has moved. */
+async function scrolls(page, key, selector, side) {
+  for (let presses = 0; !(await page.$eval(selector, (pane, side) => pane[side], side)); presses++) {
+    assert.ok(presses < 200, `${key} does not scroll ${selector}`);
+    await press(page, key);
+    await painted(page);
+  }
+}
 
 check("the first Tab is a link that skips the list", "demo", {}, async (page) => {
   await press(page, "Tab");
@@ -242,8 +252,8 @@ check("the first Tab is a link that skips the list", "demo", {}, async (page) =>
 
 for (const keys of [["PageDown"], ["ArrowDown"], ["j", "k", "End"], ["d", "ArrowDown"]]) {
   check(`${keys.join(", ")} scrolls the run`, "demo", { viewport: { width: 1280, height: 400 } }, async (page) => {
-    await press(page, ...keys);
-    await scrolled(page, "main", "scrollTop");
+    await press(page, ...keys.slice(0, -1));
+    await scrolls(page, keys.at(-1), "main", "scrollTop");
   });
 }
 
@@ -251,9 +261,9 @@ check("Tab reaches the diff and the terminal, and arrows scroll them", "trouble"
   await choose(page, "Very long lines");
   await press(page, "d");
   await page.waitForSelector(".code");
-  for (const [pane, tabs] of [[".code", 2], [".terminal pre", 2]]) {
-    await press(page, ...Array(tabs).fill("Tab"), "ArrowRight");
-    await scrolled(page, pane, "scrollLeft");
+  for (const pane of [".code", ".terminal pre"]) {
+    await press(page, "Tab", "Tab");
+    await scrolls(page, "ArrowRight", pane, "scrollLeft");
   }
 });
 

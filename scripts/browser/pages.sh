@@ -128,7 +128,7 @@ for style in 0 2 7; do
 done
 END
   record long claude "Very long lines" <<'END'
-{ seq -s ' ' -f 'word%g' 40; seq -s , -f '"key%g":true' 130; } | tee long.txt
+{ printf '    '; seq -s ' ' -f 'word%g' 40; seq -s , -f '"key%g":true' 130; } | tee long.txt
 END
   record crash claude "Crash" <<<'kill -KILL $$'
   leftoff run --run missing --title "Start what is not there" -- no-such-agent 2>/dev/null || true

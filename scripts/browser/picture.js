@@ -3,7 +3,7 @@ import { address, launch } from "./browser.js";
 
 const [file, path] = process.argv.slice(2);
 const browser = await launch();
-const page = await browser.newPage({ viewport: { width: 1280, height: 1080 }, deviceScaleFactor: 1.5 });
+const page = await browser.newPage({ viewport: { width: 1500, height: 1160 }, deviceScaleFactor: 1.28 });
 await page.goto(address(file));
 await page.click(".diff > summary");
 for (const other of await page.locator(".file:not(:has-text('src/limit.rs')) > summary").all()) await other.click();

@@ -59,6 +59,11 @@ function prepare(root) {
       element.style.setProperty(`--${name}`, element.dataset[name] ?? null);
     }
   }
+  // What is wrapped of a line of code starts further in than the line does.
+  for (const row of root.matches(".code") ? all(":scope > :not(p)", root) : []) {
+    const indent = row.textContent.replaceAll("\t", "    ").search(/[^ ]/);
+    if (indent > 0) row.style.setProperty("--indent", String(indent));
+  }
   return root;
 }
 
