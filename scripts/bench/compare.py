@@ -47,6 +47,8 @@ TUNED_RECORD = (
 eval "$AGENT"
 refresh; git diff-index --cached --no-renames --raw -p $before > ../diff"""
 )
+TUNED_MARK = TUNED + "refresh; git write-tree > ../mark"
+TUNED_REWIND = TUNED + "refresh; git read-tree -m -u $(git write-tree) $(cat ../mark)"
 RESET = "git reset -q --hard; git clean -qfd; sync"
 CHANGES = "git ls-files -z --modified --others --exclude-standard | sort -z | xargs -0 -r sha1sum"
 
@@ -141,12 +143,64 @@ class Bench:
             finally:
                 watch.terminate()
 
+    def agent_command(self) -> str:
+        """A shell command that edits 20 files. Git's side finds it in $AGENT."""
+        edited = random.Random(2).sample(self.texts, 20)
+        (self.source.root / "edits").write_bytes(b"\0".join(map(os.fsencode, edited)))
+        self.source.env["AGENT"] = "echo $$ | xargs -0 -a ../edits tee -a > /dev/null"
+        return self.source.env["AGENT"]
+
+    def check_record(self, run: str) -> None:
+        if len(json.loads(self.source.leftoff("show", run, "--json"))["changed_files"]) != 20:
+            sys.exit("the record is wrong")
+
+    def turn(self) -> Times:
+        """How long a hooked agent waits in a turn with one shell command."""
+        source, command = self.source, self.agent_command()
+        call = {"tool_name": "Bash", "tool_input": {"command": command}}
+
+        def send(event: str, **fields: object) -> None:
+            payload = {"hook_event_name": event, "session_id": "turns", "cwd": str(source.ws)}
+            source.call(program(), "hook", "claude", stdin=json.dumps(payload | fields).encode())
+
+        def with_leftoff() -> None:
+            send("UserPromptSubmit", prompt="go")
+            send("PreToolUse", **call)
+            source.sh(command)
+            send("PostToolUse", **call)
+            send("Stop")
+
+        contenders: dict[str, Action] = {
+            "git": lambda: source.sh(TUNED_RECORD),
+            "leftoff": with_leftoff,
+        }
+        send("SessionStart")
+        times = race(contenders, before_each=lambda: time.sleep(2))
+        self.check_record(json.loads(source.leftoff("log", "--json"))[0]["id"])
+        send("SessionEnd")
+        time.sleep(2)
+        return times
+
+    def rewind(self) -> Times:
+        """Saving the present, and taking back 50 files."""
+        source = self.source
+        source.sh(TUNED_MARK)
+        mark = json.loads(source.leftoff("checkpoint", "--json"))["id"]
+
+        def spoil() -> None:
+            if source.sh(CHANGES):
+                sys.exit("the files were not taken back")
+            self.edit(20, 30)
+
+        contenders: dict[str, Action] = {
+            "git": lambda: source.sh(TUNED_REWIND),
+            "leftoff": lambda: source.leftoff("rewind", mark),
+        }
+        return race(contenders, before_each=spoil)
+
     def record(self, first: bool) -> Times:
         """A whole run that edits 20 files: the capture before, the capture after and the diff."""
-        source, run = self.source, ""
-        edited = random.Random(2).sample(self.texts, 20)
-        (source.root / "edits").write_bytes(b"\0".join(map(os.fsencode, edited)))
-        agent = source.env["AGENT"] = "echo $$ | xargs -0 -a ../edits tee -a > /dev/null"
+        source, agent, run = self.source, self.agent_command(), ""
 
         def with_leftoff() -> None:
             nonlocal run
@@ -159,8 +213,7 @@ class Bench:
             "leftoff": with_leftoff,
         }
         times = race(contenders, lambda: source.sh(forget))
-        if len(json.loads(source.leftoff("show", run, "--json"))["changed_files"]) != 20:
-            sys.exit("the record is wrong")
+        self.check_record(run)
         return times
 
     def restore(self) -> Times:
@@ -205,6 +258,9 @@ SCENARIOS: dict[str, Callable[[Bench], Times]] = {
     "record-again": lambda bench: bench.record(first=False),
     "restore-heavy": Bench.restore,
     "hook": Bench.hook,
+    "rewind": Bench.rewind,
+    # Last, since it leaves a watcher that would speed up the others.
+    "turn": Bench.turn,
 }
 
 

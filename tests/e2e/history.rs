@@ -134,7 +134,7 @@ fn a_damaged_store_is_found_and_nothing_is_written_from_it() {
 fn the_task_comes_from_an_option_the_environment_or_a_pin() {
     let world = World::new();
     let bare = world.clone("source").without("LEFTOFF_TASK");
-    bare.exits(1, "leftoff declare x.log").says("--task");
+    bare.without("OZ_SNAPSHOT_DECLARATIONS_FILE").exits(1, "leftoff declare x.log").says("--task");
     assert_eq!(bare.sh("leftoff task ../pinned >/dev/null; cd src; leftoff task; OZ_RUN_ID=oz leftoff task; OZ_RUN_ID=oz LEFTOFF_TASK=own leftoff task"), "../pinned\noz\nown");
     bare.sh("leftoff snapshot; leftoff --task named snapshot; leftoff task --clear");
     assert_eq!(

@@ -23,11 +23,13 @@ fn a_run_that_ends_on_a_full_disk_can_be_undone_once_there_is_room() {
     machine.sh("echo 'my only copy' > notes");
     let before = machine.state();
     let (start, stop) = (prompt("Go"), event("Stop", json!({})));
+    let tool = |name| event(name, json!({"tool_name": "Bash", "tool_input": {"command": "work"}}));
+    let work = format!("{}; {AGENT}; {}", tool("PreToolUse"), tool("PostToolUse"));
     for run in [
         format!("leftoff begin 1 --pid $$; {AGENT}; ! ({})", with_room(0, "end 1")),
         format!("leftoff begin 2; {AGENT}; ! ({}); leftoff end 2", with_room(64, "end 2")),
         with_room(64, &format!("run -- bash -c 'ulimit -Sf unlimited; {AGENT}'")),
-        format!("{start}; {AGENT}; trap '' XFSZ; ulimit -f 0; {stop}; exit"),
+        format!("{start}; {work}; trap '' XFSZ; ulimit -f 0; {stop}; exit"),
     ] {
         machine.sh(&run);
         machine.sh("leftoff gc");

@@ -174,7 +174,7 @@ pub(crate) enum Command {
         #[arg(short = 'n', long, value_name = "COUNT")]
         limit: Option<usize>,
     },
-    /// Show a run and what it changed, or a checkpoint or snapshot and what has changed since
+    /// Show a run, or what has changed since a checkpoint or snapshot
     #[command(after_help = examples!("show job-7 --terminal", "show last"))]
     Show {
         /// An id or the start of one, a label, `last`, or an age such as 20m
@@ -198,7 +198,7 @@ pub(crate) enum Command {
     /// Add leftoff's hooks to a harness's settings
     #[command(after_help = examples!("install claude", "install codex --user"))]
     Install(Install),
-    /// Take them out again
+    /// Take leftoff's hooks out of a harness's settings
     #[command(after_help = examples!("uninstall claude"))]
     Uninstall(Install),
     /// Read a harness's payload on stdin; prints nothing and always exits 0

@@ -99,7 +99,7 @@ fn lined_up<const N: usize>(
     spare: &[&str],
     width: usize,
 ) -> Vec<String> {
-    const ROOM: usize = 24;
+    const ROOM: usize = 30;
     let rows = [heading.map(String::from)].into_iter().chain(rows);
     let rows: Vec<_> = rows.map(|row| row.map(|cell| printable(&cell).to_string())).collect();
     let widest = |column: usize| rows.iter().map(|row| measure_text_width(&row[column])).max();

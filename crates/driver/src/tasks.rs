@@ -125,8 +125,7 @@ impl Workspace {
 
     /// What its next snapshot says of where it comes from.
     pub(crate) fn origin(&self, title: Option<String>) -> Origin {
-        let machine = std::process::Command::new("uname").arg("-n").output().ok();
-        let machine = machine.map(|it| String::from_utf8_lossy(&it.stdout).trim().to_owned());
+        let machine = Some(rustix::system::uname().nodename().to_string_lossy().into_owned());
         Origin { addresses: self.project().unwrap_or_default().addresses, machine, title }
     }
 

@@ -17,7 +17,7 @@ use leftoff_worktree::{
 use rayon::prelude::*;
 
 use super::{databases, withhold};
-use crate::state::{IndexState, Local, RepoState, Setup, covers};
+use crate::state::{IndexState, Local, Ref, RepoState, Setup, covers};
 
 pub(super) struct RepoSurvey {
     pub(super) repo: Repo,
@@ -184,8 +184,13 @@ impl RepoSurvey {
         let staged =
             self.state.index.staged.iter().map(|it| Work::other(under(root, &it.path), "staged"));
         let is_unpushed = |id| !self.repo.is_contained(&[id], &refs.published).unwrap_or(false);
-        let branches =
-            refs.refs.iter().filter_map(|it| Some((it.name.strip_prefix(b"refs/heads/")?, it.id)));
+        let is_own =
+            |it: &&Ref| !self.repo.is_linked() || Some(&it.name) == refs.head.branch.as_ref();
+        let branches = refs
+            .refs
+            .iter()
+            .filter(is_own)
+            .filter_map(|it| Some((it.name.strip_prefix(b"refs/heads/")?, it.id)));
         let detached =
             refs.head.commit.filter(|_| refs.head.branch.is_none()).map(|id| (&b"HEAD"[..], id));
         let unpushed = branches.chain(detached).filter(|(_, id)| is_unpushed(*id));
