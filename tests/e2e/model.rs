@@ -143,8 +143,8 @@ impl Game {
             self.snapshot(holder);
             if self.is_race {
                 self.race(receiver)
-            } else {
-                self.relay(holder, receiver)
+            } else if !self.relay(holder, receiver) {
+                return;
             }
             holder = receiver;
         }
@@ -232,10 +232,19 @@ impl Game {
         (ran.code, ran.stdout)
     }
 
-    fn relay(&mut self, source: usize, target: usize) {
+    /// Says whether the two are now the same.
+    fn relay(&mut self, source: usize, target: usize) -> bool {
         self.mishap(target, "restore");
-        assert_eq!(self.restore(target, "").0, 0);
+        let (code, printed) = self.restore(target, "");
+        assert_eq!(code, 0);
         let (source, target) = (&self.machines[source], &self.machines[target]);
+        if printed.contains("main has moved on here") {
+            // Nothing shows a new clone that the source ever had a first commit which it has amended.
+            let first = "git rev-list --max-parents=0 origin/main";
+            assert_eq!(target.sh("git rev-parse main"), target.sh(first));
+            source.exits(1, &format!("git merge-base --is-ancestor $({first}) main"));
+            return false;
+        }
         // What the source threw away may stay where it was made, or was never seen by it.
         let kept = source.sh(
             "git for-each-ref --format='%(refname:short)' refs/heads; git stash list --format=%H",
@@ -245,6 +254,7 @@ impl Game {
             for at in $(git stash list --format=%H | grep -nvxF "${KEPT:-none}" | cut -d: -f1 | sort -rn); do git stash drop -q $((at - 1)); done"#,
         );
         assert_same(&state(source), &state(target));
+        true
     }
 
     fn race(&mut self, who: usize) {
@@ -274,7 +284,10 @@ impl Game {
         if self.rng.bool() {
             eprintln!("{who}: {}", self.machines[who].sh("leftoff snapshot"));
         }
-        self.machines[who].sh(printed.lines().last().unwrap());
+        // The last line goes back to before an attempt that was cut off.
+        let half_way = printed.lines().find_map(|line| line.split_once("is saved as "));
+        let half_way = half_way.map(|(_, id)| format!("leftoff rewind {id}"));
+        self.machines[who].sh(half_way.as_deref().or(printed.lines().last()).unwrap());
     }
 }
 

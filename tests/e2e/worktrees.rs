@@ -28,6 +28,17 @@ fn a_linked_work_tree_carries_only_its_own() {
 }
 
 #[test]
+fn taking_a_restore_back_in_a_linked_work_tree_removes_the_branches_that_it_made() {
+    let world = World::new();
+    let ((_, linked), cloud) = (two_trees(&world), world.clone("cloud"));
+    cloud.snapshot("git branch never-visited; git switch -qc work; echo cloud >> b.txt");
+    let (before, printed) = (linked.sh(REFS), linked.sh("leftoff restore --force"));
+    assert!(linked.sh(REFS).contains("never-visited"));
+    linked.sh(printed.lines().last().unwrap());
+    assert_eq!(linked.sh(REFS), before);
+}
+
+#[test]
 fn a_main_work_tree_leaves_out_what_a_linked_one_has() {
     let world = World::new();
     let ((main, _), cloud) = (two_trees(&world), world.clone("cloud"));

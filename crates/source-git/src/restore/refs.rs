@@ -331,15 +331,18 @@ impl Planner<'_> {
         for found in self.target.setup.refs.refs.iter().filter(|found| {
             wanted.get(found.name.as_ref()).is_none() && !wanted.elsewhere.contains(&found.name)
         }) {
+            let (name, path) = (found.name.as_bstr(), ref_path(&self.target.root, &found.name));
+            let is_proven = base.is_some_and(|base| proof.holds(base, &path));
+            // A write that is taken back may have made a branch that its work tree was never on.
+            let is_ours = scope.has(name) || self.aim == Aim::Rewind && is_proven;
             if state.linked_to.is_some()
                 || self.busy.contains(&found.name)
-                || !scope.has(found.name.as_ref())
+                || !is_ours
                 || self.symbolic.values().any(|target| *target == found.name)
                 || (found.is_tag() && !has_all_tags)
             {
                 continue;
             }
-            let (name, path) = (found.name.as_bstr(), ref_path(&self.target.root, &found.name));
             let is_in = |side: &Recorded<'_>| {
                 side.state.setup.refs.get(name).is_some_and(|had| had.id == found.id)
             };
@@ -347,7 +350,7 @@ impl Planner<'_> {
                 [&b"refs/bisect/"[..], b"refs/rewritten/"].iter().any(|it| name.starts_with(it));
             let was_deleted = match &self.sides.base {
                 _ if self.aim == Aim::Rewind && is_transient => true,
-                Some(side) if base.is_some_and(|base| proof.holds(base, &path)) => is_in(side),
+                Some(side) if is_proven => is_in(side),
                 _ if self.aim == Aim::Rewind => {
                     notes.push(format!("{} was made since, and stays", short(name)));
                     false
