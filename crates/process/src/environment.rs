@@ -20,7 +20,7 @@ impl Process {
 
     #[cfg(target_os = "linux")]
     fn entries(self) -> Vec<u8> {
-        std::fs::read(self.file("environ")).unwrap_or_default()
+        self.read("environ").unwrap_or_default()
     }
 
     #[cfg(not(target_os = "linux"))]

@@ -50,6 +50,13 @@ impl Process {
     fn file(self, name: &str) -> PathBuf {
         format!("/proc/{}/{name}", self.0).into()
     }
+
+    /// These files claim to be empty, so with no room at the start each would take many reads.
+    fn read(self, name: &str) -> Option<Vec<u8>> {
+        let (mut file, mut bytes) =
+            (std::fs::File::open(self.file(name)).ok()?, Vec::with_capacity(8192));
+        std::io::Read::read_to_end(&mut file, &mut bytes).ok().map(|_| bytes)
+    }
 }
 
 /// False if `/proc` is of another pid namespace, where the ids mean other processes.

@@ -1,6 +1,5 @@
 //! A process's name, parent and start.
 
-use std::fs;
 use std::time::Duration;
 
 use bstr::ByteSlice;
@@ -71,7 +70,7 @@ impl Process {
     }
 
     fn stat(self) -> Option<Stat> {
-        let stat = fs::read(self.file("stat")).ok()?;
+        let stat = self.read("stat")?;
         // The name can hold anything, spaces and parentheses included.
         let (name, fields) = stat.split_once_str("(")?.1.rsplit_once_str(")")?;
         let mut fields = fields.to_str().ok()?.split_whitespace();

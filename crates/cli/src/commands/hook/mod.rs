@@ -7,7 +7,7 @@ use std::ffi::OsString;
 use std::io::{self, IsTerminal, Read};
 use std::os::unix::process::CommandExt;
 
-use clap::Parser;
+use clap::{Parser, Subcommand};
 use leftoff_core::{Payload, Registry};
 use leftoff_driver::hooks::{HookCall, stripped_settings};
 use leftoff_driver::{FailureKind, State};
@@ -15,11 +15,26 @@ use tracing::error;
 use tracing::level_filters::LevelFilter;
 
 use self::detached::Detached;
-use crate::args::{Cli, Command};
+use crate::args::{Cli, Global, Hook};
 use crate::failure::{Failure, Result};
 use crate::logging;
 
 const LARGEST_PAYLOAD: u64 = 100 << 20;
+
+/// The part of the grammar that a hook needs. An agent would wait while the rest was built.
+#[derive(Parser)]
+#[command(name = "leftoff")]
+struct HookLine {
+    #[command(subcommand)]
+    only: Only,
+    #[command(flatten)]
+    global: Global,
+}
+
+#[derive(Subcommand)]
+enum Only {
+    Hook(Hook),
+}
 
 pub(crate) fn run(words: &[OsString]) {
     logging::to(LevelFilter::WARN, |line| {
@@ -32,19 +47,23 @@ pub(crate) fn run(words: &[OsString]) {
 }
 
 fn handle(words: &[OsString]) -> Result<()> {
-    let parsed = Cli::try_parse_from(words);
-    if matches!(&parsed, Ok(Cli { command: Command::Hook(it), .. }) if !it.watcher && !it.detached)
-    {
+    let parsed = HookLine::try_parse_from(words);
+    if matches!(&parsed, Ok(HookLine { only: Only::Hook(it), .. }) if !it.watcher && !it.detached) {
         take_back_settings(words);
     }
     // All of it, before anything can fail, so that the harness never writes to a closed pipe.
     let bytes = read_payload()?;
     let (global, args) = match parsed {
-        Ok(Cli { global, command: Command::Hook(args) }) => (global, args),
+        Ok(HookLine { global, only: Only::Hook(args) }) => (global, args),
         Err(error) if error.use_stderr() => return Err(error.into()),
         // Only a person asks for help at a terminal.
-        Err(help) if io::stdout().is_terminal() => return Ok(help.print()?),
-        _ => return Ok(()),
+        Err(_) if io::stdout().is_terminal() => {
+            return Ok(Cli::try_parse_from(words)
+                .err()
+                .iter()
+                .try_for_each(|help| help.print())?);
+        }
+        Err(_) => return Ok(()),
     };
     let mut call = HookCall::new(args.harness.clone(), global.choices());
     call.no_snapshot = args.no_snapshot;
