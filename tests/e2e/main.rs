@@ -41,5 +41,6 @@ mod strain;
 mod timeline;
 mod undo;
 mod untrusted;
+mod wide;
 mod worktrees;
 mod world;

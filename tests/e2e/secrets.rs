@@ -82,7 +82,7 @@ fn a_value_that_lasts_only_between_checkpoints_is_masked() {
     let source = world.clone("source");
     let agent = format!(
         "echo DB_PASS={SECRET} > .env; echo using {SECRET}
-        until test -e ~/.local/state/leftoff/workspaces/*/secrets; do sleep 0.05; done; rm .env"
+        until grep -qF .env ~/.local/state/leftoff/workspaces/*/secrets; do sleep 0.05; done; rm .env"
     );
     fs::write(source.root.join("agent"), agent).unwrap();
     source.sh("leftoff run --checkpoint-interval 0s -- timeout 60 sh ../agent");

@@ -25,7 +25,7 @@ impl Agent {
         self
     }
 
-    fn prompt(&self, text: &str) -> &Self {
+    pub(crate) fn prompt(&self, text: &str) -> &Self {
         self.send("UserPromptSubmit", json!({"prompt": text}))
     }
 
@@ -53,7 +53,7 @@ impl Agent {
     }
 
     /// Someone else works meanwhile.
-    fn beside(&self, script: &str) -> &Self {
+    pub(crate) fn beside(&self, script: &str) -> &Self {
         self.machine.sh(script);
         self
     }
@@ -69,16 +69,16 @@ impl Agent {
     }
 }
 
-fn local(world: &World) -> Machine {
+pub(crate) fn local(world: &World) -> Machine {
     world.clone("local").without("LEFTOFF_TASK")
 }
 
-fn last_run(machine: &Machine) -> String {
+pub(crate) fn last_run(machine: &Machine) -> String {
     machine.json("leftoff log --json")[0]["id"].as_str().unwrap().to_owned()
 }
 
 /// Each file of a run's record, with whose it is.
-fn credits(machine: &Machine, run: &str) -> Vec<String> {
+pub(crate) fn credits(machine: &Machine, run: &str) -> Vec<String> {
     let record = machine.json(&format!("leftoff show {run} --json"));
     let files = record["files"].as_array().unwrap().iter();
     files.map(|it| format!("{} {}", it["path"], it["attribution"]).replace('"', "")).collect()

@@ -17,7 +17,7 @@ use tokio::runtime::Runtime;
 
 use crate::index::{Index, Span};
 use crate::pages::PackedPage;
-use crate::{Chunk, ChunkStore, Envelope, Writer, decompress};
+use crate::{Chunk, ChunkStore, Envelope, Inheritance, Writer, decompress};
 
 /// There is one writer at a time, so equal chunks can share a name.
 const TAG: &str = "0";
@@ -82,13 +82,20 @@ impl Folder {
         Self(Arc::new(Shared { chunks, documents, damage, decoded: Mutex::default() }))
     }
 
-    /// Starts a snapshot, which stores only the content that `earlier` lacks.
-    pub fn add(&self, earlier: Option<&str>, cancel: &Cancel) -> io::Result<Addition> {
+    /// Starts a snapshot, which stores only the content that `earlier` lacks. With `and_base`, what
+    /// that has inherited counts too.
+    pub fn add(
+        &self,
+        earlier: Option<&str>,
+        and_base: bool,
+        cancel: &Cancel,
+    ) -> io::Result<Addition> {
         create_private_folder(&self.0.chunks)?;
         let (folder, (failure, written)) = (self.clone(), Default::default());
         let chunks = Arc::new(Chunks { folder, cancel: cancel.clone(), failure, written });
         let (mut writer, never) = (Writer::new(TAG.into()), Deadline::after(Duration::MAX));
-        if let Some(earlier) = earlier.and_then(|name| self.envelope(name).ok()) {
+        let earlier = earlier.and_then(|name| self.with_base(name).ok()).unwrap_or_default();
+        for (_, earlier) in earlier.into_iter().take(1 + usize::from(and_base)) {
             let earlier = earlier.into_stored(chunks.clone(), None);
             block_on(writer.borrow(&earlier, |chunk| self.has(chunk), never))?;
         }
@@ -115,20 +122,27 @@ impl Folder {
             manifest.files.extend(page.manifest.files);
             manifest.blobs.extend(page.manifest.blobs);
         }
-        Ok((manifest, blobs))
+        let Some(inherited) = Inheritance::of(&manifest) else { return Ok((manifest, blobs)) };
+        let whole = inherited.add_to((manifest, blobs), self.open(&inherited.from)?);
+        whole.ok_or_else(|| damaged(format!("{name} does not fit {}", inherited.from)))
     }
 
     /// Whether a snapshot and all of its chunks are there. This reads no chunk.
     pub fn is_whole(&self, name: &str) -> bool {
-        self.envelope(name).is_ok_and(|it| it.content.chunks.iter().all(|chunk| self.has(chunk)))
+        let is_whole = |(_, it): &(_, Envelope)| it.content.chunks.iter().all(|it| self.has(it));
+        self.with_base(name).is_ok_and(|both| both.iter().all(is_whole))
     }
 
     /// The files that make up a snapshot, and then their folders.
     pub fn paths_of(&self, name: &str) -> io::Result<Vec<PathBuf>> {
-        let chunks = self.envelope(name)?.content.chunks;
-        let chunks = chunks.iter().map(|chunk| self.path(chunk));
         let Shared { documents, chunks: folder, .. } = &*self.0;
-        Ok(chunks.chain([documents.join(name), folder.clone(), documents.clone()]).collect())
+        let mut paths = Vec::new();
+        for (name, envelope) in self.with_base(name)? {
+            paths.extend(envelope.content.chunks.iter().map(|chunk| self.path(chunk)));
+            paths.push(documents.join(name));
+        }
+        paths.extend([folder.clone(), documents.clone()]);
+        Ok(paths)
     }
 
     /// Every file that none of these snapshots needs. A damaged one needs nothing.
@@ -142,6 +156,14 @@ impl Folder {
         }
         let all = [&self.0.documents, &self.0.chunks].into_iter().flat_map(fs::read_dir).flatten();
         Ok(all.flatten().map(|entry| entry.path()).filter(|path| !needed.contains(path)).collect())
+    }
+
+    /// A snapshot, and then any that it inherits from, each with its name.
+    fn with_base(&self, name: &str) -> io::Result<Vec<(String, Envelope)>> {
+        let own = self.envelope(name)?;
+        let base = Inheritance::of(&own.manifest)
+            .map(|it| Ok((it.from.clone(), self.envelope(&it.from)?)));
+        [Ok((name.to_owned(), own))].into_iter().chain(base).collect()
     }
 
     fn envelope(&self, name: &str) -> io::Result<Envelope> {

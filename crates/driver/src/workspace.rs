@@ -171,12 +171,19 @@ impl Workspace {
     /// Tells other commands in this workspace what has changed, until it is dropped. `None` if
     /// another process does that already, or the system cannot.
     pub fn start_watcher(&self) -> Option<Watcher> {
-        Watcher::start(&self.private("cache"))
+        let workspace = self.clone();
+        let rescan = move || _ = workspace.timeline(None).rescan(None, &Default::default());
+        Watcher::start(&self.private("cache"), rescan)
+    }
+
+    pub(crate) fn has_watcher(&self) -> bool {
+        let cache = self.private("cache");
+        Lock::if_free(&cache).is_none() && cache.exists()
     }
 
     /// Whether it is a repository large enough to gain from a watcher, and has none.
     pub fn wants_watcher(&self) -> bool {
-        Lock::if_free(&self.private("cache")).is_some() && is_worth_watching(&self.root)
+        !self.has_watcher() && is_worth_watching(&self.root)
     }
 
     pub(crate) fn places(&self) -> Places {

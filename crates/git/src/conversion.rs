@@ -51,13 +51,6 @@ pub fn is_attributes_file(path: &BStr) -> bool {
         .is_some_and(|folder| folder.is_empty() || folder.ends_with(b"/"))
 }
 
-impl Index {
-    /// The tracked files of attributes.
-    pub fn attribute_files(&self) -> impl Iterator<Item = &BStr> {
-        (0..self.len()).map(|at| self.path(at)).filter(|path| is_attributes_file(path))
-    }
-}
-
 impl Repo {
     /// `None` if no rule mentions a conversion, which spares looking up every path.
     /// `attribute_files` are the work tree's `.gitattributes`, relative to its root.

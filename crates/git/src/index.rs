@@ -3,6 +3,7 @@ use std::fs::File;
 use std::io::{BufWriter, Write};
 use std::ops::Range;
 use std::path::Path;
+use std::sync::Arc;
 
 use bstr::{BStr, ByteSlice};
 use gix::index::State;
@@ -14,15 +15,17 @@ pub use gix::index::entry::Stat as IndexStat;
 use crate::error::corrupt;
 use crate::extent::Extent;
 use crate::index_file::IndexFile;
-use crate::{HashKind, Id, Mode, Objects, Result, TreeEntry};
+use crate::{HashKind, Id, Mode, Objects, Result, TreeEntry, is_attributes_file};
 
 /// An index in any of git's formats, with a sparse one expanded to files. Entries are sorted by
-/// path and then stage.
+/// path and then stage. Cloning is cheap.
+#[derive(Clone)]
 pub struct Index(Entries, Option<Id>);
 
+#[derive(Clone)]
 enum Entries {
-    InFile(IndexFile),
-    Decoded(Box<State>),
+    InFile(Arc<IndexFile>),
+    Decoded(Arc<State>),
 }
 
 /// One entry of an [`Index`].
@@ -67,20 +70,52 @@ impl Index {
     /// Reads an index file; a missing one is empty. Like git, it leaves the checksum to `fsck`.
     pub fn read(path: &Path, objects: &Objects) -> Result<Self> {
         match IndexFile::read(path, objects.kind()) {
-            Some(file @ IndexFile { checksum, .. }) => Ok(Self(Entries::InFile(file), checksum)),
+            Some(file) => Ok(Self::in_file(file)),
             None => Self::decode(path, objects),
         }
     }
 
-    /// Its bytes, if it is as git wrote it and in the usual format.
-    pub fn as_written(&self) -> Option<&[u8]> {
-        if let Entries::InFile(file) = &self.0 { Some(file.bytes()) } else { None }
+    /// Writes what [`open_copy`](Self::open_copy) opens at once, whatever its size. Only an index
+    /// that is as git wrote it, in the usual format, has an origin and can be copied.
+    pub fn write_copy(&self, out: &mut File) -> std::io::Result<()> {
+        self.file().ok_or(std::io::ErrorKind::Unsupported)?.write_copy(out)
     }
 
-    /// Reads such bytes of the same repository from a file.
-    pub fn read_alike(&self, path: &Path) -> Option<Self> {
-        let Entries::InFile(own) = &self.0 else { return None };
-        IndexFile::read(path, own.kind).map(|file| Self(Entries::InFile(file), None))
+    /// Opens such a copy. It must be in a private folder, where nothing changes it in place.
+    pub fn open_copy(path: &Path, kind: HashKind) -> Option<Self> {
+        IndexFile::open_copy(path, kind).map(Self::in_file)
+    }
+
+    /// Whether the file at `path` is its origin, and has not been written since.
+    pub fn is_still(&self, path: &Path) -> bool {
+        self.file()
+            .zip(path.metadata().ok())
+            .is_some_and(|(it, now)| it.outline.origin == (&now).into())
+    }
+
+    /// Whether both were read from the same version of one file.
+    pub fn has_origin_of(&self, other: &Self) -> bool {
+        self.file().zip(other.file()).is_some_and(|(a, b)| a.outline.origin == b.outline.origin)
+    }
+
+    /// The kind of its ids.
+    pub fn kind(&self) -> HashKind {
+        match &self.0 {
+            Entries::InFile(file) => file.kind,
+            Entries::Decoded(state) if state.object_hash() == gix::hash::Kind::Sha256 => {
+                HashKind::Sha256
+            }
+            Entries::Decoded(_) => HashKind::Sha1,
+        }
+    }
+
+    fn in_file(file: IndexFile) -> Self {
+        let checksum = file.checksum();
+        Self(Entries::InFile(file.into()), checksum)
+    }
+
+    fn file(&self) -> Option<&IndexFile> {
+        if let Entries::InFile(file) = &self.0 { Some(file) } else { None }
     }
 
     pub(crate) fn decode(path: &Path, objects: &Objects) -> Result<Self> {
@@ -118,7 +153,7 @@ impl Index {
     fn change<T>(&mut self, change: impl FnOnce(&mut State) -> T) -> T {
         self.1 = None;
         match &mut self.0 {
-            Entries::Decoded(state) => change(state),
+            Entries::Decoded(state) => change(Arc::make_mut(state)),
             Entries::InFile(file) => {
                 let mut copy = Self::empty(file.kind);
                 self.entries().for_each(|entry| copy.push(entry));
@@ -132,6 +167,38 @@ impl Index {
         match &self.0 {
             Entries::InFile(file) => file.cached_tree().map(Cow::Owned),
             Entries::Decoded(state) => state.tree().map(Cow::Borrowed),
+        }
+    }
+
+    /// Whether git's cached tree id shows at a glance that it holds just this tree.
+    pub(crate) fn is_known_as(&self, tree: Id) -> bool {
+        self.file().and_then(IndexFile::cached_root) == Some(tree)
+    }
+
+    /// False if no entry has any [`Flags`].
+    pub fn may_have_flags(&self) -> bool {
+        self.file().is_none_or(|file| file.outline.has_flags)
+    }
+
+    /// Its `.gitattributes` files.
+    pub fn attribute_files(&self) -> Vec<&BStr> {
+        match &self.0 {
+            Entries::InFile(file) => {
+                file.outline.attribute_files.iter().map(|&at| file.path(at)).collect()
+            }
+            _ => (0..self.len())
+                .map(|at| self.path(at))
+                .filter(|it| is_attributes_file(it))
+                .collect(),
+        }
+    }
+
+    /// Whether its entry at one position is just like another index's, stat and all.
+    #[inline]
+    pub fn agrees_at(&self, at: usize, other: &Self, other_at: usize) -> bool {
+        match (&self.0, &other.0) {
+            (Entries::InFile(one), Entries::InFile(other)) => one.raw(at) == other.raw(other_at),
+            _ => self.entry(at) == other.entry(other_at),
         }
     }
 
@@ -174,7 +241,7 @@ impl Index {
     /// than this proves nothing.
     pub fn written_at(&self) -> (i64, u32) {
         match &self.0 {
-            Entries::InFile(file) => file.written_at,
+            Entries::InFile(file) => file.outline.origin.modified,
             Entries::Decoded(state) => {
                 (state.timestamp().unix_seconds(), state.timestamp().nanoseconds())
             }

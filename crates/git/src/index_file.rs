@@ -1,8 +1,8 @@
 //! An index in git's usual format, read where it lies. Decoding all of a large one would take most
 //! of the time of a scan that a watcher advises, and such a scan looks at few of its entries.
 
-use std::fs::File;
-use std::io::Read;
+use std::fs::{File, Metadata};
+use std::io::{self, Read, Write};
 use std::ops::Range;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
@@ -10,14 +10,17 @@ use std::path::Path;
 use bstr::{BStr, ByteSlice};
 use gix::index::entry::stat::Time;
 use gix::index::extension::{Tree, tree};
-use memmap2::MmapMut;
+use memmap2::{Mmap, MmapMut};
+use serde::{Deserialize, Serialize};
 
-use crate::{Flags, HashKind, Id, IndexEntry, IndexStat, Mode, TreeEntry};
+use crate::{Flags, HashKind, Id, IndexEntry, IndexStat, Mode, TreeEntry, is_attributes_file};
 
 const HEADER: usize = 12;
 /// Ten numbers come before an entry's id.
 const NUMBERS: usize = 40;
 const HUGE_PAGE: usize = 2 << 20;
+/// A copy ends with this.
+const COPY_LAYOUT: &[u8] = b"leftoff index copy 1";
 
 const ASSUME_UNCHANGED: u16 = 0x8000;
 const EXTENDED: u16 = 0x4000;
@@ -27,68 +30,95 @@ const SKIP_WORKTREE: u16 = 0x4000;
 const INTENT_TO_ADD: u16 = 0x2000;
 
 pub(crate) struct IndexFile {
-    /// A copy, since a mapped file that someone truncates would kill the process.
-    bytes: MmapMut,
-    size: usize,
-    places: Vec<Place>,
-    cached_tree: Range<usize>,
+    /// The index, and then for each entry where its flags are: after its numbers and id, and before
+    /// its path. Git's own file is never mapped, since truncating that would kill the process.
+    bytes: Mmap,
+    pub(crate) outline: Outline,
     pub(crate) kind: HashKind,
-    pub(crate) checksum: Option<Id>,
-    pub(crate) written_at: (i64, u32),
 }
 
-#[derive(Clone, Copy)]
-struct Place {
-    entry: u32,
-    /// From the entry's start.
-    path: u16,
-    path_length: u16,
+/// What one pass over all entries has found.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Outline {
+    pub(crate) origin: Origin,
+    count: usize,
+    cached_tree: Range<usize>,
+    /// The positions of the `.gitattributes` files.
+    pub(crate) attribute_files: Vec<usize>,
+    /// Whether any entry is assumed unchanged or has extended flags.
+    pub(crate) has_flags: bool,
 }
 
+/// Tells one version of git's file from the next.
+#[derive(PartialEq, Serialize, Deserialize)]
+pub(crate) struct Origin {
+    size: usize,
+    inode: u64,
+    pub(crate) modified: (i64, u32),
+    changed: (i64, i64),
+}
+
+impl From<&Metadata> for Origin {
+    fn from(file: &Metadata) -> Self {
+        let (modified, changed) =
+            ((file.mtime(), file.mtime_nsec() as u32), (file.ctime(), file.ctime_nsec()));
+        Self { size: file.len() as usize, inode: file.ino(), modified, changed }
+    }
+}
+
+#[inline]
 fn number(bytes: &[u8], at: usize) -> Option<u32> {
     Some(u32::from_be_bytes(*bytes.get(at..)?.first_chunk()?))
 }
 
+#[inline]
 fn flags(bytes: &[u8], at: usize) -> Option<u16> {
     Some(u16::from_be_bytes(*bytes.get(at..)?.first_chunk()?))
+}
+
+/// Where the path is of an entry whose `first` flags are at `place`.
+#[inline]
+fn path_after(place: usize, first: u16) -> Range<usize> {
+    let start = place + if first & EXTENDED == 0 { 2 } else { 4 };
+    start..start + usize::from(first & PATH_LENGTH)
 }
 
 impl IndexFile {
     /// `None` for all that is unusual or wrong: version 4, a split or sparse index, damage.
     pub(crate) fn read(path: &Path, kind: HashKind) -> Option<Self> {
         let mut file = File::open(path).ok()?;
-        let metadata = file.metadata().ok()?;
-        let size = u32::try_from(metadata.len()).ok()? as usize;
-        let is_large = size > HUGE_PAGE / 2;
-        let mut copy =
-            MmapMut::map_anon(size.next_multiple_of(if is_large { HUGE_PAGE } else { 1 })).ok()?;
+        let (origin, mut header) = (Origin::from(&file.metadata().ok()?), [0; HEADER]);
+        file.read_exact(&mut header).ok()?;
+        matches!(header.first_chunk()?, b"DIRC\0\0\0\x02" | b"DIRC\0\0\0\x03").then_some(())?;
+        let size = u32::try_from(origin.size).ok()? as usize;
+        let count = Some(number(&header, 8)? as usize).filter(|&count| count <= size / NUMBERS)?;
+        let page = if size > HUGE_PAGE / 2 { HUGE_PAGE } else { 1 };
+        let mut copy = MmapMut::map_anon((size + 4 * count).next_multiple_of(page)).ok()?;
         // Or each 4 kB costs a page fault.
         #[cfg(target_os = "linux")]
         let _ = copy.advise(memmap2::Advice::HugePage);
-        file.read_exact(copy.get_mut(..HEADER)?).ok()?;
-        matches!(copy.first_chunk()?, b"DIRC\0\0\0\x02" | b"DIRC\0\0\0\x03").then_some(())?;
         file.read_exact(copy.get_mut(HEADER..size)?).ok()?;
 
-        let id_length = kind.to_gix().len_in_bytes();
-        let (bytes, checksum) = copy[..size].split_at(size.checked_sub(id_length)?);
-        let (count, mut at) = (number(bytes, 8)? as usize, HEADER);
-        let mut places = Vec::with_capacity(count.min(size / NUMBERS));
-        for _ in 0..count {
-            let first = flags(bytes, at + NUMBERS + id_length)?;
-            let is_extended = first & EXTENDED != 0;
-            let path = NUMBERS + id_length + if is_extended { 4 } else { 2 };
-            let more = if is_extended { flags(bytes, at + path - 2)? } else { 0 };
+        let (id_length, (whole, places)) = (kind.to_gix().len_in_bytes(), copy.split_at_mut(size));
+        let (bytes, places) = (&whole[..size.checked_sub(id_length)?], places.as_chunks_mut().0);
+        let (mut at, mut attribute_files, mut has_flags) = (HEADER, Vec::new(), false);
+        for (position, noted) in places[..count].iter_mut().enumerate() {
+            let place = at + NUMBERS + id_length;
+            let first = flags(bytes, place)?;
+            let more = if first & EXTENDED == 0 { 0 } else { flags(bytes, place + 2)? };
             let is_usual =
                 matches!(number(bytes, at + 24)?, 0o100644 | 0o100755 | 0o120000 | 0o160000)
                     && more & !(SKIP_WORKTREE | INTENT_TO_ADD) == 0
                     && first & PATH_LENGTH != PATH_LENGTH;
-            let path_length = first & PATH_LENGTH;
-            places.push(is_usual.then_some(Place {
-                entry: at as u32,
-                path: path as u16,
-                path_length,
-            })?);
-            at += (path + usize::from(path_length) + 1).next_multiple_of(8);
+            *noted = is_usual.then_some(place as u32)?.to_be_bytes();
+            let path = path_after(place, first);
+            if bytes.get(path.end - 1) == Some(&b's')
+                && is_attributes_file(bytes[path.clone()].into())
+            {
+                attribute_files.push(position);
+            }
+            has_flags |= first & (ASSUME_UNCHANGED | EXTENDED) != 0;
+            at += (path.end - at + 1).next_multiple_of(8);
         }
         let mut cached_tree = 0..0;
         while at != bytes.len() {
@@ -100,39 +130,68 @@ impl IndexFile {
             }
             at = content.end;
         }
-        let checksum = gix::ObjectId::try_from(checksum).ok().filter(|id| !id.is_null()).map(Id);
-        let written_at = (metadata.mtime(), metadata.mtime_nsec() as u32);
-        Some(Self { bytes: copy, size, places, cached_tree, kind, checksum, written_at })
+        let outline = Outline { origin, count, cached_tree, attribute_files, has_flags };
+        Some(Self { bytes: copy.make_read_only().ok()?, outline, kind })
     }
 
-    pub(crate) fn bytes(&self) -> &[u8] {
-        &self.bytes[..self.size]
+    /// Its bytes, its outline, and the length of that.
+    pub(crate) fn write_copy(&self, out: &mut File) -> io::Result<()> {
+        let outline = postcard::to_stdvec(&self.outline).map_err(io::Error::other)?;
+        out.write_all(&self.bytes[..self.outline.origin.size + 4 * self.len()])?;
+        out.write_all(&[&outline, &(outline.len() as u32).to_be_bytes()[..], COPY_LAYOUT].concat())
+    }
+
+    pub(crate) fn open_copy(path: &Path, kind: HashKind) -> Option<Self> {
+        // SAFETY: the file is leftoff's own, and is only ever replaced whole.
+        #[allow(unsafe_code, reason = "reading 8 MB would be half of the time of a checkpoint")]
+        let bytes = unsafe { Mmap::map(&File::open(path).ok()?) }.ok()?;
+        let (rest, length) = bytes.strip_suffix(COPY_LAYOUT)?.split_last_chunk()?;
+        let start = rest.len().checked_sub(u32::from_be_bytes(*length) as usize)?;
+        let outline: Outline = postcard::from_bytes(&rest[start..]).ok()?;
+        (outline.origin.size + 4 * outline.count == start).then_some(Self { bytes, outline, kind })
+    }
+
+    pub(crate) fn checksum(&self) -> Option<Id> {
+        let whole = &self.bytes[..self.outline.origin.size];
+        let checksum = &whole[whole.len() - self.kind.to_gix().len_in_bytes()..];
+        gix::ObjectId::try_from(checksum).ok().filter(|id| !id.is_null()).map(Id)
     }
 
     pub(crate) fn len(&self) -> usize {
-        self.places.len()
+        self.outline.count
+    }
+
+    #[inline]
+    fn place(&self, at: usize) -> usize {
+        number(&self.bytes, self.outline.origin.size + 4 * at).unwrap_or_default() as usize
     }
 
     #[inline]
     pub(crate) fn path(&self, at: usize) -> &BStr {
-        let Place { entry, path, path_length } = self.places[at];
-        self.bytes[entry as usize + usize::from(path)..][..path_length.into()].as_bstr()
+        let place = self.place(at);
+        self.bytes[path_after(place, flags(&self.bytes, place).unwrap_or_default())].as_bstr()
+    }
+
+    /// All that it says of an entry.
+    #[inline]
+    pub(crate) fn raw(&self, at: usize) -> &[u8] {
+        let place = self.place(at);
+        let end = path_after(place, flags(&self.bytes, place).unwrap_or_default()).end;
+        &self.bytes[place - NUMBERS - self.kind.to_gix().len_in_bytes()..end]
     }
 
     #[inline]
     pub(crate) fn entry(&self, at: usize) -> IndexEntry<'_> {
-        let Place { entry, path, .. } = self.places[at];
-        let (numbers, rest) = self.bytes[entry as usize..][..path.into()].split_at(NUMBERS);
+        let (numbers, rest) = self.raw(at).split_at(NUMBERS);
         let (id, rest) = rest.split_at(self.kind.to_gix().len_in_bytes());
-        let [ctime, ctime_rest, mtime, mtime_rest, dev, ino, mode, uid, gid, size] =
-            std::array::from_fn(|at| number(numbers, 4 * at).unwrap_or_default());
-        let [first, more] = [0, 2].map(|at| flags(rest, at).unwrap_or_default());
-        let [ctime, mtime] =
-            [(ctime, ctime_rest), (mtime, mtime_rest)].map(|(secs, nsecs)| Time { secs, nsecs });
+        let nth = |at: usize| number(numbers, 4 * at).unwrap_or_default();
+        let time = |at| Time { secs: nth(at), nsecs: nth(at + 1) };
+        let first = flags(rest, 0).unwrap_or_default();
+        let more = flags(rest, 2).filter(|_| first & EXTENDED != 0).unwrap_or_default();
         IndexEntry {
-            path: self.path(at),
+            path: rest[path_after(0, first)].as_bstr(),
             entry: TreeEntry {
-                mode: Mode::from_bits(mode),
+                mode: Mode::from_bits(nth(6)),
                 id: Id(gix::ObjectId::from_bytes_or_panic(id)),
             },
             stage: (first >> 12 & 3) as u8,
@@ -141,12 +200,27 @@ impl IndexFile {
                 skip_worktree: more & SKIP_WORKTREE != 0,
                 assume_unchanged: first & ASSUME_UNCHANGED != 0,
             },
-            stat: IndexStat { ctime, mtime, dev, ino, uid, gid, size },
+            stat: IndexStat {
+                ctime: time(0),
+                mtime: time(2),
+                dev: nth(4),
+                ino: nth(5),
+                uid: nth(7),
+                gid: nth(8),
+                size: nth(9),
+            },
         }
     }
 
+    /// The id in the first of the cached trees, which is the root's, if that is still valid.
+    pub(crate) fn cached_root(&self) -> Option<Id> {
+        let (counts, rest) = self.bytes[self.outline.cached_tree.clone()].split_once_str("\n")?;
+        let id = rest.get(..self.kind.to_gix().len_in_bytes())?;
+        matches!(counts, [0, b'0'..=b'9', ..]).then(|| Id(gix::ObjectId::from_bytes_or_panic(id)))
+    }
+
     pub(crate) fn cached_tree(&self) -> Option<Tree> {
-        let content = &self.bytes[self.cached_tree.clone()];
+        let content = &self.bytes[self.outline.cached_tree.clone()];
         tree::decode(content, self.kind.to_gix(), Some(self.bytes.len() * size_of::<Tree>()))
     }
 }
@@ -178,10 +252,15 @@ mod tests {
                 Vec::from_iter(decoded.entries())
             );
             assert_eq!(
-                (file.checksum, file.written_at),
+                (file.checksum(), file.outline.origin.modified),
                 (decoded.checksum(), decoded.written_at())
             );
             assert_eq!(file.cached_tree().unwrap(), *decoded.cached_tree().unwrap());
+            assert_eq!((file.cached_root(), file.outline.has_flags), (None, true));
+            let copy = folder.path().join("copy");
+            file.write_copy(&mut File::create(&copy).unwrap()).unwrap();
+            let copy = Index::open_copy(&copy, repo.hash_kind()).unwrap();
+            assert!(copy.is_still(&path) && copy.entries().eq(decoded.entries()));
 
             let (whole, mut random) = (std::fs::read(&path).unwrap(), fastrand::Rng::with_seed(1));
             for _ in 0..300 {

@@ -17,7 +17,15 @@ impl Index {
         let tree = commit.map(|commit| objects.tree_of(commit)).transpose()?;
         let mut view =
             TreeView { index: self, differing: BTreeMap::new(), extent: Extent::of(tree) };
-        view.compare(objects, tree, b"".as_bstr(), 0..self.len(), self.cached_tree().as_deref())?;
+        if !tree.is_some_and(|tree| self.is_known_as(tree)) {
+            view.compare(
+                objects,
+                tree,
+                b"".as_bstr(),
+                0..self.len(),
+                self.cached_tree().as_deref(),
+            )?;
+        }
         Ok(view)
     }
 }

@@ -9,6 +9,7 @@ use bstr::{BString, ByteSlice};
 use leftoff_worktree::relative;
 
 use crate::disk::{Disk, FileTime, at_and_above};
+use crate::ending::Ending;
 use crate::files::{append, optional};
 use crate::marks::are_whole;
 use crate::saved::{Change, Saved};
@@ -85,7 +86,8 @@ impl Runs {
 
     /// Notes that `id` and each open run overlap. The caller holds the register's lock.
     pub(crate) fn note_overlaps(&self, id: &RunId) -> io::Result<()> {
-        for other in self.open_ids()?.iter().filter(|other| *other != id) {
+        let goes_on = |other: &&RunId| Ending::stop_of(&self.open_folder(other)).is_none();
+        for other in self.open_ids()?.iter().filter(|other| *other != id).filter(goes_on) {
             for (of, with) in [(id, other), (other, id)] {
                 let entry = format!("{with}\0");
                 optional(append(&self.run_folder(of).join(OVERLAPS), entry.as_bytes()))?;

@@ -15,6 +15,7 @@ use crate::contents::Contents;
 use crate::disk::{Disk, absolute, folders_of, spelled};
 use crate::saved::{Change, Folder, Side, Start};
 use crate::spans::Author;
+use crate::stopped::Stopped;
 use crate::trace::Trace;
 use crate::versions::Share;
 
@@ -68,6 +69,7 @@ pub(crate) struct Comparison<'a> {
     pub(crate) after: &'a View,
     /// `None` if `after` is not kept.
     pub(crate) end: Option<&'a CheckpointId>,
+    pub(crate) stopped: Option<&'a Stopped>,
     pub(crate) contents: &'a Contents,
     pub(crate) trace: &'a Trace,
 }
@@ -149,8 +151,9 @@ impl Comparison<'_> {
         };
         let was_in_sight = matches!(before, Seen::File(_)) && !self.before.is_extra(&absolute);
         let share = self.trace.share(&absolute, [&before, &after], is_inside);
+        let end = self.stopped.and_then(|it| it.mended.get(&absolute)).or(self.end);
         if let Some(earlier) = earlier {
-            let found = Found::new(path.into(), [&before, &after], [None, self.end])?;
+            let found = Found::new(path.into(), [&before, &after], [None, end])?;
             let author = share.map_or(Author::This, |share| share.author);
             return Ok(self.resumed(found, earlier, author, &absolute).map(|found| (found, true)));
         }
@@ -175,7 +178,7 @@ impl Comparison<'_> {
         // An outside file stays where it is when the workspace moves.
         let name =
             if is_listed || is_inside { path } else { absolute.as_os_str().as_encoded_bytes() };
-        let mut found = Found::new(name.into(), [&before, &after], [kept_in, self.end])?;
+        let mut found = Found::new(name.into(), [&before, &after], [kept_in, end])?;
         let change = &mut found.change;
         (change.mixed, change.is_rivals) = (author == Author::Unknown, author == Author::Rival);
         if let Some(rest) = without_own {

@@ -6,6 +6,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use leftoff_core::Hash;
+use leftoff_timeline::CheckpointId;
 use serde::{Deserialize, Serialize};
 
 use crate::Status;
@@ -16,12 +17,15 @@ use crate::saved::Side;
 
 const PREFIX: &str = "ending";
 
-#[derive(Clone, Copy, Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Ending {
     pub(crate) status: Status,
     pub(crate) exit_code: Option<i32>,
     /// Of the paths that the run had deleted, if its end got as far as seeing them.
     deleted: Option<Hash>,
+    /// The state in which the run was [stopped](crate::Runs::stop).
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) state: Option<CheckpointId>,
     /// When it was noted, if that was by an earlier attempt.
     #[serde(skip)]
     pub(crate) noted_at: Option<FileTime>,
@@ -38,7 +42,7 @@ fn rename_to(open: &Path, note: &str) -> io::Result<()> {
 
 impl Ending {
     pub(crate) fn new(status: Status, exit_code: Option<i32>) -> Self {
-        Self { status, exit_code, deleted: None, noted_at: None }
+        Self { status, exit_code, deleted: None, state: None, noted_at: None }
     }
 
     /// Leaves a blank note in a run's open folder.
@@ -53,6 +57,11 @@ impl Ending {
         Some(Self { noted_at: Some(changed_at(&file.metadata().ok()?)), ..ending })
     }
 
+    /// The same for a run that has been stopped.
+    pub(crate) fn stop_of(open: &Path) -> Option<Self> {
+        Self::read(open).filter(|ending| ending.state.is_some())
+    }
+
     /// The end may well succeed without it.
     pub(crate) fn note(&self, open: &Path) {
         let _ = serde_json::to_string(self).map(|note| rename_to(open, &note));
@@ -65,7 +74,7 @@ impl Ending {
         let paths = changes.iter().filter(|found| is_deleted(found));
         let deleted = Some(Hash::of(&bstr::join("\0", paths.map(|found| &found.change.path))));
         if self.noted_at.is_none() {
-            return Self { deleted, ..*self }.note(open);
+            return Self { deleted, ..self.clone() }.note(open);
         }
         for found in changes.iter_mut().filter(|it| !is_deleted(it) || deleted != self.deleted) {
             found.change.mixed |= disk.last_change(&found.change.path) > self.noted_at;

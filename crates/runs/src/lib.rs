@@ -51,6 +51,7 @@ mod runs;
 mod saved;
 
 mod spans;
+mod stopped;
 mod sweep;
 mod trace;
 mod undo;

@@ -170,6 +170,20 @@ impl Runs {
         }
     }
 
+    /// Ends a run in the workspace's present state, as quickly as a checkpoint, and leaves its record
+    /// to [`end`](Self::end) or to whoever reads it first. That adds what a watcher could not hear.
+    pub fn stop(&self, id: &RunId, status: Status, cancel: &Cancel) -> Result<()> {
+        let open = self.open_folder(id);
+        if self.is_open(id) && Ending::read(&open).is_none() {
+            let (moment, mut ending) =
+                (Moment::new(Trigger::RunEnd).in_run(Some(id)), Ending::new(status, None));
+            ending.state = Some(self.timeline.take_in_haste(moment, cancel)?.state);
+            ending.note(&open);
+        }
+        let is_noted = Ending::stop_of(&open).is_some();
+        is_noted.then_some(()).ok_or_else(|| Error::StillOpen(id.clone()))
+    }
+
     /// The caller holds the run's lock.
     pub(crate) fn close(&self, id: &RunId, ending: &Ending, cancel: &Cancel) -> Result<Saved> {
         let mut saved = self.read(id, |file| file.all())?;

@@ -58,7 +58,9 @@ impl Owner {
         );
         let mut shell = Command::new("/bin/sh");
         shell.args(["-c", &script]).current_dir(open).process_group(0);
-        shell.stdin(Stdio::null()).stdout(vigil).stderr(Stdio::null()).status().map(drop)
+        let mut shell = shell.stdin(Stdio::null()).stdout(vigil).stderr(Stdio::null()).spawn()?;
+        // An agent is waiting.
+        std::thread::Builder::new().spawn(move || shell.wait()).map(drop)
     }
 
     fn is_running(&self) -> bool {

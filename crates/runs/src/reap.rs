@@ -2,6 +2,7 @@
 
 use leftoff_core::{Cancel, Lock, create_private_folder};
 use std::fs::{self, File};
+use std::time::Duration;
 
 use crate::disk::{FileTime, changed_at};
 use crate::ending::Ending;
@@ -12,10 +13,20 @@ use crate::{Error, Result, RunId, Runs, Status};
 /// An owner that lives says so more often than this.
 const MOST_SILENT_SECONDS: i64 = 2;
 
+/// How long a reader waits for the record of a run that has been stopped.
+const PATIENCE: Duration = Duration::from_secs(30);
+
 impl Runs {
-    /// Closes those runs, and clears what killed commands left. It waits for no run's lock.
-    pub(crate) fn reap(&self, except: Option<&RunId>, cancel: &Cancel) {
-        for id in self.open_ids().unwrap_or_default().iter().filter(|id| Some(*id) != except) {
+    /// Closes those runs, and clears what killed commands left. A reader, who has no run of its
+    /// `own`, also waits for the records of stopped runs. Nobody else waits for any run's lock.
+    pub(crate) fn reap(&self, own: Option<&RunId>, cancel: &Cancel) {
+        for id in self.open_ids().unwrap_or_default().iter().filter(|id| Some(*id) != own) {
+            if Ending::stop_of(&self.open_folder(id)).is_some() {
+                if own.is_some() {
+                    continue;
+                }
+                drop(Lock::folder(&self.run_folder(id), &Cancel::after(PATIENCE)));
+            }
             if let Err(error) = self.reap_one(id, cancel) {
                 tracing::warn!("cannot close the run {id}: {error}");
             }

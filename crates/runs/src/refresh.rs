@@ -5,7 +5,7 @@ use std::io;
 use std::sync::Arc;
 
 use leftoff_core::{Cancel, Content};
-use leftoff_timeline::{Moment, Trigger, View};
+use leftoff_timeline::{Locked, Look, Moment, Trigger, View};
 
 use crate::compare::{Compared, Comparison, Found, lost_from_sight};
 use crate::contents::Contents;
@@ -35,39 +35,40 @@ impl Runs {
     ) -> Result<Saved> {
         let id = &saved.record.summary.id;
         let start = saved.state.start.as_ref().ok_or_else(|| Error::NotCaptured(id.clone()))?;
-        // Or all that was in it would pass for deleted.
-        self.root().metadata()?;
-        let (locked, contents) = (self.timeline.lock(cancel)?, Contents::new(&self.timeline));
-        let (before, mut now) = (contents.view(&start.state)?, locked.look(Vec::new())?);
-        let mut after = Arc::new(now.view()?);
-        let lost = lost_from_sight(&before, &after)?;
-        if !lost.is_empty() {
-            now = locked.look(lost)?;
-            after = now.view()?.into();
-        }
-        let (ending, trigger) = match purpose {
-            Purpose::Look => (None, None),
-            Purpose::Checkpoint | Purpose::Plan => (None, Some(Trigger::Timer)),
-            Purpose::End(ending) => (Some(ending), Some(Trigger::RunEnd)),
-        };
-        let keep = |trigger| locked.keep(now, Moment::new(trigger).in_run(Some(id)));
-        let (root, contents) = (self.root(), &contents);
+        let contents = &Contents::new(&self.timeline);
+        let before = contents.view(&start.state)?;
+        let ending = if let Purpose::End(ending) = purpose { Some(ending) } else { None };
+        let stopped = ending.and_then(|it| self.stopped(id, it, start, &before, cancel));
+        let (root, stopped) = (self.root(), stopped.as_ref());
         let compare = |after: &View, end| {
-            let trace = &self.trace(id, start.began, [&before, after])?;
+            let trace = &self.trace(id, start, [&before, after], stopped)?;
+            let before = &*before;
             let mut compared =
-                Comparison { root, start, before: &before, after, end, contents, trace }.run()?;
+                Comparison { root, start, before, after, end, stopped, contents, trace }.run()?;
             let (changes, open) = (&mut compared.changes, self.open_folder(id));
             // Where tools are reported, nothing that came after them is the run's anyway.
-            let ending = ending.filter(|_| !trace.is_whole);
+            let ending = ending.filter(|_| !trace.is_whole && stopped.is_none());
             ending.iter().for_each(|ending| ending.review(changes, &open, &Disk::new(root)));
             io::Result::Ok(compared)
         };
-        // An end that is put off must still note what it saw.
-        let kept = trigger.map(keep).transpose().inspect_err(|_| _ = compare(&after, None))?;
-        let end = kept.map(|checkpoint| checkpoint.state);
-        // The files on disk may go on changing.
-        let after = end.as_ref().map_or(Ok(after), |end| contents.view(end))?;
-        drop(locked);
+        let (end, after) = match stopped {
+            Some(stopped) => (Some(stopped.state.clone()), stopped.view.clone()),
+            None => {
+                let locked = self.timeline.lock(cancel)?;
+                let (now, after) = self.look_since(&before, &locked)?;
+                let trigger = match purpose {
+                    Purpose::Look => None,
+                    Purpose::Checkpoint | Purpose::Plan => Some(Trigger::Timer),
+                    Purpose::End(_) => Some(Trigger::RunEnd),
+                };
+                let kept = trigger.map(|it| locked.keep(now, Moment::new(it).in_run(Some(id))));
+                // An end that is put off must still note what it saw.
+                let kept = kept.transpose().inspect_err(|_| _ = compare(&after, None))?;
+                let end = kept.map(|checkpoint| checkpoint.state);
+                // The files on disk may go on changing.
+                (end.clone(), end.map_or(Ok(after.into()), |end| contents.view(&end))?)
+            }
+        };
 
         let is_as_it_was = matches!(purpose, Purpose::Checkpoint) && end == saved.state.reached;
         if is_as_it_was && self.overlapping(id)?.is_empty() {
@@ -92,6 +93,17 @@ impl Runs {
         (record.unreadable, state.reached) = (compared.unreadable, end);
         self.attribute(&mut saved)?;
         Ok(saved)
+    }
+
+    /// The workspace as it is, with the files that `before` had in sight and are ignored by now.
+    pub(crate) fn look_since(&self, before: &View, locked: &Locked) -> io::Result<(Look, View)> {
+        // Or all that was in it would pass for deleted.
+        self.root().metadata()?;
+        let look = |also| locked.look(also).and_then(|look| Ok((look.view()?, look)));
+        let (view, now) = look(Vec::new())?;
+        let lost = lost_from_sight(before, &view)?;
+        let (view, now) = if lost.is_empty() { (view, now) } else { look(lost)? };
+        Ok((now, view))
     }
 
     /// Puts on the timeline what an undo would write, and the run's first checkpoint lacks.

@@ -11,7 +11,9 @@ use leftoff_worktree::birth;
 
 use crate::disk::{FileTime, timestamp};
 use crate::marks::{Edge, Event, Mark, are_whole};
+use crate::saved::Start;
 use crate::spans::{Author, Spans, TICK};
+use crate::stopped::Stopped;
 use crate::versions::{Share, Versions};
 use crate::{RunId, Runs};
 
@@ -33,14 +35,16 @@ pub(crate) struct Trace {
 }
 
 impl Runs {
-    /// From the run's start, which is `before`, until now.
+    /// From the run's start until `now`, which is of this moment unless the run was `stopped`.
     pub(crate) fn trace(
         &self,
         id: &RunId,
-        began: FileTime,
+        start: &Start,
         [before, now]: [&View; 2],
+        stopped: Option<&Stopped>,
     ) -> io::Result<Trace> {
-        let (own, began) = (self.marks(id)?, timestamp(began));
+        let (own, began) = (self.marks(id)?, timestamp(start.began));
+        let ended = stopped.map_or_else(Timestamp::now, |it| timestamp(it.at) + TICK);
         let mut trace = Trace { is_whole: are_whole(&own), ..Trace::default() };
         let mut runs = Vec::new();
         match trace.is_whole {
@@ -57,7 +61,8 @@ impl Runs {
         runs.iter().for_each(|(_, marks, author)| trace.spans.add(marks, *author));
         let marks =
             runs.iter().flat_map(|(id, marks, by)| marks.iter().map(move |it| (it, id, *by)));
-        let mut marks: Vec<_> = marks.filter(|(mark, ..)| mark.time >= began).collect();
+        let mut marks: Vec<_> =
+            marks.filter(|(mark, ..)| (began..=ended).contains(&mark.time)).collect();
         marks.sort_by_key(|(mark, ..)| mark.time);
 
         let (mut last, mut since) = (None, began);
@@ -66,7 +71,7 @@ impl Runs {
             let view = last.as_ref().map_or(before, |(_, view)| view);
             match event {
                 Event::Command { state: Some(state), .. } => {
-                    if last.as_ref().is_some_and(|(last, _)| *last == state) {
+                    if *state == *last.as_ref().map_or(&start.state, |(last, _)| *last) {
                         trace.advance([view, view], since, *time)?;
                     } else {
                         // The timeline's budget may have taken it.
@@ -92,7 +97,13 @@ impl Runs {
             }
         }
         let view = last.as_ref().map_or(before, |(_, view)| view);
-        trace.advance([view, now], since, Timestamp::now())?;
+        // No checkpoint in between has these, so only their own times tell who wrote them.
+        for (path, &at) in stopped.iter().flat_map(|it| &it.unheard) {
+            let by =
+                if trace.spans.has_own_at(timestamp(at)) { Author::This } else { Author::Unknown };
+            trace.see(path, view.get(path)?, now.get(path)?, by);
+        }
+        trace.advance([view, now], since, ended)?;
         Ok(trace)
     }
 }
@@ -172,9 +183,11 @@ impl Trace {
     fn see(&mut self, path: &Path, before: Seen, now: Seen, by: Author) {
         // No harness reports a deletion afterwards.
         let is_deleted = matches!(now, Seen::Absent) && self.sighted.get(path) == Some(&true);
+        // Of one that goes out of sight, the run's end takes another look.
+        let Some(first) = [&before, &now].into_iter().find(|it| it.is_known()) else { return };
+        let versions =
+            self.files.entry(path.to_owned()).or_insert_with(|| Versions::new(first.clone()));
         if now.is_known() {
-            let first = || Versions::new(if before.is_known() { before } else { now.clone() });
-            let versions = self.files.entry(path.to_owned()).or_insert_with(first);
             versions.add(now, if is_deleted { Author::This } else { by });
         }
     }

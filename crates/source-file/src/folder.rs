@@ -5,6 +5,7 @@ use std::io::{
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use bstr::BString;
 use leftoff_core::{
     BlobNames, Capture, CaptureContext, Declaration, FileKind, Files, Fingerprint, Hash, KeptFile,
     Omission, Operation, Plan, RestoreContext, Scratch, Snapshot, SnapshotSource, SourceError,
@@ -12,6 +13,7 @@ use leftoff_core::{
 };
 use leftoff_git::is_work_tree;
 use leftoff_worktree::{list_plain, under};
+use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
 use crate::past::with_past;
@@ -22,7 +24,9 @@ pub struct FolderSource;
 
 #[derive(Default)]
 struct Contents {
-    found: Vec<Declaration>,
+    repos: Vec<PathBuf>,
+    /// Each root, and the files under it.
+    files: Vec<(PathBuf, Vec<BString>)>,
     folders: Vec<Folder>,
     ignored: Vec<PathBuf>,
     omissions: Vec<Omission>,
@@ -115,20 +119,19 @@ fn folders_of(snapshot: &Snapshot) -> Vec<(PathBuf, Version)> {
 impl Contents {
     fn add(&mut self, root: &Path, context: &CaptureContext) -> io::Result<()> {
         if is_work_tree(root) {
-            self.found.push(Declaration::new(Declaration::REPO, root));
+            self.repos.push(root.into());
             return Ok(());
         }
         let scan = list_plain(root, context)?;
-        self.found.extend(scan.untracked().map(|path| Declaration::file(under(root, path))));
         self.ignored.extend(scan.ignored.iter().map(|path| under(root, path)));
-        self.found.extend(
-            scan.repos.iter().map(|path| Declaration::new(Declaration::REPO, under(root, path))),
-        );
+        self.repos.extend(scan.repos.iter().map(|path| under(root, path)));
         self.folders.extend(scan.folders.iter().map(|(path, stamp)| Folder {
             path: under(root, path),
             version: stamp.folder_version(),
         }));
         self.omissions.extend(scan.omissions);
+        let stamped = scan.files.into_iter().map(|(path, _)| path);
+        self.files.push((root.into(), scan.named.into_iter().chain(stamped).collect()));
         Ok(())
     }
 }
@@ -143,7 +146,12 @@ impl Survey for Contents {
     }
 
     fn found(&self) -> Vec<Declaration> {
-        self.found.clone()
+        let mut found = Vec::new();
+        for (root, files) in &self.files {
+            found.par_extend(files.par_iter().map(|path| Declaration::file(under(root, path))));
+        }
+        found.extend(self.repos.iter().map(|root| Declaration::new(Declaration::REPO, root)));
+        found
     }
 
     fn fingerprint(&self) -> Fingerprint {

@@ -11,6 +11,7 @@ use leftoff_worktree::{LARGE, flush};
 use serde::{Deserialize, Serialize};
 use tracing::warn;
 
+use crate::capture::Basis;
 use crate::log::{Entry, Log, Prints, Tally};
 use crate::look::{TOO_LARGE, own_blob};
 use crate::{Checkpoint, CheckpointId, Gathered, Locked, Look, Moment, Timeline, Trigger};
@@ -91,14 +92,19 @@ impl Locked {
         let Timeline { store, host, .. } = &self.timeline;
         let last = self.timeline.last()?;
         let earlier = last.as_ref().map(|last| last.checkpoint.state.as_str());
-        let mut addition = store.add(earlier, &self.cancel)?;
+        let inheritance = gathered.basis.inheritance();
+        let mut addition = store.add(earlier, inheritance.is_none(), &self.cancel)?;
         let mut outcomes = addition.put(&gathered.blobs)?;
         let again = gathered.copy_changed(&mut outcomes, || false);
         let copies: Vec<_> = again.iter().map(|&at| gathered.blobs[at].clone()).collect();
         again.into_iter().zip(addition.put(&copies)?).for_each(|(at, it)| outcomes[at] = it);
         let is_exact = gathered.record(outcomes);
         let (id, time) = (CheckpointId::generate(), Timestamp::now());
+        inheritance.inspect(|it| it.note_in(&mut gathered.manifest));
         let added = addition.commit(id.as_str(), &gathered.manifest)?;
+        if is_exact {
+            gathered.basis.found(&self.timeline.cache(), &id, &gathered.manifest);
+        }
         let first = Tally { bytes: 0, measured_at: time, states_since: 0 };
         let tally = last.map_or(first, |last| last.tally);
         Ok(Entry {
@@ -135,7 +141,7 @@ impl Locked {
 
 /// Takes out large files, the largest first, until the content is no more than `most` bytes.
 fn leave_out_largest(gathered: &mut Gathered, most: u64, needed: &[PathBuf]) -> io::Result<()> {
-    let Gathered { manifest, blobs, .. } = gathered;
+    let Gathered { manifest, blobs, basis, .. } = gathered;
     let mut total: u64 = blobs.iter().map(|named| named.blob.size()).sum();
     if total <= most {
         return Ok(());
@@ -161,6 +167,10 @@ fn leave_out_largest(gathered: &mut Gathered, most: u64, needed: &[PathBuf]) -> 
         left_out.push(TooLarge { path: file.path.clone(), version, size: info.size });
     }
     if let Some(TooLarge { path, .. }) = left_out.first() {
+        if matches!(basis, Basis::Founds(_)) {
+            // Its heirs would find room for them again.
+            *basis = Basis::None;
+        }
         let (count, path) = (left_out.len(), path.display());
         warn!("the timeline has no room for {count} of the largest files, such as {path}");
         blobs.push(own_blob(TOO_LARGE, Blob::from_bytes(serde_json::to_vec(&left_out)?)));

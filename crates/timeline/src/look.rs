@@ -12,10 +12,11 @@ use leftoff_core::{
 };
 use leftoff_worktree::{Ignoring, is_behind_link};
 
+use crate::capture::Base;
 use crate::log::Prints;
 use crate::{
-    Capturer, Checkpoint, Gathered, Locked, Moment, Surveys, Timeline, View, combined, real_path,
-    resolved,
+    Capturer, Checkpoint, CheckpointId, Gathered, Locked, Moment, Print, Surveys, Timeline, View,
+    combined, real_path, resolved,
 };
 
 /// The blob that lists what was passed over as ignored.
@@ -34,6 +35,13 @@ pub struct Look {
     pub(crate) gathered: Gathered,
     pub(crate) prints: Prints,
     pub(crate) timeline: Timeline,
+}
+
+#[derive(Clone, Copy)]
+struct Depth {
+    /// What it finds is only to be stored, so it need not list the files that a [`Base`] has.
+    inherits: bool,
+    tells_host: bool,
 }
 
 /// What was found, before any of it is read.
@@ -98,6 +106,69 @@ impl Timeline {
         Ok(Some(checkpoint))
     }
 
+    /// Scans all of the workspace, so that a watcher learns of what it could not hear. No checkpoint
+    /// waits for that. Says whether the work is still as in a state, and tidies if that is due.
+    pub fn rescan(&self, state: Option<&CheckpointId>, cancel: &Cancel) -> io::Result<bool> {
+        let depth = Depth { inherits: true, tells_host: true };
+        let now = self.clone().asking_watcher(false).glance(Vec::new(), depth, cancel)?.prints;
+        if let Some(locked) = self.lock_if_free() {
+            self.last()?.inspect(|last| locked.tidy_if_due(last));
+        }
+        let Some(state) = state else { return Ok(false) };
+        let log = self.log()?;
+        let then = log.entries_with(state.as_str()).find(|it| it.checkpoint.state == *state);
+        Ok(then.and_then(|it| it.prints).is_some_and(|then| then.work == now.work))
+    }
+
+    /// Whether it has so many plain files that its checkpoints inherit them. Those are quick to
+    /// take, and slow to compare.
+    pub fn inherits(&self) -> bool {
+        Base::exists(&self.cache())
+    }
+
+    fn glance(
+        &self,
+        mut declared: Vec<Declaration>,
+        depth: Depth,
+        cancel: &Cancel,
+    ) -> io::Result<Glance> {
+        let (root, mut hosts) = (self.root(), self.host.declared());
+        let is_whole = |state: &CheckpointId| self.store.is_whole(state.as_str());
+        let base = depth.inherits.then(|| Base::load(&self.cache(), is_whole));
+        let base = base.map(|base| (base.sift(&mut hosts), base));
+        declared.extend(self.watched().iter().map(|path| Declaration::file(root.join(path))));
+        declared.retain(|it| !it.is_file() || !is_behind_link(&it.path));
+        declared.extend(resolved(&hosts));
+        // What is in a folder that took a file's place speaks for itself.
+        declared.retain(|it| !it.is_file() || it.path.is_symlink() || !it.path.is_dir());
+        let cache = self.cache();
+        let mut context =
+            CaptureContext::new(root.into(), cache, self.scratch.clone(), cancel.clone());
+        context.excluded.clone_from(&self.excluded);
+        context.may_ask_watcher = self.asks_watcher;
+        context.keeping = Some(Keeping::new(self.kept(), self.room()? / 2));
+        let capturer = Capturer::new(context, self.places.home.clone());
+        let mut capturer = capturer.map_err(io::Error::other)?;
+        if let Some((sifted, base)) = base {
+            capturer = capturer.building_on(base, sifted);
+        }
+        let surveys = capturer.survey(declared);
+        cancel.check()?;
+        if depth.tells_host {
+            self.host.surveyed(&surveys);
+        }
+        let ignored = surveys.all().flat_map(|survey| survey.passed_over());
+        let ignored = Blob::from_bytes(joined(ignored.map(|path| self.portable(&path))));
+        let surroundings = surveys.all().filter_map(|survey| survey.surroundings());
+        let Print { setup, problems, .. } = surveys.print();
+        let prints = Prints {
+            work: Hash::of_json(&(surveys.sum, setup, problems)).into(),
+            surroundings: combined(surroundings.collect()).into(),
+            ignored: ignored.info().hash.into(),
+        };
+        Ok(Glance { surveys, ignored, prints })
+    }
+
     fn watched(&self) -> Vec<PathBuf> {
         split(&fs::read(self.path(WATCHED)).unwrap_or_default()).map(Path::to_owned).collect()
     }
@@ -106,7 +177,8 @@ impl Timeline {
 impl Locked {
     /// Captures the workspace, and what is declared here too.
     pub fn look(&self, also: Vec<Declaration>) -> io::Result<Look> {
-        self.gather(self.glance(also, true)?)
+        let depth = Depth { inherits: false, tells_host: true };
+        self.gather(self.timeline.glance(also, depth, &self.cancel)?)
     }
 
     pub(crate) fn take(
@@ -115,43 +187,16 @@ impl Locked {
         first_kept: Vec<PathBuf>,
     ) -> io::Result<Checkpoint> {
         let also = first_kept.iter().map(|path| Declaration::file(self.timeline.root().join(path)));
-        let glance = self.glance(also.collect(), !moment.is_around_tool())?;
+        let tells_host = !self.is_hurried && !moment.is_around_tool();
+        let depth = Depth { inherits: true, tells_host };
+        let glance = self.timeline.glance(also.collect(), depth, &self.cancel)?;
         moment.label =
             moment.label.map(|it| self.timeline.host.label(&it)).filter(|it| !it.is_empty());
-        match self.repeat(glance.prints, &moment).filter(|_| first_kept.is_empty()) {
+        let may_repeat = first_kept.is_empty() && !glance.surveys.founds_base();
+        match self.repeat(glance.prints, &moment).filter(|_| may_repeat) {
             Some(last) => self.add_again(last, moment),
             None => self.add(self.gather(glance)?, moment, first_kept, &[]),
         }
-    }
-
-    fn glance(&self, mut declared: Vec<Declaration>, tells_host: bool) -> io::Result<Glance> {
-        let (timeline, root) = (&self.timeline, self.timeline.root());
-        declared.extend(timeline.watched().iter().map(|path| Declaration::file(root.join(path))));
-        declared.retain(|it| !it.is_file() || !is_behind_link(&it.path));
-        declared.extend(resolved(&timeline.host.declared()));
-        // What is in a folder that took a file's place speaks for itself.
-        declared.retain(|it| !it.is_file() || it.path.is_symlink() || !it.path.is_dir());
-        let cache = timeline.state.join("cache");
-        let mut context =
-            CaptureContext::new(root.into(), cache, timeline.scratch.clone(), self.cancel.clone());
-        context.excluded.clone_from(&timeline.excluded);
-        context.may_ask_watcher = timeline.asks_watcher;
-        context.keeping = Some(Keeping::new(timeline.kept(), timeline.room()? / 2));
-        let capturer = Capturer::new(context, timeline.places.home.clone());
-        let surveys = capturer.map_err(io::Error::other)?.survey(declared);
-        self.cancel.check()?;
-        if tells_host {
-            timeline.host.surveyed(&surveys);
-        }
-        let ignored = surveys.all().flat_map(|survey| survey.passed_over());
-        let ignored = Blob::from_bytes(joined(ignored.map(|path| timeline.portable(&path))));
-        let surroundings = surveys.all().filter_map(|survey| survey.surroundings());
-        let prints = Prints {
-            work: Hash::of_json(&surveys.print()).into(),
-            surroundings: combined(surroundings.collect()).into(),
-            ignored: ignored.info().hash.into(),
-        };
-        Ok(Glance { surveys, ignored, prints })
     }
 
     fn gather(&self, Glance { surveys, ignored, prints }: Glance) -> io::Result<Look> {

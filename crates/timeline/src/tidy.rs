@@ -91,7 +91,7 @@ impl Locked {
         let Tally { bytes, measured_at, states_since } = last.tally;
         let is_stale = states_since >= MEASURED_EVERY || age(measured_at, Timestamp::now()) > HOUR;
         let tidy = || {
-            let is_due = is_stale && !last.checkpoint.moment.blocks_agent();
+            let is_due = is_stale && !self.is_hurried && !last.checkpoint.moment.blocks_agent();
             if is_due || bytes > self.timeline.budget_at(bytes)? { self.tidy() } else { Ok(()) }
         };
         if let Err(error) = tidy() {

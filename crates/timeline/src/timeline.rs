@@ -54,6 +54,8 @@ pub struct Timeline {
 pub struct Locked {
     pub(crate) timeline: Timeline,
     pub(crate) cancel: Cancel,
+    /// An agent waits, whatever the moment.
+    pub(crate) is_hurried: bool,
     _lock: Lock,
 }
 
@@ -156,7 +158,7 @@ impl Timeline {
     }
 
     fn locked_by(&self, _lock: Lock, cancel: &Cancel) -> Locked {
-        Locked { timeline: self.clone(), cancel: cancel.clone(), _lock }
+        Locked { timeline: self.clone(), cancel: cancel.clone(), is_hurried: false, _lock }
     }
 
     /// Takes a checkpoint. If nothing has changed it stores no content, and if the moment has no
@@ -165,8 +167,17 @@ impl Timeline {
         self.lock(cancel)?.take(moment, Vec::new())
     }
 
+    /// The same with nothing that can be left to a [`rescan`](Self::rescan) that follows.
+    pub fn take_in_haste(&self, moment: Moment, cancel: &Cancel) -> io::Result<Checkpoint> {
+        Locked { is_hurried: true, ..self.lock(cancel)? }.take(moment, Vec::new())
+    }
+
     pub(crate) fn folder(&self) -> PathBuf {
         Self::folder_in(&self.state)
+    }
+
+    pub(crate) fn cache(&self) -> PathBuf {
+        self.state.join("cache")
     }
 
     pub(crate) fn path(&self, name: &str) -> PathBuf {

@@ -148,7 +148,7 @@ impl View {
     }
 
     /// The same as it would be after these operations.
-    pub fn after(mut self, operations: Vec<Operation>, scratch: &Scratch) -> io::Result<Self> {
+    pub fn after(self, operations: Vec<Operation>, scratch: &Scratch) -> io::Result<Self> {
         let read = |Operation { path, wanted, .. }| {
             let leaf = wanted.filter(|(version, _)| version.kind != FileKind::Folder);
             let Some((version, content)) = leaf else { return Ok((path, None)) };
@@ -161,8 +161,14 @@ impl View {
         let mut files = operations.into_par_iter().map(read).collect::<io::Result<Vec<_>>>()?;
         // Of two for one path, the one that wants content holds.
         files.sort_by_key(|(_, file)| file.is_some());
+        Ok(self.with(files))
+    }
+
+    /// The same with other files at some paths.
+    #[must_use]
+    pub fn with(mut self, files: impl IntoIterator<Item = (PathBuf, Option<KeptFile>)>) -> Self {
         self.known.extend(files);
-        Ok(self)
+        self
     }
 
     /// What was at a path.

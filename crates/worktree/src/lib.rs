@@ -24,7 +24,7 @@ mod watch;
 
 pub use entry::{Whole, capture_file};
 pub use ignoring::Ignoring;
-pub use memory::Memory;
+pub use memory::{Key, Memory};
 pub use read::{Algorithm, LARGE, Observed, read_small, read_steadily};
 pub use restore::{
     Databases, Edit, Owner, Reconciled, Replaces, Unsafe, Unwritten, apply, apply_after,
@@ -36,7 +36,7 @@ pub use spelling::{Spellings, folded, folds_case, twins_of};
 pub use sqlite::{database_of, has_size_of_database};
 pub use stamp::{Stamp, birth, file_clock, is_usual_mode};
 pub use trail::Trail;
-pub use watch::{WORTH_WATCHING, Watcher, is_worth_watching};
+pub use watch::{WORTH_WATCHING, Watcher, is_worth_watching, read_index};
 
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
@@ -46,12 +46,26 @@ use bstr::{BStr, ByteSlice};
 
 /// The absolute path of `relative`, which is spelled as git spells it.
 pub fn under(root: &Path, relative: &[u8]) -> PathBuf {
-    if relative.is_empty() { root.to_owned() } else { root.join(OsStr::from_bytes(relative)) }
+    let mut path = PathBuf::with_capacity(root.as_os_str().len() + 1 + relative.len());
+    path.push(root);
+    if !relative.is_empty() {
+        path.push(OsStr::from_bytes(relative));
+    }
+    path
 }
 
 /// The inverse of [`under`].
 pub fn relative<'a>(root: &Path, path: &'a Path) -> Option<&'a BStr> {
-    Some(path.strip_prefix(root).ok()?.as_os_str().as_bytes().as_bstr())
+    // Comparing name by name is slow, and matters only for a `.` or a spare `/`.
+    match path.as_os_str().as_bytes().strip_prefix(root.as_os_str().as_bytes()) {
+        Some([b'/', rest @ ..])
+            if ![rest.first(), rest.last()].iter().any(|it| matches!(it, Some(b'/' | b'.')))
+                && !root.as_os_str().is_empty() =>
+        {
+            Some(rest.as_bstr())
+        }
+        _ => Some(path.strip_prefix(root).ok()?.as_os_str().as_bytes().as_bstr()),
+    }
 }
 
 /// [`Path::starts_with`] for paths with no `.` or spare `/` in them, and many times faster.

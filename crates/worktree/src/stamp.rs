@@ -104,6 +104,12 @@ impl Stamp {
         Self::from_result(rustix::fs::lstat(path))
     }
 
+    /// The same for a name in an open folder, which is quicker.
+    #[inline]
+    pub fn within(folder: &std::fs::File, name: &[u8]) -> io::Result<Option<Self>> {
+        Self::from_result(rustix::fs::statat(folder, name, AtFlags::SYMLINK_NOFOLLOW))
+    }
+
     #[inline]
     pub(crate) fn from_result(
         result: rustix::io::Result<rustix::fs::Stat>,
@@ -148,7 +154,7 @@ impl Stamp {
 
     /// Whether any write after `moment` is sure to change this stamp. File times come from a clock
     /// that ticks, so a write in the same tick as the last one may not.
-    pub(crate) fn is_settled_at(&self, moment: SystemTime) -> bool {
+    pub fn is_settled_at(&self, moment: SystemTime) -> bool {
         is_settled(self.changed, moment)
     }
 
@@ -211,7 +217,8 @@ impl Stamp {
         stat
     }
 
-    pub(crate) fn to_bytes(self) -> [u8; 48] {
+    /// For the key of what depends on a file's content.
+    pub fn to_bytes(self) -> [u8; 48] {
         let nanoseconds = u64::from(self.modified.1) << 32 | u64::from(self.changed.1);
         let words = [
             self.size,
@@ -221,7 +228,9 @@ impl Stamp {
             self.changed.0.cast_unsigned(),
             nanoseconds,
         ];
-        std::array::from_fn(|at| words[at / 8].to_le_bytes()[at % 8])
+        let mut bytes = [0; 48];
+        bytes.copy_from_slice(words.map(u64::to_le_bytes).as_flattened());
+        bytes
     }
 }
 

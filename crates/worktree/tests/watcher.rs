@@ -37,14 +37,15 @@ impl Watched {
     }
 
     fn start(&self) -> Option<Watcher> {
-        Watcher::start(&self.folder.path().join("cache"))
+        Watcher::start(&self.folder.path().join("cache"), || ())
     }
 
     fn scan(&self, asks: bool) -> Scan {
         let cancel = Cancel::default();
         let repo = Repo::open(&self.root, &cancel).unwrap();
-        let memory =
-            Memory::load(&self.folder.path().join("cache"), &self.root).asking_watcher(asks);
+        // In the watcher's own cache, a full scan would mend what it has missed.
+        let cache = self.folder.path().join(if asks { "cache" } else { "apart" });
+        let memory = Memory::load(&cache, &self.root).asking_watcher(asks);
         let (index, ignores) = (repo.index().unwrap(), repo.ignore_rules());
         let scan = Tree {
             trail: None,

@@ -25,10 +25,11 @@ pub struct Declaration {
 }
 
 #[derive(Serialize, Deserialize)]
-struct Line<T> {
+struct Line {
     version: u32,
-    #[serde(flatten)]
-    declaration: T,
+    kind: String,
+    #[serde(with = "text")]
+    path: PathBuf,
     /// Whose it is, in a file that workspaces share.
     #[serde(skip_serializing_if = "Option::is_none")]
     workspace: Option<String>,
@@ -59,23 +60,21 @@ impl Declaration {
 
     /// Also gives the id of its workspace, if it names one.
     fn parse(line: &[u8]) -> Result<(Self, Option<String>), String> {
-        let Line::<Self> { version, declaration, workspace } =
+        let Line { version, kind, path, workspace } =
             serde_json::from_slice(line).map_err(|error| error.to_string())?;
         if version != VERSION {
             Err(format!("unsupported version {version}"))
-        } else if !declaration.path.is_absolute() {
-            Err(format!("the path {:?} is not absolute", declaration.path))
+        } else if !path.is_absolute() {
+            Err(format!("the path {path:?} is not absolute"))
         } else {
-            Ok((declaration, workspace))
+            Ok((Self { kind, path }, workspace))
         }
     }
 
     fn write_line(&self, workspace: Option<String>, out: &mut Vec<u8>) {
+        let Self { kind, path } = self.clone();
         // Strings written to memory cannot fail.
-        let _ = serde_json::to_writer(
-            &mut *out,
-            &Line { version: VERSION, declaration: self, workspace },
-        );
+        let _ = serde_json::to_writer(&mut *out, &Line { version: VERSION, kind, path, workspace });
         out.push(b'\n');
     }
 }
@@ -98,7 +97,6 @@ fn parse_all(
     is_known: impl Fn(&str) -> bool,
     mut skip: impl FnMut(usize, String),
 ) -> Vec<Declaration> {
-    let mut seen = HashSet::new();
     let mut declarations = Vec::new();
     for (number, line) in lines(content) {
         match Declaration::parse(line) {
@@ -111,13 +109,14 @@ fn parse_all(
             Ok((declaration, _)) if !is_known(&declaration.kind) => {
                 skip(number, format!("unknown kind {:?}", declaration.kind))
             }
-            Ok((declaration, _)) if seen.insert(declaration.clone()) => {
-                declarations.push(declaration)
-            }
-            Ok(_) => {}
+            Ok((declaration, _)) => declarations.push(declaration),
             Err(fault) => skip(number, fault),
         }
     }
+    let mut seen = HashSet::with_capacity(declarations.len());
+    let are_first = declarations.iter().map(|it| seen.insert((&it.kind, it.path.as_os_str())));
+    let mut are_first = Vec::from_iter(are_first).into_iter();
+    declarations.retain(|_| are_first.next() == Some(true));
     declarations
 }
 

@@ -6,10 +6,11 @@ use std::{io, thread};
 
 use leftoff_core::{Cancel, Deadline, HookEvent, HookReport, Task};
 use leftoff_runs::RunId;
+use leftoff_timeline::{Moment, Trigger};
 
 use super::ancestors::Ancestors;
 use super::session::{Session, Work};
-use super::turn::Change;
+
 use super::{PATIENCE, Save, Tools};
 use crate::run::ask_for_save_point;
 use crate::settings::{
@@ -20,7 +21,7 @@ use crate::{Declarer, Driver, Options, Result, State, Workspace};
 /// At a session's end, some harnesses allow only 3 seconds.
 const LAST_PATIENCE: Duration = Duration::from_millis(2500);
 /// A watcher that nobody has asked for this long ends.
-const WATCHER_IDLE: Duration = Duration::from_secs(600);
+const WATCHER_IDLE: Duration = Duration::from_secs(3600);
 
 /// One call of a harness's hook. The session, the environment and the user's config file say
 /// whatever it leaves open.
@@ -42,8 +43,9 @@ pub trait Background {
     /// Starts [`HookCall::watch`].
     fn watch(&self, call: &HookCall) -> io::Result<()>;
 
-    /// Starts `save` with [`HookCall::driver`], and waits for its record, so that this has none of
-    /// the next turn's edits or the user's. At the deadline, it is left to go on alone.
+    /// Starts `save` with [`HookCall::driver`], and waits until it has [stopped](Save::stop) the turn
+    /// or else written its record, so that this has none of the next turn's edits or the user's. At
+    /// the deadline, it is left to go on alone.
     fn save(&self, call: &HookCall, save: &Save, deadline: Deadline) -> io::Result<()>;
 }
 
@@ -100,11 +102,7 @@ impl HookCall {
             match work {
                 Work::Observe(run, event) => tools.observe(run.as_ref(), event),
                 Work::Change(change) => {
-                    let begins = matches!(change, Change::Begin { .. });
                     change.make(&call.driver()?, &call.harness, owner, &tools)?;
-                    if begins && workspace.wants_watcher() {
-                        background.watch(&call)?;
-                    }
                 }
                 // Whoever wraps the harness takes the snapshot, if it is there to hear.
                 Work::Save(_)
@@ -119,7 +117,14 @@ impl HookCall {
             Ok(())
         };
         // One failure does not stop the rest.
-        work.into_iter().map(carry_out).fold(saved, Result::and)
+        let done = work.into_iter().map(carry_out).fold(saved, Result::and);
+        let starts = |it: &HookEvent| {
+            matches!(it, HookEvent::SessionStarted | HookEvent::TurnStarted { .. })
+        };
+        if enclosing.is_none() && report.events.iter().any(starts) && workspace.wants_watcher() {
+            background.watch(&call)?;
+        }
+        done
     }
 
     /// The driver for its records and snapshots.
@@ -131,10 +136,14 @@ impl HookCall {
     /// Speeds up the workspace's scans, and blocks until none has come for a while.
     pub fn watch(&self) -> Result<()> {
         let workspace = Settings::load(self.choices.clone())?.workspace()?;
-        let watcher = workspace.start_watcher();
-        while workspace.root().exists()
-            && watcher.as_ref().is_some_and(|watcher| watcher.idle_for() < WATCHER_IDLE)
-        {
+        let Some(watcher) = workspace.start_watcher() else { return Ok(()) };
+        // Then not even the first prompt waits for a full scan, or for the first checkpoint.
+        let (driver, cancel) = (Driver::local(workspace.clone()), Cancel::default());
+        let timeline = driver.timeline();
+        if timeline.rescan(None, &cancel).is_ok() && workspace.root().exists() {
+            let _ = timeline.take_in_haste(Moment::new(Trigger::Timer), &cancel);
+        }
+        while workspace.root().exists() && watcher.idle_for() < WATCHER_IDLE {
             thread::sleep(Duration::from_secs(1));
         }
         Ok(())

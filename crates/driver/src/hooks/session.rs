@@ -135,9 +135,7 @@ impl Session {
         let mut work = Vec::new();
         for event in events {
             match event {
-                HookEvent::TurnStarted { prompt } => {
-                    work.extend(self.start_turn(prompt, goes_on).into_iter().map(Work::Change))
-                }
+                HookEvent::TurnStarted { prompt } => work.extend(self.start_turn(prompt, goes_on)),
                 HookEvent::TurnEnded => {
                     let turn = if goes_on {
                         self.turn().map(|run| (run.clone(), Status::Running))
@@ -160,7 +158,7 @@ impl Session {
         work
     }
 
-    fn start_turn(&mut self, prompt: &Option<String>, is_answered: bool) -> Vec<Change> {
+    fn start_turn(&mut self, prompt: &Option<String>, is_answered: bool) -> Vec<Work<'static>> {
         let hash = Hash::of_json(prompt);
         // With no prompt, the agent goes on by itself.
         if let Some(open) = &mut self.turn
@@ -171,7 +169,8 @@ impl Session {
         }
         let run = RunId::generate();
         let turn = Turn { run: run.clone(), prompt: hash, began: SystemTime::now(), is_answered };
-        let cut_off = self.turn.replace(turn).map(Turn::cut_off).map(Change::CutOff);
-        cut_off.into_iter().chain([Change::Begin { run, title: prompt.clone() }]).collect()
+        let end = |it: Turn| Work::Save(Save { turn: Some(it.cut_off()), is_last: false });
+        let begin = Work::Change(Change::Begin { run, title: prompt.clone() });
+        self.turn.replace(turn).map(end).into_iter().chain([begin]).collect()
     }
 }

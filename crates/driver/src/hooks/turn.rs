@@ -15,8 +15,6 @@ pub(super) enum Change {
     Begin { run: RunId, title: Option<String> },
     /// Tells a record, if it is still open, whose process it belongs to.
     Adopt(RunId),
-    /// Closes the record of a turn that the next one has cut off.
-    CutOff((RunId, Status)),
 }
 
 impl Change {
@@ -44,7 +42,6 @@ impl Change {
                 let is_open = runs.iter().any(|it| it.id == run && it.status == Status::Running);
                 if is_open { driver.begin(&run, about, cancel) } else { Ok(()) }
             }
-            Self::CutOff((run, status)) => driver.end(&run, status, None, cancel).map(drop),
         }
     }
 }
@@ -60,6 +57,15 @@ pub struct Save {
 }
 
 impl Save {
+    /// In a workspace so large that its record takes much longer than a checkpoint, takes the one
+    /// that ends the turn, and gives true. The next turn then need not wait for the record.
+    pub fn stop(&self, driver: &Driver, cancel: &Cancel) -> bool {
+        let ends = self.turn.as_ref().filter(|(_, status)| *status != Status::Running);
+        let is_large = || driver.workspace().has_watcher() || driver.timeline().inherits();
+        ends.filter(|_| !self.is_last && is_large())
+            .is_some_and(|(run, status)| driver.runs().stop(run, *status, cancel).is_ok())
+    }
+
     /// Writes the turn's record. This blocks, and is local.
     pub fn record(&self, driver: &Driver, cancel: &Cancel) -> Result<()> {
         let Some((run, status)) = &self.turn else { return Ok(()) };

@@ -36,13 +36,16 @@ struct Known {
     #[serde(with = "text")]
     files: Vec<PathBuf>,
     prints: Vec<Print>,
+    /// Names the commits whose files were last searched.
+    #[serde(default)]
+    searched: Option<Hash>,
 }
 
 impl Known {
     fn with(mut self, more: &Self) -> Self {
         append(&mut self.files, &more.files, MOST_FILES);
         append(&mut self.prints, &more.prints, MOST_PRINTS);
-        self
+        Self { searched: more.searched.or(self.searched), ..self }
     }
 }
 
@@ -66,12 +69,16 @@ impl Workspace {
 
     fn masker_with(&self, files: Vec<PathBuf>) -> Masker {
         let known = self.known_secrets();
-        let values = self.learn_secrets(known.files.iter().cloned().chain(files).collect());
+        let values = self.learn_secrets(known.files.iter().cloned().chain(files).collect(), None);
         Masker::from_env().with_prints(known.prints).with_values(&values)
     }
 
     pub(crate) fn learn_from(&self, surveys: &Surveys) {
-        self.learn_secrets(search::after_scan(self.root(), surveys).into_iter().collect());
+        let commits = Vec::from_iter(surveys.all().filter_map(|survey| survey.surroundings()));
+        let commits =
+            Some(Hash::of_json(&commits)).filter(|it| self.known_secrets().searched != Some(*it));
+        let files = search::after_scan(self.root(), surveys, commits.is_some());
+        self.learn_secrets(files.into_iter().collect(), commits);
     }
 
     /// Changes when more secrets of credential files become known.
@@ -86,15 +93,15 @@ impl Workspace {
     }
 
     /// Gives the secrets in these files, and remembers them.
-    fn learn_secrets(&self, files: BTreeSet<PathBuf>) -> Vec<String> {
-        let (mut found, mut values) = (Known::default(), Vec::new());
+    fn learn_secrets(&self, files: BTreeSet<PathBuf>, searched: Option<Hash>) -> Vec<String> {
+        let (mut found, mut values) = (Known { searched, ..Known::default() }, Vec::new());
         for file in files {
             let secrets = secrets_in(self.root(), &file).unwrap_or_default();
             found.files.extend((!secrets.is_empty()).then_some(file));
             found.prints.extend(secrets.iter().filter_map(|secret| Print::of(secret)));
             values.extend(secrets);
         }
-        if !values.is_empty()
+        if found != Known::default()
             && let Err(error) = self.remember_secrets(&found)
         {
             warn!("the secrets of credential files may not be masked: {error}");

@@ -33,7 +33,7 @@ pub(super) fn throughout(root: &Path) -> Vec<PathBuf> {
 }
 
 /// The scan has named all that is uncommitted, except what is inside ignored folders.
-pub(super) fn after_scan(root: &Path, surveys: &Surveys) -> Vec<PathBuf> {
+pub(super) fn after_scan(root: &Path, surveys: &Surveys, and_committed: bool) -> Vec<PathBuf> {
     let inside = |paths: fn(&dyn Survey) -> Vec<PathBuf>| -> Vec<PathBuf> {
         surveys
             .all()
@@ -47,7 +47,11 @@ pub(super) fn after_scan(root: &Path, surveys: &Surveys) -> Vec<PathBuf> {
     folders.sort_by_cached_key(|path| (path.extension().is_some(), depth(path)));
     folders.truncate(NAMES_IGNORED / 10);
 
-    let tracked = inside(|survey| survey.committed(&hints_at_secrets));
+    let tracked = if and_committed {
+        inside(|survey| survey.committed(&hints_at_secrets))
+    } else {
+        Vec::new()
+    };
     let changed = inside(|survey| survey.listed()).into_par_iter();
     likeliest(changed.chain(tracked).chain(ignored).chain(listed(root, folders, NAMES_IGNORED)))
 }

@@ -5,6 +5,7 @@ use leftoff_core::{Cancel, Manifest, SnapshotId};
 use leftoff_runs::{Error as RunsError, RunId};
 use leftoff_timeline::{Checkpoint, Trigger};
 
+use crate::download::patient;
 use crate::error::blocking;
 use crate::{Driver, Error, Result};
 
@@ -45,6 +46,12 @@ impl Driver {
             return Ok(Point::Run(listed.summary.id));
         } else if let Some(point) = here? {
             return Ok(point);
+        }
+        // One request, where a search of the history takes several.
+        if let (Some(pipeline), Ok(id)) = (&self.pipeline, text.parse())
+            && let Ok(Some(_)) = pipeline.sink.get(&pipeline.task, &id, patient()).await
+        {
+            return Ok(Point::Snapshot(id));
         }
         match self.history().find(text).await {
             Ok(listed) => Ok(Point::Run(listed.summary.id)),

@@ -18,7 +18,7 @@ use leftoff_core::{
     RepoEntry, Status, Survey, Work,
 };
 use leftoff_git::{Result, is_work_tree};
-use leftoff_worktree::{Trail, under};
+use leftoff_worktree::{Trail, is_within, under};
 use rayon::prelude::*;
 
 use crate::state::{Scope, ref_path};
@@ -141,17 +141,17 @@ fn around_edited_files<'a>(
             .any(|root| folder.starts_with(root) && folder != root)
     };
     let mut seen = BTreeSet::new();
-    for file in &context.edited {
-        file.ancestors().skip(1).take_while(is_inside).all(|folder| seen.insert(folder));
+    let mut folders = Vec::from_iter(context.edited.iter().filter_map(|file| file.parent()));
+    folders.dedup_by_key(|folder| folder.as_os_str());
+    for folder in folders {
+        folder.ancestors().take_while(is_inside).all(|folder| seen.insert(folder));
     }
     seen.into_iter().filter(|folder| is_work_tree(folder)).map(Path::to_owned)
 }
 
 impl Survey for Repos {
     fn carries(&self, path: &Path) -> bool {
-        path.ancestors()
-            .filter_map(|root| self.0.get(root)?.as_ref().ok())
-            .any(|repo| repo.carries(path))
+        self.sound().any(|it| is_within(path, it.repo.root()) && it.carries(path))
     }
 
     fn listed(&self) -> Vec<PathBuf> {

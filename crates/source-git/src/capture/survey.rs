@@ -12,7 +12,8 @@ use leftoff_git::{
     Conversions, Index, Mode, Repo, Result, TreeEntry, TreeView, is_attributes_file,
 };
 use leftoff_worktree::{
-    Differences, Folding, Memory, Observed, Spellings, Trail, Tree, is_behind_link, relative, under,
+    Differences, Folding, Memory, Observed, Spellings, Trail, Tree, is_behind_link, read_index,
+    relative, under,
 };
 use rayon::prelude::*;
 
@@ -51,7 +52,7 @@ impl RepoSurvey {
     pub(super) fn new(root: &Path, context: &CaptureContext) -> Result<Self> {
         let repo = Repo::open(root, &context.cancel)?;
         let (index, (setup, memory)) = rayon::join(
-            || repo.index(),
+            || read_index(&repo, &context.cache),
             || {
                 (
                     Setup::read(&repo),
@@ -73,8 +74,7 @@ impl RepoSurvey {
         };
         let against_head = || {
             let head = index.view(repo.objects(), setup.refs.head.commit)?;
-            let attribute_files: Vec<_> = index.attribute_files().collect();
-            Result::<_>::Ok((IndexState::read(&index, &head), head, attribute_files))
+            Result::<_>::Ok((IndexState::read(&index, &head), head, index.attribute_files()))
         };
         let (scan, against_head) = rayon::join(|| tree.scan(), against_head);
         let (mut scan, (index_state, head, attribute_files)) = (scan?, against_head?);

@@ -27,7 +27,8 @@ pub(super) fn accept_converted(
     context: &RestoreContext<'_>,
 ) -> Result<()> {
     let index = &target.index;
-    let Some(conversions) = target.repo.conversions(index, index.attribute_files())? else {
+    let Some(conversions) = target.repo.conversions(index, index.attribute_files().into_iter())?
+    else {
         return Ok(());
     };
     let algorithm = Algorithm::Git(target.repo.hash_kind());

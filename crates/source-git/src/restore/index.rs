@@ -192,7 +192,7 @@ fn folders_of(path: &[u8]) -> impl Iterator<Item = &[u8]> {
 
 /// Gives each entry that has no stat that of its file, if that matches. Git would use one core.
 fn fill_in_stats(index: &mut Index, repo: &Repo, cancel: &Cancel) -> Result<()> {
-    let conversions = repo.conversions(index, index.attribute_files())?;
+    let conversions = repo.conversions(index, index.attribute_files().into_iter())?;
     let lookup = || conversions.as_ref().map(Conversions::lookup);
     let matching = |lookup: &mut Option<ConversionLookup>, at| {
         let indexed = Some(index.entry(at))

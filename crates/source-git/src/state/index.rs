@@ -71,7 +71,8 @@ impl IndexState {
 /// The flagged paths in few words, since a sparse checkout flags most of a large tree.
 fn cover(index: &Index, is_set: impl Fn(Flags) -> bool) -> Vec<BString> {
     let mut cover: Vec<BString> = Vec::new();
-    for (at, indexed) in index.entries().enumerate().filter(|(_, indexed)| is_set(indexed.flags)) {
+    let entries = index.entries().take_while(|_| index.may_have_flags());
+    for (at, indexed) in entries.enumerate().filter(|(_, indexed)| is_set(indexed.flags)) {
         if cover.last().is_some_and(|last| is_within(indexed.path, last)) {
             continue;
         }

@@ -9,12 +9,15 @@ use leftoff_core::{
 };
 use leftoff_worktree::{Trail, read_steadily};
 
+use super::Basis;
+
 /// A capture that is not stored yet. Its manifest has no place in a history and lists no blobs.
 pub struct Gathered {
     /// What it holds.
     pub manifest: Manifest,
     /// The content.
     pub blobs: Vec<NamedBlob>,
+    pub(crate) basis: Basis,
     pub(super) drifted: bool,
     /// `None` if it was not made from the disk.
     pub(super) context: Option<CaptureContext>,
@@ -23,7 +26,7 @@ pub struct Gathered {
 impl Gathered {
     /// Content that was captured in some other way.
     pub fn new(manifest: Manifest, blobs: Vec<NamedBlob>) -> Self {
-        Self { manifest, blobs, drifted: false, context: None }
+        Self { manifest, blobs, basis: Basis::None, drifted: false, context: None }
     }
 
     /// As if all of it had been stored.
@@ -44,7 +47,7 @@ impl Gathered {
         outcomes: &mut [PutOutcome],
         is_late: impl Fn() -> bool,
     ) -> Vec<usize> {
-        let Self { manifest, blobs, drifted, context: Some(context) } = self else {
+        let Self { manifest, blobs, drifted, context: Some(context), .. } = self else {
             return Vec::new();
         };
         let names = manifest.files.iter().filter_map(|file| file.snapshot_file.as_ref());

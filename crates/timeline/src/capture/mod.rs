@@ -1,12 +1,15 @@
 //! Running the sources over what is declared and discovered. Checkpoints and snapshots both start
 //! here.
 
+mod base;
 mod gathered;
 mod left_behind;
 mod paths;
 mod print;
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use leftoff_core::{
     BlobNames, CaptureContext, Declaration, FORMAT, Hash, Manifest, Omission, Places, Registry,
@@ -15,6 +18,7 @@ use leftoff_core::{
 use leftoff_worktree::{Trail, is_within};
 use tracing::warn;
 
+pub(crate) use base::{Base, Basis, Plain};
 pub use gathered::Gathered;
 pub use left_behind::Failures;
 pub use paths::{real_path, resolved};
@@ -28,12 +32,17 @@ pub struct Capturer {
     home: Option<PathBuf>,
     /// `None` where there is no discovery.
     scan_roots: Option<Vec<PathBuf>>,
+    /// What a checkpoint may inherit from, and the declared files that it has sifted out.
+    base: Option<Arc<(Base, Vec<Plain>)>>,
 }
 
 /// What all the sources saw.
 pub struct Surveys {
     surveys: Vec<(&'static dyn SnapshotSource, Box<dyn Survey>)>,
     print: Print,
+    /// Of the work. Unlike the print, it is the same whether or not files were inherited.
+    pub(crate) sum: u128,
+    basis: Basis,
     omissions: Vec<Omission>,
     context: CaptureContext,
     places: Places,
@@ -43,7 +52,11 @@ impl Capturer {
     /// One that discovers all that is in the workspace.
     pub fn new(context: CaptureContext, home: Option<PathBuf>) -> Result<Self, RegistryError> {
         let scan_roots = Some(vec![context.workspace.clone()]);
-        Ok(Self { context, sources: Registry::sources()?, home, scan_roots })
+        Ok(Self { context, sources: Registry::sources()?, home, scan_roots, base: None })
+    }
+
+    pub(crate) fn building_on(self, base: Base, declared: Vec<Plain>) -> Self {
+        Self { base: Some(Arc::new((base, declared))), ..self }
     }
 
     /// Discovers projects under these real paths instead, or with `None` nothing at all.
@@ -66,18 +79,34 @@ impl Capturer {
     fn survey_once(mut self, declared: &[Declaration]) -> Surveys {
         let (files, folders): (Vec<_>, Vec<_>) = declared.iter().partition(|it| it.is_file());
         self.context.edited = files.into_iter().map(|file| file.path.clone()).collect();
-        let discovered = self.discovered();
+        let sifted = self.base.iter().flat_map(|base| &base.1);
+        self.context.edited.extend(sifted.map(|file| file.path.clone()));
+        let (discovered, mut basis) = (self.discovered(), Basis::None);
         let mut pending = [&discovered, declared].concat();
         let mut surveys: Vec<(_, Box<dyn Survey>)> = Vec::new();
         for &source in &self.sources {
-            let is_carried = |it: &Declaration| {
-                it.is_file() && surveys.iter().any(|(_, survey)| survey.carries(&it.path))
-            };
-            let own = pending.extract_if(.., |declared| declared.kind == source.kind());
-            let mut paths: Vec<_> = own.filter(|it| !is_carried(it)).map(|it| it.path).collect();
+            let is_carried = |path: &Path| surveys.iter().any(|(_, survey)| survey.carries(path));
+            let mut own = Vec::from_iter(pending.extract_if(.., |it| it.kind == source.kind()));
+            let mut paths = Vec::new();
+            own.retain(|it| !it.is_file() || !is_carried(&it.path));
+            if let Some((base, declared)) = self.base.as_deref()
+                && source.kind() == Declaration::FILE
+            {
+                let mut plain = base.sift(&mut own);
+                plain.extend(declared.iter().filter(|it| !is_carried(&it.path)).cloned());
+                basis = base.share_out(plain, &mut paths);
+                Trail::of(&self.context).vouch_for(basis.inherited().iter().map(|it| it.inode));
+            }
+            paths.extend(own.into_iter().map(|it| it.path));
             paths.sort_unstable_by(|a, b| a.as_os_str().cmp(b.as_os_str()));
             paths.dedup_by(|a, b| a.as_os_str() == b.as_os_str());
             let survey = source.survey(paths, &self.context);
+            // The source may come to a file in its own way, as to the log of a database.
+            if let (Basis::Inherits(_, files), Declaration::FILE) = (&mut basis, source.kind()) {
+                let listed: BTreeSet<_> =
+                    survey.listed().into_iter().map(PathBuf::into_os_string).collect();
+                files.retain(|file| !listed.contains(file.path.as_os_str()));
+            }
             let holds = |folder: &Declaration, found: &Declaration| {
                 folder.kind == source.kind() && is_within(&found.path, &folder.path)
             };
@@ -86,12 +115,15 @@ impl Capturer {
                     || folders.iter().any(|folder| holds(folder, found))
                     || !discovered.iter().any(|folder| holds(folder, found))
             };
-            pending.extend(survey.found().into_iter().filter(is_wanted));
+            let mut found = survey.found();
+            found.retain(is_wanted);
+            found.append(&mut pending);
+            pending = found;
             surveys.push((source, survey));
         }
         let places = Places { workspace: self.context.workspace.clone(), home: self.home };
-        let print = Print::of(surveys.iter().map(|(_, survey)| &**survey), &places);
-        Surveys { print, surveys, omissions: Vec::new(), context: self.context, places }
+        let (print, sum) = Print::of(surveys.iter().map(|(_, it)| &**it), &places, &mut basis);
+        Surveys { print, sum, basis, surveys, omissions: Vec::new(), context: self.context, places }
     }
 
     /// Scan roots are there to find projects. Loose files count only in the workspace.
@@ -144,6 +176,11 @@ impl Surveys {
         self.print
     }
 
+    /// Whether storing it would let later checkpoints inherit files.
+    pub(crate) fn founds_base(&self) -> bool {
+        matches!(self.basis, Basis::Founds(_))
+    }
+
     /// Says that something which should have been captured is not.
     pub fn add_problem(&mut self, omission: Omission) {
         self.print.problems = Hash::of_json(&(self.print.problems, &omission));
@@ -175,7 +212,7 @@ impl Surveys {
         }
         gathered.manifest.omissions.sort_unstable();
         gathered.manifest.omissions.dedup();
-        gathered.context = Some(self.context);
+        (gathered.context, gathered.basis) = (Some(self.context), self.basis);
         gathered
     }
 }

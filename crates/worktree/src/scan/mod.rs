@@ -111,6 +111,10 @@ impl Scan {
     }
 
     fn merge(mut self, mut other: Self) -> Self {
+        // The order does not matter yet, and a long list is not to be copied at every level.
+        if self.files.len() + self.named.len() < other.files.len() + other.named.len() {
+            std::mem::swap(&mut self, &mut other);
+        }
         self.files.append(&mut other.files);
         self.named.append(&mut other.named);
         self.absent.append(&mut other.absent);
@@ -147,7 +151,8 @@ impl Tree<'_> {
             let scan = walk::walk(self, suspects, untracked)?;
             io::Result::Ok(Scan { was_advised: suspects.is_some(), ..scan })
         };
-        let mut advice = watcher.as_ref().map_or(Advice::Scan, Client::advice);
+        let ask = if self.memory.asks_watcher { Client::advice } else { Client::begin };
+        let mut advice = watcher.as_ref().map_or(Advice::Scan, ask);
         let mut scan = walk(&advice)?;
         if let (Some(watcher), Advice::Only(suspects)) = (&watcher, &advice)
             && self.has_unheard_link(&scan, suspects)

@@ -101,6 +101,11 @@ impl Trail {
         self.notes().seen.contains_key(path.as_os_str())
     }
 
+    /// Says that the capture has the files with these inodes, and need not read them.
+    pub fn vouch_for(&self, inodes: impl Iterator<Item = u32>) {
+        self.notes().vouched.extend(inodes);
+    }
+
     /// Notes that a file or repository that a scan may have found could not be had.
     pub fn missed(&self, path: &Path) {
         let mut notes = self.notes();

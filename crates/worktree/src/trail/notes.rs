@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 
 use bstr::ByteSlice;
 use leftoff_core::Omission;
+use leftoff_git::Index;
 
 use super::Trail;
 use super::database::StandIn;
@@ -19,9 +20,11 @@ pub(super) struct Notes {
     /// Each scanned tree's root, and the paths in it that the scan did not answer for, with NULs between.
     trees: Vec<(PathBuf, Vec<u8>)>,
     omitted: Vec<PathBuf>,
-    /// The inodes in the trees' indexes, and those of them whose entries were not clean.
-    indexed: Vec<u32>,
+    indexes: Vec<Index>,
+    /// The inodes of those of their entries that were not clean.
     pub(super) doubted: Vec<u32>,
+    /// Those of other files that are known to be unchanged.
+    pub(super) vouched: Vec<u32>,
     pub(super) seen: HashMap<OsString, Identity>,
     pub(super) missed: HashSet<OsString>,
     pub(super) stand_ins: HashMap<OsString, StandIn>,
@@ -40,7 +43,7 @@ impl Notes {
         self.trees.push((tree.root.to_owned(), bstr::join("\0", others)));
         let omitted = scan.omissions.iter().map(|omission| &omission.path);
         self.omitted.extend(omitted.chain(tree.excluded).cloned());
-        self.indexed.extend(tree.index.entries().map(|indexed| indexed.stat.ino));
+        self.indexes.push(tree.index.clone());
         let unclean = files().chain(&scan.absent).flat_map(|path| tree.index.stages(path.as_ref()));
         self.doubted.extend(unclean.map(|indexed| indexed.stat.ino));
     }
@@ -79,8 +82,10 @@ impl Notes {
         // What seemed gone may have been in a tree that was not scanned yet.
         let seen: HashSet<_> = self.seen.values().filter(|it| !self.gone.contains(it)).collect();
         let mut clean = HashMap::<u32, isize>::new();
-        for (inodes, count) in [(&self.indexed, 1), (&self.doubted, -1)] {
-            inodes.iter().for_each(|&inode| *clean.entry(inode).or_default() += count);
+        let indexed = self.indexes.iter().flat_map(Index::entries).map(|it| it.stat.ino);
+        let indexed = indexed.chain(self.vouched.iter().copied()).map(|inode| (inode, 1));
+        for (inode, count) in indexed.chain(self.doubted.iter().map(|&inode| (inode, -1))) {
+            *clean.entry(inode).or_default() += count;
         }
         let is_held = |file: &Identity| {
             seen.contains(file) || clean.get(&(file.inode as u32)).is_some_and(|&count| count > 0)

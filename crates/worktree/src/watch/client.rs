@@ -75,7 +75,7 @@ impl<'a> Client<'a> {
             Some(Answer::Suspects(_) | Answer::Unknown) => {}
             _ => return Advice::Scan,
         }
-        let old = self.baseline.read(self.index);
+        let old = self.baseline.read(self.index.kind());
         match old.as_ref().and_then(|old| Some((self.ask(old, Request::Suspects, PATIENCE)?, old)))
         {
             Some((Answer::Suspects(paths), old)) => only(&paths, differences(old, self.index)),
@@ -91,8 +91,7 @@ impl<'a> Client<'a> {
     /// Has the watcher start over, from the full scan that follows.
     pub(crate) fn begin(&self) -> Advice {
         let begin = || Request::Begin { folders: joined(tracked_folders(self.index).into_iter()) };
-        match self
-            .is_settled()
+        match (self.is_settled() && socket_in(&self.cache).exists())
             .then(begin)
             .and_then(|it| self.ask(self.index, it, PATIENCE_TO_BEGIN))
         {

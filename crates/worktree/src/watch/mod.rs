@@ -8,7 +8,8 @@
 //! Whenever the watcher is in doubt it has no answer, and the scan is a full one.
 //!
 //! It misses a write through a hard link that was made after the full scan, unless a scan finds that
-//! link. So answers expire, and a small tree, which scans quickly, is never asked about.
+//! link. So answers expire, every full scan reports to it, and a small tree, which scans quickly, is
+//! never asked about.
 
 mod baseline;
 mod client;
@@ -26,6 +27,7 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
+pub use baseline::read_index;
 pub(crate) use client::{Advice, Client, Suspects};
 #[cfg(target_os = "linux")]
 pub use server::Watcher;
@@ -37,11 +39,11 @@ pub struct Watcher(());
 #[cfg(not(target_os = "linux"))]
 impl Watcher {
     /// Gives none.
-    pub fn start(_cache: &Path) -> Option<Self> {
+    pub fn start(_cache: &Path, _rescan: impl Fn() + Send + 'static) -> Option<Self> {
         None
     }
 
-    /// How long ago it was last asked anything.
+    /// How long ago it was last asked what has changed.
     pub fn idle_for(&self) -> std::time::Duration {
         std::time::Duration::MAX
     }

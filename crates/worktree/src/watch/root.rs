@@ -14,7 +14,7 @@ use super::in_use::files_in_use;
 use crate::under;
 
 /// How long a full scan vouches for what no watcher can hear.
-const TRUSTED_FOR: Duration = Duration::from_secs(300);
+pub(super) const TRUSTED_FOR: Duration = Duration::from_secs(300);
 /// With more suspects than this, a full scan is as quick.
 const MOST_SUSPECTS: usize = 50_000;
 /// More open files than this mean that their closing went unheard.
@@ -123,7 +123,7 @@ impl Root {
                 .into_iter()
                 .for_each(|file| *self.open.entry(file).or_default() += 1);
         }
-        self.scans.retain(|scan| scan.baseline != baseline);
+
         self.scans.drain(..self.scans.len().saturating_sub(MOST_BASELINES - 1));
         self.scans.push(Scan {
             number,
@@ -135,10 +135,15 @@ impl Root {
         Ok(())
     }
 
+    /// Until now, earlier scans have gone on answering. Those that stay may have missed a finding.
     pub(super) fn end<'a>(&mut self, number: u64, findings: impl Iterator<Item = &'a [u8]>) {
         if let Some(scan) = self.scans.iter_mut().find(|scan| scan.number == number) {
-            scan.suspects.extend(findings.map(<[u8]>::to_vec));
             scan.has_ended = true;
+            let baseline = scan.baseline;
+            self.scans.retain(|scan| scan.baseline != baseline || scan.number >= number);
+        }
+        for path in findings {
+            self.scans.iter_mut().for_each(|scan| _ = scan.suspects.insert(path.to_vec()));
         }
     }
 

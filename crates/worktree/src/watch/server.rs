@@ -6,13 +6,14 @@ use std::io::{self, Read, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::{Path, PathBuf};
+use std::sync::mpsc::{self, RecvTimeoutError};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
 use leftoff_core::create_private_folder;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
-use super::root::Root;
+use super::root::{Root, TRUSTED_FOR};
 use super::{Answer, Question, Request, id_of, joined, socket_in, split};
 
 /// A client that is stopped must not stop the watcher.
@@ -23,20 +24,21 @@ const GATHERING: Timespec = Timespec { tv_sec: 0, tv_nsec: 5_000_000 };
 pub struct Watcher {
     cache: File,
     last_asked: Arc<Mutex<Instant>>,
-    /// Closing it ends the thread.
-    _stop: UnixStream,
+    /// Closing them ends the threads.
+    _stop: (UnixStream, mpsc::Sender<()>),
 }
 
-#[derive(Default)]
 struct Server {
     /// `None` for a tree that cannot be watched.
     roots: HashMap<PathBuf, Option<Root>>,
     scans: u64,
+    last_asked: Arc<Mutex<Instant>>,
 }
 
 impl Watcher {
     /// `None` if another one serves this private folder already, or none can.
-    pub fn start(cache: &Path) -> Option<Self> {
+    /// It calls `rescan` for a full scan before the last one expires, so that nobody waits for one.
+    pub fn start(cache: &Path, rescan: impl Fn() + Send + 'static) -> Option<Self> {
         let cache = create_private_folder(cache).and_then(|()| File::open(cache)).ok()?;
         cache.try_lock().ok()?;
         let socket = socket_in(&cache);
@@ -45,16 +47,20 @@ impl Watcher {
         fs::set_permissions(&socket, Permissions::from_mode(0o600))
             .and(listener.set_nonblocking(true))
             .ok()?;
-        let ((_stop, stopped), last_asked) =
-            (UnixStream::pair().ok()?, Arc::new(Mutex::new(Instant::now())));
-        let asked = last_asked.clone();
-        std::thread::Builder::new()
-            .spawn(move || Server::default().serve(&listener, &stopped, &asked))
-            .ok()?;
-        Some(Self { cache, last_asked, _stop })
+        let ((stop, stopped), (alive, dropped)) = (UnixStream::pair().ok()?, mpsc::channel());
+        let last_asked = Arc::new(Mutex::new(Instant::now()));
+        let server = Server { roots: HashMap::new(), scans: 0, last_asked: last_asked.clone() };
+        std::thread::Builder::new().spawn(move || server.serve(&listener, &stopped)).ok()?;
+        let renew = move || {
+            while dropped.recv_timeout(TRUSTED_FOR * 4 / 5) == Err(RecvTimeoutError::Timeout) {
+                rescan();
+            }
+        };
+        std::thread::Builder::new().spawn(renew).ok()?;
+        Some(Self { cache, last_asked, _stop: (stop, alive) })
     }
 
-    /// How long ago it was last asked anything.
+    /// How long ago it was last asked what has changed.
     pub fn idle_for(&self) -> Duration {
         self.last_asked.lock().unwrap_or_else(PoisonError::into_inner).elapsed()
     }
@@ -67,7 +73,7 @@ impl Drop for Watcher {
 }
 
 impl Server {
-    fn serve(mut self, listener: &UnixListener, stopped: &UnixStream, last_asked: &Mutex<Instant>) {
+    fn serve(mut self, listener: &UnixListener, stopped: &UnixStream) {
         loop {
             let mut sources =
                 vec![PollFd::new(stopped, PollFlags::IN), PollFd::new(listener, PollFlags::IN)];
@@ -88,7 +94,6 @@ impl Server {
             }
             self.roots.values_mut().flatten().for_each(Root::listen);
             if let Ok((stream, _)) = listener.accept() {
-                *last_asked.lock().unwrap_or_else(PoisonError::into_inner) = Instant::now();
                 let _ = self.talk(stream);
             }
         }
@@ -103,6 +108,9 @@ impl Server {
     }
 
     fn answer(&mut self, Question { root: path, baseline, root_id, request }: Question) -> Answer {
+        if matches!(request, Request::Suspects) {
+            *self.last_asked.lock().unwrap_or_else(PoisonError::into_inner) = Instant::now();
+        }
         // The asker may be in another mount namespace, where the path is another folder.
         if matches!(self.roots.get(&path), Some(None)) || id_of(&path).ok() != Some(root_id) {
             return Answer::Never;

@@ -56,8 +56,10 @@ pub(super) fn save(call: &HookCall, args: Hook) -> Result<()> {
     let _ = rustix::process::setsid();
     let turn = args.turn.map(|run| (run, args.status.unwrap_or(Status::Running)));
     let (save, driver) = (Save { turn, is_last: args.last }, call.driver()?);
+    let let_go = || _ = io::stdout().write_all(b"\n");
+    save.stop(&driver, &Cancel::default()).then(let_go);
     let recorded = save.record(&driver, &Cancel::default());
-    let _ = io::stdout().write_all(b"\n");
+    let_go();
     block_on(async { Ok(save.send(&driver).await?) })?;
     Ok(recorded?)
 }
