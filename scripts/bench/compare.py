@@ -1,10 +1,12 @@
 #!/usr/bin/env python3
-"""Time leftoff beside the fastest plain git that does the same work, and jj if it is on PATH.
+"""Time leftoff beside the fastest plain git that does the same work.
 
 usage: compare.py REPO [SCENARIO...]
 
 REPO is any git repository; it is cloned, never changed. linux-corpus.sh makes a large one.
 Each figure is the median wall time of whole processes, contenders interleaved, page cache warm.
+`checkpoint` times jj too, if it is on PATH. `turn-claude` needs the clients that
+scripts/clients/run.sh installs, or their npm prefix in $CLIENTS.
 """
 
 from __future__ import annotations
@@ -13,16 +15,15 @@ import json
 import os
 import random
 import shutil
-import statistics
 import subprocess
 import sys
-import tempfile
 import time
 import uuid
 from collections.abc import Callable
+from functools import cached_property
 from pathlib import Path
 
-from machine import Machine, program
+from machine import ROOT, Laps, Machine, Session, chosen, expect, program, row, scratch
 
 ROUNDS = 5
 
@@ -44,12 +45,33 @@ TUNED_HANDOFF = TUNED + "refresh; git diff-index --cached --binary HEAD > ../tun
 TUNED_RECORD = (
     TUNED
     + """refresh; before=$(git write-tree)
-eval "$AGENT"
+(unset -f git; unset "${!GIT_@}"; eval "$AGENT")
 refresh; git diff-index --cached --no-renames --raw -p $before > ../diff"""
 )
 TUNED_MARK = TUNED + "refresh; git write-tree > ../mark"
 TUNED_REWIND = TUNED + "refresh; git read-tree -m -u $(git write-tree) $(cat ../mark)"
-RESET = "git reset -q --hard; git clean -qfd; sync"
+
+# The git commands of one snapshot of OpenCode 1.19.5, without its own work between them.
+OPENCODE = r"""snapshots=$PWD/../opencode
+own() { git --git-dir "$snapshots" --work-tree . "$@"; }
+if ! test -d "$snapshots"; then
+  own init -q
+  own config feature.manyFiles true
+  own config index.threads true
+  echo "$PWD/.git/objects" > "$snapshots/objects/info/alternates"
+  cp .git/index "$snapshots"
+fi
+git rev-parse --git-path info/exclude
+own diff-files --name-only -z -- . > ../edited &
+own ls-files --full-name --others --exclude-standard -z -- . > ../new
+wait $!
+cat ../edited ../new | git check-ignore --no-index --stdin -z || true
+git rev-parse --git-path info/exclude
+sed -z 's/^/:(top,literal)/' ../edited ../new |
+  own add --all --sparse --pathspec-from-file=- --pathspec-file-nul
+own write-tree > ../opencode.mark"""
+
+RESET = "git reset -q --hard $START; git clean -qfd; sync"
 CHANGES = "git ls-files -z --modified --others --exclude-standard | sort -z | xargs -0 -r sha1sum"
 
 Action = Callable[[], object]
@@ -67,50 +89,47 @@ def race(
     rounds: int = ROUNDS,
 ) -> Times:
     """Medians in milliseconds, after one round to warm up."""
-    times: dict[str, list[float]] = {name: [] for name in contenders}
+    laps = Laps()
     for number in range(rounds + 1):
         before_round()
-        for name in random.Random(number).sample(list(times), len(times)):
+        for name in random.Random(number).sample(list(contenders), len(contenders)):
             before_each()
-            start = time.perf_counter()
-            contenders[name]()
-            times[name].append(time.perf_counter() - start)
-    return {name: 1000 * statistics.median(taken[1:]) for name, taken in times.items()}
+            with laps(name):
+                contenders[name]()
+    return {name: laps.medians()[name] for name in contenders}
 
 
 class Bench:
     def __init__(self, folder: Path, repo: Path) -> None:
-        def clone(name: str) -> Machine:
-            machine = Machine(folder, name)
-            machine.call("git", "clone", "-q", repo, ".")
-            machine.sh("sleep 1; git status -s; sync")
-            return machine
+        self.folder, self.repo = folder, repo
+        self.source = self.clone("source")
+        self.texts = self.source.texts()
 
-        self.source, self.target = clone("source"), clone("target")
-        names = self.source.call("git", "grep", "-Ilz", "").split(b"\0")[:-1]
-        self.texts = [Path(os.fsdecode(name)) for name in names if b".git" not in name]
-        # jj writes to the repository, so it has a clone of its own with the same edits.
-        self.jj = clone("jj") if shutil.which("jj") else None
-        if self.jj:
-            self.jj.sh("jj git init --colocate; jj config set --repo snapshot.max-new-file-size 0")
+    def clone(self, name: str) -> Machine:
+        machine = Machine(self.folder, name).clone(self.repo)
+        machine.env["START"] = machine.sh("git rev-parse HEAD").decode().strip()
+        return machine
+
+    @cached_property
+    def target(self) -> Machine:
+        return self.clone("target")
 
     def start_afresh(self) -> None:
-        self.source.env["LEFTOFF_TASK"] = self.target.env["LEFTOFF_TASK"] = str(uuid.uuid4())
+        self.source.env["LEFTOFF_TASK"] = str(uuid.uuid4())
         self.source.sh(RESET + "; sleep 1; git status -s; rm -rf ../tuned")
-        if self.jj:
-            self.jj.sh("jj restore")
+
+    def restore_target(self) -> None:
+        self.target.leftoff("restore", "--task", self.source.env["LEFTOFF_TASK"])
 
     def check_handoff(self) -> None:
-        """A time counts only if what was stored restores."""
         self.target.sh(RESET)
-        self.target.leftoff("restore")
-        if self.source.sh(CHANGES) != self.target.sh(CHANGES):
-            sys.exit("the restored files differ")
+        self.restore_target()
+        expect(self.source.sh(CHANGES) == self.target.sh(CHANGES), "the restored files differ")
 
-    def edit(self, modified: int, new: int, binary_bytes: int = 0) -> None:
+    def edit(self, modified: int, new: int, binary_bytes: int = 0, *others: Machine) -> None:
         """Change the same files on every call, to content that no contender has seen."""
         mark, binary = uuid.uuid4().hex.encode(), os.urandom(binary_bytes)
-        for ws in [machine.ws for machine in (self.source, self.jj) if machine]:
+        for ws in [machine.ws for machine in (self.source, *others)]:
             pick = random.Random(1)
             for path in pick.sample(self.texts, min(modified, len(self.texts))):
                 with (ws / path).open("ab") as file:
@@ -127,10 +146,33 @@ class Bench:
             "git": lambda: self.source.sh(TUNED_HANDOFF),
             "leftoff": lambda: self.source.leftoff("snapshot"),
         }
-        if jj := self.jj:
-            contenders["jj"] = lambda: jj.call("jj", "util", "snapshot")
         times = race(contenders, lambda: self.edit(modified, new, binary_bytes))
         self.check_handoff()
+        return times
+
+    def checkpoint(self) -> Times:
+        """Saving 20 edited and 30 new files on this machine, with no watcher."""
+        source = self.source
+        start = source.json("checkpoint")["id"]
+        contenders: dict[str, Action] = {
+            "git": lambda: source.sh(TUNED_MARK),
+            "leftoff": lambda: source.leftoff("checkpoint"),
+            "opencode": lambda: source.sh(OPENCODE),
+        }
+        # jj writes to the repository, so it has a clone of its own with the same edits.
+        jj = [self.clone("jj")] if shutil.which("jj") else []
+        if jj:
+            jj[0].sh("jj git init --colocate")
+            contenders["jj"] = lambda: jj[0].call("jj", "util", "snapshot")
+        times = race(contenders, lambda: self.edit(20, 30, 0, *jj))
+
+        saved = source.json("timeline", "--limit", "1")[0]["id"]
+        expect(source.leftoff("diff", start, saved).count(b"\n+++ ") == 50, "leftoff missed files")
+        expect(not source.leftoff("diff", saved), "leftoff missed the last edit")
+        source.sh("cmp ../mark ../opencode.mark")
+        for machine in jj:
+            names = machine.sh("jj diff --ignore-working-copy --name-only").splitlines()
+            expect(len(names) == 50, "jj missed files")
         return times
 
     def watched_handoff(self) -> Times:
@@ -143,53 +185,56 @@ class Bench:
             finally:
                 watch.terminate()
 
-    def agent_command(self) -> str:
+    def agent_command(self, then: str = "") -> str:
         """A shell command that edits 20 files. Git's side finds it in $AGENT."""
         edited = random.Random(2).sample(self.texts, 20)
         (self.source.root / "edits").write_bytes(b"\0".join(map(os.fsencode, edited)))
-        self.source.env["AGENT"] = "echo $$ | xargs -0 -a ../edits tee -a > /dev/null"
+        self.source.env["AGENT"] = "echo $$ | xargs -0 -a ../edits tee -a > /dev/null" + then
         return self.source.env["AGENT"]
 
-    def check_record(self, run: str) -> None:
-        if len(json.loads(self.source.leftoff("show", run, "--json"))["changed_files"]) != 20:
-            sys.exit("the record is wrong")
+    def check_record(self, run: str | None = None) -> None:
+        record = self.source.json("show", run or self.source.json("log")[0]["id"])
+        expect(len(record["changed_files"]) == 20, "the record is wrong")
 
-    def turn(self) -> Times:
-        """How long a hooked agent waits in a turn with one shell command."""
-        source, command = self.source, self.agent_command()
-        call = {"tool_name": "Bash", "tool_input": {"command": command}}
-
-        def send(event: str, **fields: object) -> None:
-            payload = {"hook_event_name": event, "session_id": "turns", "cwd": str(source.ws)}
-            source.call(program(), "hook", "claude", stdin=json.dumps(payload | fields).encode())
-
-        def with_leftoff() -> None:
-            send("UserPromptSubmit", prompt="go")
-            send("PreToolUse", **call)
-            source.sh(command)
-            send("PostToolUse", **call)
-            send("Stop")
-
+    def turn(self, then: str = "") -> Times:
+        """A hooked turn with one shell command, and then its parts. Both sides run the command."""
+        source, command = self.source, self.agent_command(then)
+        session, laps = Session(source), Laps()
         contenders: dict[str, Action] = {
             "git": lambda: source.sh(TUNED_RECORD),
-            "leftoff": with_leftoff,
+            "leftoff": lambda: session.turn(command, laps),
         }
-        send("SessionStart")
+        session.send("SessionStart")
         times = race(contenders, before_each=lambda: time.sleep(2))
-        self.check_record(json.loads(source.leftoff("log", "--json"))[0]["id"])
-        send("SessionEnd")
+        self.check_record()
+        session.send("SessionEnd")
         time.sleep(2)
-        return times
+        return times | laps.medians()
+
+    def turn_of_claude(self) -> Times:
+        """How much longer the parts of a real client's turn take with hooks than without."""
+        source, command = self.source, self.agent_command()
+        clients = Path(os.environ.get("CLIENTS", ROOT / "target/clients")).resolve()
+        expect(clients.is_dir(), "no clients: run scripts/clients/run.sh, or set CLIENTS")
+        offline = ["unshare", "-rn", "sh", "-c", 'PATH=$PATH:/sbin ip link set lo up && "$@"', "sh"]
+        timer = ["node", str(ROOT / "scripts/clients/turns.mjs"), str(clients), command]
+        bare = json.loads(source.call(*offline, *timer))
+        source.leftoff("install", "claude", "--user")
+        hooked = json.loads(source.call(*offline, *timer))
+        source.leftoff("uninstall", "claude", "--user")
+        self.check_record()
+        times = race({"git": lambda: source.sh(TUNED_RECORD)})
+        waits = {part: hooked[part] - bare[part] for part in bare}
+        return times | {"leftoff": sum(waits.values())} | waits | {"unhooked": sum(bare.values())}
 
     def rewind(self) -> Times:
         """Saving the present, and taking back 50 files."""
         source = self.source
         source.sh(TUNED_MARK)
-        mark = json.loads(source.leftoff("checkpoint", "--json"))["id"]
+        mark = source.json("checkpoint")["id"]
 
         def spoil() -> None:
-            if source.sh(CHANGES):
-                sys.exit("the files were not taken back")
+            expect(not source.sh(CHANGES), "the files were not taken back")
             self.edit(20, 30)
 
         contenders: dict[str, Action] = {
@@ -223,7 +268,7 @@ class Bench:
         target, patch = self.target, self.source.root / "tuned.patch"
         contenders: dict[str, Action] = {
             "git": lambda: target.call("git", "apply", "--whitespace=nowarn", patch),
-            "leftoff": lambda: target.leftoff("restore"),
+            "leftoff": self.restore_target,
         }
         times = race(contenders, before_each=lambda: target.sh(RESET))
         self.check_handoff()
@@ -243,8 +288,7 @@ class Bench:
             "leftoff": lambda: source.call(leftoff, "hook", "claude", stdin=payload()),
         }
         times = race(contenders, rounds=200)
-        if source.declarations.read_text().count('"file"') <= 200:
-            sys.exit("the edits were not declared")
+        expect(source.declarations.read_text().count('"file"') > 200, "edits were not declared")
         return times
 
 
@@ -258,22 +302,24 @@ SCENARIOS: dict[str, Callable[[Bench], Times]] = {
     "record-again": lambda bench: bench.record(first=False),
     "restore-heavy": Bench.restore,
     "hook": Bench.hook,
+    "checkpoint": Bench.checkpoint,
     "rewind": Bench.rewind,
-    # Last, since it leaves a watcher that would speed up the others.
+    # Last, since they leave a watcher that would speed up the others.
     "turn": Bench.turn,
+    "turn-commit": lambda bench: bench.turn("; git add -A; git commit -qm more"),
+    "turn-claude": Bench.turn_of_claude,
 }
 
 
 def main() -> None:
-    if len(sys.argv) < 2 or not set(sys.argv[2:]) <= SCENARIOS.keys():
-        sys.exit(f"{__doc__}\nScenarios: {', '.join(SCENARIOS)}")
-    with tempfile.TemporaryDirectory(prefix="leftoff-bench-") as folder:
-        bench = Bench(Path(folder).resolve(), Path(sys.argv[1]).resolve())
-        for name in sys.argv[2:] or SCENARIOS:
+    expect(sys.argv[1:], str(__doc__))
+    names = chosen(sys.argv[2:], SCENARIOS, __doc__)
+    with scratch() as folder:
+        bench = Bench(folder, Path(sys.argv[1]).resolve())
+        for name in names:
             bench.start_afresh()
             times = SCENARIOS[name](bench)
-            row = "  ".join(f"{who} {ms:8.1f} ms" for who, ms in times.items())
-            print(f"{name:20} {times['git'] / times['leftoff']:5.2f}x  {row}", flush=True)
+            print(f"{name:20} {times['git'] / times['leftoff']:5.2f}x  {row(times)}", flush=True)
 
 
 if __name__ == "__main__":

@@ -6,27 +6,13 @@ usage: wide.py [SHAPE...]
 
 from __future__ import annotations
 
-import os
-import subprocess
 import sys
-import tempfile
-import time
 from collections.abc import Callable, Iterator
-from pathlib import Path
 
-from machine import Machine, program
+from machine import COMMIT, Machine, chosen, fill, program, scratch
 
-COMMIT = "git init -q; git add -A; git commit -q --allow-empty -m start"
 THOUSAND_EDITS = """find . -name .git -prune -o -type f -size -1000k -print | head -500 > ../some
 echo more | xargs -a ../some tee -a > /dev/null; mkdir made; cd made; seq 500 | split -l 1"""
-
-
-def fill(folder: Path, count: int) -> None:
-    for number in range(count):
-        path = folder / str(number // 10_000) / str(number // 100) / f"{number}.txt"
-        if number % 100 == 0:
-            path.parent.mkdir(parents=True)
-        path.write_text(f"file {number % 5000}\n")
 
 
 def tracked(count: int) -> Callable[[Machine], None]:
@@ -79,14 +65,7 @@ SHAPES: dict[str, Callable[[Machine], None]] = {
 
 
 def timed(machine: Machine, *args: str) -> str:
-    os.sync()
-    start = time.perf_counter()
-    argv = [program(), *args]
-    child = subprocess.Popen(argv, cwd=machine.ws, env=machine.env, stdout=subprocess.DEVNULL)
-    _, status, usage = os.wait4(child.pid, 0)
-    if status:
-        sys.exit(f"{args} failed")
-    return f"{1000 * (time.perf_counter() - start):7.0f} ms {usage.ru_maxrss >> 10:4} MB"
+    return machine.cost(program(), *args)
 
 
 def steps(source: Machine, target: Machine) -> Iterator[tuple[str, str]]:
@@ -119,14 +98,9 @@ def steps(source: Machine, target: Machine) -> Iterator[tuple[str, str]]:
 
 
 def main() -> None:
-    if not set(sys.argv[1:]) <= SHAPES.keys():
-        sys.exit(f"{__doc__}\nShapes: {', '.join(SHAPES)}")
-    for name in sys.argv[1:] or SHAPES:
-        with tempfile.TemporaryDirectory(prefix="leftoff-bench-") as folder:
-            source, target = (
-                Machine(Path(folder).resolve(), side) for side in ("source", "target")
-            )
-            target.env["LEFTOFF_TASK"] = source.env["LEFTOFF_TASK"]
+    for name in chosen(sys.argv[1:], SHAPES, __doc__):
+        with scratch() as folder:
+            source, target = Machine(folder, "source"), Machine(folder, "target")
             SHAPES[name](source)
             for step, figures in steps(source, target):
                 print(f"{name:18}{step:20}{figures}", flush=True)
