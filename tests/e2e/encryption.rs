@@ -22,7 +22,7 @@ pub(crate) fn keyed(sink: impl SnapshotSink + 'static) -> Box<dyn SnapshotSink> 
 }
 
 /// A folder store as an outside plugin would have it: it knows nothing of ciphers.
-struct Outside(LocalFsSink);
+pub(crate) struct Outside(pub(crate) LocalFsSink);
 
 #[async_trait]
 impl SnapshotSink for Outside {
