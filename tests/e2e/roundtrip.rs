@@ -166,6 +166,16 @@ fn operations_in_progress_can_be_continued() {
 }
 
 #[test]
+fn what_git_left_lying_in_the_target_does_not_join_an_operation_that_arrives() {
+    let world = World::new();
+    let (source, target) = world.pair();
+    source.snapshot(&format!("{CONFLICTING}; git cherry-pick side~ || true"));
+    target.sh("git reset -q --hard; test -e .git/ORIG_HEAD; leftoff restore");
+    source.snapshot("git cherry-pick --abort");
+    target.sh("leftoff restore; test ! -e .git/CHERRY_PICK_HEAD");
+}
+
+#[test]
 fn only_the_edited_ones_of_the_ignored_files_travel() {
     let world = World::new();
     let (source, target) = world.pair();

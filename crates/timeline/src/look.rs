@@ -15,8 +15,8 @@ use leftoff_worktree::{Ignoring, is_behind_link};
 use crate::capture::Base;
 use crate::log::Prints;
 use crate::{
-    Capturer, Checkpoint, CheckpointId, Gathered, Locked, Moment, Print, Surveys, Timeline, View,
-    combined, real_path, resolved,
+    Capturer, Checkpoint, CheckpointId, Gathered, Locked, Moment, Print, Surveys, Timeline,
+    Trigger, View, combined, real_path, resolved,
 };
 
 /// The blob that lists what was passed over as ignored.
@@ -118,6 +118,13 @@ impl Timeline {
         let log = self.log()?;
         let then = log.entries_with(state.as_str()).find(|it| it.checkpoint.state == *state);
         Ok(then.and_then(|it| it.prints).is_some_and(|then| then.work == now.work))
+    }
+
+    /// Does all that would make the next checkpoint slow, and holds up no other for a full scan.
+    pub fn warm_up(&self, cancel: &Cancel) -> io::Result<()> {
+        self.glance(Vec::new(), Depth { inherits: true, tells_host: true }, cancel)?;
+        self.root().metadata()?;
+        self.take_in_haste(Moment::new(Trigger::Timer), cancel).map(drop)
     }
 
     /// Whether it has so many plain files that its checkpoints inherit them. Those are quick to

@@ -6,7 +6,6 @@ use std::{io, thread};
 
 use leftoff_core::{Cancel, Deadline, HookEvent, HookReport, Task};
 use leftoff_runs::RunId;
-use leftoff_timeline::{Moment, Trigger};
 
 use super::ancestors::Ancestors;
 use super::session::{Session, Work};
@@ -138,11 +137,7 @@ impl HookCall {
         let workspace = Settings::load(self.choices.clone())?.workspace()?;
         let Some(watcher) = workspace.start_watcher() else { return Ok(()) };
         // Then not even the first prompt waits for a full scan, or for the first checkpoint.
-        let (driver, cancel) = (Driver::local(workspace.clone()), Cancel::default());
-        let timeline = driver.timeline();
-        if timeline.rescan(None, &cancel).is_ok() && workspace.root().exists() {
-            let _ = timeline.take_in_haste(Moment::new(Trigger::Timer), &cancel);
-        }
+        let _ = Driver::local(workspace.clone()).timeline().warm_up(&Cancel::default());
         while workspace.root().exists() && watcher.idle_for() < WATCHER_IDLE {
             thread::sleep(Duration::from_secs(1));
         }

@@ -215,7 +215,10 @@ impl Step for RepoStep {
                         .git("update-ref")
                         .args(["--no-deref", name, &id.0.trim().to_str_lossy()])
                         .run()?,
-                    None if found.0.contains_key(name) => {
+                    // One that was left lying would count as part of the new operation.
+                    None if found.0.contains_key(name)
+                        || !wanted.0.is_empty() && repo.pseudo_ref(name).is_some() =>
+                    {
                         repo.git("update-ref").args(["--no-deref", "-d", name]).run()?
                     }
                     None => continue,

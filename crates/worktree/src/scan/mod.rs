@@ -151,7 +151,7 @@ impl Tree<'_> {
             let scan = walk::walk(self, suspects, untracked)?;
             io::Result::Ok(Scan { was_advised: suspects.is_some(), ..scan })
         };
-        let ask = if self.memory.asks_watcher { Client::advice } else { Client::begin };
+        let ask = if self.memory.asks_watcher { Client::advice } else { Client::renew };
         let mut advice = watcher.as_ref().map_or(Advice::Scan, ask);
         let mut scan = walk(&advice)?;
         if let (Some(watcher), Advice::Only(suspects)) = (&watcher, &advice)

@@ -88,10 +88,19 @@ impl<'a> Client<'a> {
         is_settled(self.index.written_at(), SystemTime::now())
     }
 
+    /// For a scan that is to be a full one anyway. It is not worth setting up any watches.
+    pub(crate) fn renew(&self) -> Advice {
+        match self.ask(self.index, Request::IsWatched, PATIENCE) {
+            Some(Answer::Suspects(_)) => self.begin(),
+            _ => Advice::Scan,
+        }
+    }
+
     /// Has the watcher start over, from the full scan that follows.
     pub(crate) fn begin(&self) -> Advice {
         let begin = || Request::Begin { folders: joined(tracked_folders(self.index).into_iter()) };
-        match (self.is_settled() && socket_in(&self.cache).exists())
+        match self
+            .is_settled()
             .then(begin)
             .and_then(|it| self.ask(self.index, it, PATIENCE_TO_BEGIN))
         {

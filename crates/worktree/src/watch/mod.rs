@@ -75,8 +75,15 @@ struct Question {
 #[derive(Serialize, Deserialize)]
 enum Request {
     Suspects,
-    Begin { folders: Paths },
-    Found { scan: u64, paths: Paths },
+    /// It is answered with no suspects if the tree has watches.
+    IsWatched,
+    Begin {
+        folders: Paths,
+    },
+    Found {
+        scan: u64,
+        paths: Paths,
+    },
 }
 
 #[derive(Serialize, Deserialize)]

@@ -122,6 +122,9 @@ impl Server {
                 .as_ref()
                 .and_then(|root| root.suspects(baseline))
                 .map_or(Answer::Unknown, |paths| Answer::Suspects(joined(paths))),
+            Request::IsWatched => {
+                root.as_ref().map_or(Answer::Unknown, |_| Answer::Suspects(Vec::new()))
+            }
             Request::Found { scan, paths } => {
                 root.iter_mut().for_each(|root| root.end(scan, split(&paths)));
                 Answer::Unknown
