@@ -40,6 +40,20 @@ if ($verb eq 'export') {
 }
 "#;
 
+#[test]
+fn status_counts_talk_that_no_snapshot_has() {
+    let world = World::new();
+    let (source, target) = world.pair();
+    let is_unsent = |machine: &Machine| machine.json("leftoff status --json")["unsent"] == true;
+    source.snapshot("");
+    assert!(!is_unsent(&source));
+    source.sh(TALKS);
+    assert!(is_unsent(&source));
+    source.snapshot("");
+    target.sh("leftoff restore");
+    assert!(!is_unsent(&source) && !is_unsent(&target));
+}
+
 /// One client's session on one machine.
 #[derive(Clone)]
 struct Session {

@@ -97,6 +97,13 @@ impl Shelf {
             .collect()
     }
 
+    /// Whether a task's next snapshot would have news of a session.
+    pub fn has_unsent(&mut self, task: &Task, secrets: Secrets<'_>) -> bool {
+        let sent = self.index.tasks.get(task).map_or(0, |exchange| exchange.sent);
+        let mut latest = self.latest(Some(task), secrets).into_iter().rev().take(MOST_CARRIED);
+        latest.any(|at| self.index.sessions[at].revision > sent)
+    }
+
     /// Copies what the task's sessions have added. This is the slow part of [`pack`](Self::pack).
     /// Says whether there is anything to pack.
     pub fn catch_up(&mut self, task: &Task, secrets: Secrets<'_>) -> bool {

@@ -47,7 +47,7 @@ pub struct Travelling {
 pub struct Relation {
     /// The snapshot that it last stored or restored.
     pub snapshot: Option<SnapshotId>,
-    /// It has work that the store lacks.
+    /// It has work or a conversation that the store lacks.
     pub unsent: bool,
     /// The store has work that it has not taken in.
     pub behind: bool,
@@ -108,7 +108,8 @@ impl Pipeline {
         let latest = async {
             if asks_store { self.sink.latest(&self.task, patient()).await } else { Ok(Vec::new()) }
         };
-        let (differs, latest) = tokio::join!(self.surveyed(differs), latest);
+        let talk = async { asks_store && self.has_unsent_talk().await };
+        let (differs, latest, has_talk) = tokio::join!(self.surveyed(differs), latest, talk);
         let heads = heads(latest.iter().flatten());
         let is_stored = |id| {
             heads.iter().any(|it| it.manifest.id.as_ref() == Some(id) || it.manifest.supersedes(id))
@@ -119,7 +120,7 @@ impl Pipeline {
             (held.taken(&line), heads.iter().filter_map(|it| it.manifest.id.clone()));
         let is_news = |id: &SnapshotId| !taken.contains(id) && !held.chosen_over.contains(id);
         Ok(Relation {
-            unsent: differs?.unwrap_or(false) || is_lost,
+            unsent: differs?.unwrap_or(false) || is_lost || has_talk,
             behind: heads.iter().any(|head| head.manifest.id.as_ref().is_none_or(is_news)),
             heads: ids.collect(),
             store_error: latest.as_ref().err().map(ToString::to_string),

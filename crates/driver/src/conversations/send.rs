@@ -56,6 +56,17 @@ impl Pipeline {
         sessions.into_iter().flatten().map(told).collect()
     }
 
+    /// Whether anything has been said that no snapshot has.
+    pub(crate) async fn has_unsent_talk(&self) -> bool {
+        let (task, by) = (self.task.clone(), Deadline::after(self.options.upload_timeout));
+        let ask = move |shelf: &mut Shelf, secrets: Secrets<'_>| {
+            shelf.search(true);
+            Ok(shelf.has_unsent(&task, secrets))
+        };
+        self.options.conversations
+            && self.try_shelf(Search::Throughout, by, ask).await == Some(true)
+    }
+
     /// The work matters more than the talk, so this takes at most a quarter of the time.
     async fn try_shelf<T: Send + 'static>(
         &self,
