@@ -3,7 +3,7 @@
 #
 #   scripts/peers.sh           runs every ignored test whose name contains "peer"; this
 #                              also installs Chromium and its driver
-#   scripts/peers.sh -- CMD    runs CMD instead; docs/store-layouts.md lists its variables
+#   scripts/peers.sh -- CMD    runs CMD instead; docs/testing.md lists its variables
 set -euo pipefail
 
 root=$(cd "$(dirname "$0")/.." && pwd)

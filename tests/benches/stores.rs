@@ -1,4 +1,4 @@
-//! Measures each store through the program; `docs/store-layouts.md` has the figures.
+//! Measures each store through the program; `docs/performance.md` has the figures.
 //!
 //! `scripts/peers.sh -- cargo bench -p leftoff-tests --bench stores [-- latency|memory|files|log [STORE]]`
 #![allow(clippy::print_stdout, reason = "a benchmark reports")]
