@@ -224,12 +224,12 @@ fn a_damaged_cache_makes_no_wrong_snapshot() {
     let flip = "printf Z | dd bs=1 seek=99 conv=notrunc status=none of=";
     for damage in [
         "rm -r $PWD".to_owned(),
-        "rm $(ls | grep -v json | head -2)".to_owned(),
+        "rm $(ls | grep -v record | head -2)".to_owned(),
         "for f in *; do truncate -s 70 $f; done".to_owned(),
-        format!("for f in $(ls | grep -v json); do {flip}$f; done"),
-        "sed -i '2y/0123/1230/' *.json".to_owned(),
-        "cp ~/old/chain.json .".to_owned(),
-        "cp ~/old/{listing,last}.json .".to_owned(),
+        format!("for f in $(ls | grep -v record); do {flip}$f; done"),
+        format!("for f in *.record; do {flip}$f; done"),
+        "cp ~/old/chain.record .".to_owned(),
+        "cp ~/old/{listing,last}.record .".to_owned(),
     ] {
         let world = World::new();
         let (source, target) = world.pair();
@@ -469,4 +469,55 @@ fn a_base_that_was_left_without_its_cut_is_fetched_again() {
     );
     target.sh("leftoff restore; git fsck --strict");
     assert_eq!(target.sh("git merge-base HEAD origin/main"), source.sh("git rev-parse main"));
+}
+
+/// The remote has three tags that none of its branches reaches, with 200 kB under them.
+fn with_tags_off_the_branches() -> World {
+    let world = World::new();
+    work(
+        &world.author,
+        "git switch -q --detach; for n in $(seq 10); do work release$n; done
+        git tag v1 @~5; git tag -am two v2 @~2; git tag v3; git push -q $ORIGIN --tags",
+    );
+    world
+}
+
+#[test]
+fn tags_that_came_with_the_clone_are_left_to_the_remote() {
+    let world = with_tags_off_the_branches();
+    let source = world.clone("source");
+    source.sh("mkdir $LEFTOFF_STORE");
+    assert!(cost(&source, "echo edit >> a.txt") < 20_000);
+    let untagged = world.machine("untagged");
+    untagged.sh("git clone -q --no-local --no-tags $ORIGIN .");
+    for target in [world.machine("empty"), untagged] {
+        hand_off(&source, &target);
+        assert_eq!(target.sh("git fsck --no-dangling; git tag | xargs"), "v1 v2 v3");
+    }
+    // One that the remote drops costs no other.
+    world.author.sh("cd $ORIGIN; git tag -d v3; git gc -q --prune=now");
+    let late = world.machine("late");
+    late.exits(0, "leftoff restore").says("v3");
+    assert_eq!(late.sh("git tag | xargs"), "v1 v2");
+}
+
+#[test]
+fn a_tag_that_the_remote_may_lack_travels_whole() {
+    let tag = "git switch -q --detach v3; work own; git tag own; git switch -q main";
+    for (script, tags) in [
+        (tag.to_owned(), "own"),
+        (format!("{tag}; git pack-refs"), "own v1 v2 v3"),
+        (format!("{tag}; git gc -q; find .git -exec touch -d 2020-01-01 {{}} +"), "own v1 v2 v3"),
+        (format!("{tag}; git tag -f v1 own; git tag -d own"), "v1"),
+        ("git remote set-url origin $ORIGIN.fork; ln -s $ORIGIN{,.fork}".to_owned(), "v1 v2 v3"),
+    ] {
+        let world = with_tags_off_the_branches();
+        let source = world.clone("source");
+        work(&source, &format!("{script}; leftoff snapshot"));
+        world.author.sh("cd $ORIGIN; git tag -d v1 v2 v3; git gc -q --prune=now");
+        let target = world.machine("target");
+        target.sh("leftoff restore; git fsck --no-dangling");
+        let history = format!("git rev-list --objects {tags}");
+        assert_eq!(target.sh(&history), source.sh(&history), "{script}");
+    }
 }

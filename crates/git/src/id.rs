@@ -5,7 +5,7 @@ use std::io::{self, Read};
 
 use gix::ObjectId;
 use leftoff_core::{Digest, FileKind, Version};
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
 /// A repository's hash function.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -60,8 +60,7 @@ impl HashKind {
 }
 
 /// An object's id. It is always plain hex, so it is safe on a command line.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-#[serde(try_from = "String", into = "String")]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Id(pub(crate) ObjectId);
 
 impl Id {
@@ -101,6 +100,27 @@ impl Id {
 impl fmt::Display for Id {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.pad(&self.0.to_string())
+    }
+}
+
+/// Hex in text, and else the raw bytes.
+impl Serialize for Id {
+    fn serialize<S: Serializer>(&self, out: S) -> Result<S::Ok, S::Error> {
+        if out.is_human_readable() {
+            out.collect_str(&self.0)
+        } else {
+            out.serialize_bytes(self.as_bytes())
+        }
+    }
+}
+
+impl<'de> Deserialize<'de> for Id {
+    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+        if from.is_human_readable() {
+            String::deserialize(from)?.try_into().map_err(de::Error::custom)
+        } else {
+            ObjectId::try_from(<&[u8]>::deserialize(from)?).map(Self).map_err(de::Error::custom)
+        }
     }
 }
 

@@ -8,7 +8,6 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use bstr::ByteSlice;
 use leftoff_core::{Blob, BlobInfo, Hash, create_private_folder, replace_file};
 use leftoff_git::Result;
 use serde::de::DeserializeOwned;
@@ -18,7 +17,9 @@ use tempfile::NamedTempFile;
 /// A smaller file is quicker to hash at each use than to sync once.
 const WORTH_SYNCING: u64 = 1 << 20;
 
-/// A folder of records, which are named `*.json`, and of files, which are named by their hash.
+const RECORD: &str = "record";
+
+/// A folder of records, which are named `*.record`, and of files, which are named by their hash.
 #[derive(Clone)]
 pub(crate) struct Cache(PathBuf);
 
@@ -43,14 +44,14 @@ impl Cache {
 
     pub(crate) fn read<T: DeserializeOwned>(&self, name: &str) -> Option<T> {
         let record = fs::read(self.record(name)).ok()?;
-        let (hash, json) = record.split_once_str("\n")?;
-        (hash.to_str().ok()?.parse().ok() == Some(Hash::of(json)))
-            .then(|| serde_json::from_slice(json).ok())?
+        let (hash, body) = record.split_first_chunk()?;
+        (*hash == Hash::of(body).0).then(|| postcard::from_bytes(body).ok())?
     }
 
+    /// Not as JSON, since a record may list every object that is not pushed.
     pub(crate) fn write(&self, name: &str, value: &impl Serialize) -> io::Result<()> {
-        let json = serde_json::to_vec(value)?;
-        let record = [format!("{}\n", Hash::of(&json)).as_bytes(), &json].concat();
+        let body = postcard::to_stdvec(value).map_err(io::Error::other)?;
+        let record = [&Hash::of(&body).0[..], &body].concat();
         replace_file(&self.record(name), &record, false)
     }
 
@@ -59,7 +60,7 @@ impl Cache {
     }
 
     fn record(&self, name: &str) -> PathBuf {
-        self.0.join(name).with_extension("json")
+        self.0.join(name).with_extension(RECORD)
     }
 
     /// Adds a file. `fill` may read it too.
@@ -92,7 +93,7 @@ impl Cache {
         let files: HashSet<_> = files.into_iter().map(|kept| self.file(kept.info)).collect();
         for path in fs::read_dir(&self.0).into_iter().flatten().flatten().map(|entry| entry.path())
         {
-            if !files.contains(&path) && path.extension().is_none_or(|it| it != "json") {
+            if !files.contains(&path) && path.extension().is_none_or(|it| it != RECORD) {
                 let _ = fs::remove_file(path);
             }
         }

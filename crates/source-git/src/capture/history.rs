@@ -7,10 +7,11 @@ use bstr::ByteSlice;
 use leftoff_core::{Blob, CaptureContext};
 use leftoff_git::{Id, Mode, Repo, Result};
 
+use super::cloned_tags::left_to_remote;
 use crate::bundles::{Chain, Listing, Scope, format};
 use crate::cache::Cache;
 use crate::lfs::{self, Pointees};
-use crate::state::{History, RepoState};
+use crate::state::{History, Ref, RepoState};
 
 /// A repository's [`History`], before its blobs have names.
 #[derive(Default)]
@@ -42,7 +43,8 @@ impl Packed {
         let (refs, history) = (&state.setup.refs, &mut self.history);
         let tips: BTreeSet<_> =
             refs.tips().chain(state.setup.operation.commits(repo.objects())).collect();
-        let scope = scope(repo, state, &history.shallow, context);
+        let (scope, left) = scope(repo, state, &history.shallow, context)?;
+        history.tag_bases = left.iter().map(|tag| tag.id).collect();
         if tips.is_subset(&scope.lasting) && scope.tags.is_empty() && scope.shallow.is_empty() {
             history.bases = tips.into_iter().collect();
             return Ok(());
@@ -54,10 +56,12 @@ impl Packed {
             let bundles = chain.update(repo, &listing, &context.scratch)?;
             Ok(((listing.bases, listing.tag_bases, listing.depth, listing.lfs), bundles))
         })?;
-        let pointees: Pointees;
-        (history.bases, history.tag_bases, history.depth, pointees) = found;
+        let (tag_bases, pointees): (Vec<Id>, Pointees);
+        (history.bases, tag_bases, history.depth, pointees) = found;
+        history.tag_bases.extend(tag_bases);
         if !bundles.is_empty() {
-            let named = refs.refs.iter().map(|found| (found.id, found.name.as_bstr()));
+            let named = refs.refs.iter().filter(|found| !is_among(found, &left));
+            let named = named.map(|found| (found.id, found.name.as_bstr()));
             let named = named.chain(refs.head.commit.map(|id| (id, "HEAD".into())));
             self.refs_bundle = Some(format::naming(repo.hash_kind(), &history.bases, named)?);
         }
@@ -96,14 +100,20 @@ impl Packed {
     }
 }
 
-fn scope(repo: &Repo, state: &RepoState, shallow: &[Id], context: &CaptureContext) -> Scope {
+fn is_among(found: &Ref, sorted: &[&Ref]) -> bool {
+    sorted.binary_search_by_key(&&found.name, |other| &other.name).is_ok()
+}
+
+/// Also gives the tags that are left to the remote.
+fn scope<'a>(
+    repo: &Repo,
+    state: &'a RepoState,
+    shallow: &[Id],
+    context: &CaptureContext,
+) -> Result<(Scope, Vec<&'a Ref>)> {
     let refs = &state.setup.refs;
-    let tags: BTreeSet<_> = refs
-        .refs
-        .iter()
-        .filter(|found| found.is_tag() && repo.objects().has(found.id))
-        .map(|tag| tag.id)
-        .collect();
+    let tags = refs.refs.iter().filter(|found| found.is_tag() && repo.objects().has(found.id));
+    let mut tags: Vec<_> = tags.collect();
     // A remote inside the workspace is no more there at a restore than this repository is.
     let remote = state.setup.settings.remotes.first();
     let has_remote = remote.is_some_and(|remote| {
@@ -114,11 +124,21 @@ fn scope(repo: &Repo, state: &RepoState, shallow: &[Id], context: &CaptureContex
         let ids = ids.iter().chain(shallow).copied();
         ids.filter(|&id| has_remote && repo.objects().has(id)).collect()
     };
-    Scope {
+    let published = if tags.is_empty() { BTreeSet::new() } else { held(&refs.published) };
+    let left = match remote.filter(|_| !published.is_empty() && shallow.is_empty()) {
+        Some(remote) => {
+            let cache = Cache::new(&context.cache, &context.workspace, repo.root(), "tags");
+            left_to_remote(repo, remote, &tags, &published, &cache)?
+        }
+        None => Vec::new(),
+    };
+    tags.retain(|tag| !is_among(tag, &left));
+    let scope = Scope {
         lasting: held(&refs.lasting),
-        published: if tags.is_empty() { BTreeSet::new() } else { held(&refs.published) },
-        tags,
+        published,
+        tags: tags.iter().map(|tag| tag.id).collect(),
         shallow: shallow.to_vec(),
         uses_lfs: lfs::is_used(repo),
-    }
+    };
+    Ok((scope, left))
 }

@@ -1,6 +1,7 @@
 //! Capturing repositories. Nothing here writes to one, or takes its locks.
 
 mod broken;
+mod cloned_tags;
 mod databases;
 mod gather;
 mod history;

@@ -141,14 +141,17 @@ fn once(repo: &Repo, source: &str, ids: &[Id], wanted: Wanted) -> leftoff_git::R
         .setting("fetch.negotiationAlgorithm", if negotiates { "default" } else { "noop" })
         .args(depth.map(|depth| format!("--depth={depth}")))
         .args(["--refmap=", "--stdin", "--", source]);
+    let has_tags = depth.is_none() && !matches!(wanted, Wanted::Blobs);
     match by_id.feed(id_lines(ids)) {
         Ok(_) => Ok(()),
         // To look for it in the branches would take all of their history.
         Err(error) if depth.is_some() && error.to_string().contains("not our ref") => Err(error),
-        // Some servers give commits only by branch. A dry run downloads them and moves no ref.
+        // Some servers give commits only by name, and none gives any if it lacks one. A dry run
+        // downloads them and moves no ref.
         Err(_) => fetch(repo)
             .args(depth.map(|depth| format!("--deepen={depth}")))
-            .args(["--dry-run", "--refmap=", "--", source, "+refs/heads/*:refs/leftoff/*"])
+            .args(["--dry-run", "--refmap=", "--", source, "+refs/heads/*:refs/leftoff/heads/*"])
+            .args(has_tags.then_some("+refs/tags/*:refs/leftoff/tags/*"))
             .run()
             .map(drop),
     }

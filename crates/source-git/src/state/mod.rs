@@ -118,7 +118,8 @@ pub(crate) struct History {
     pub(crate) staged_pack: Option<String>,
     /// Commits that the rest builds on, and that must come from the remote.
     pub(crate) bases: Vec<Id>,
-    /// The same, for tags alone. Without them, only those tags are left out.
+    /// The same, for tags alone, and the remote's own tags that do not travel. Without them, only
+    /// those tags are left out.
     pub(crate) tag_bases: Vec<Id>,
     /// Where a shallow clone's history is cut.
     pub(crate) shallow: Vec<Id>,
