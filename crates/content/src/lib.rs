@@ -23,6 +23,7 @@ mod envelope;
 mod folder;
 mod index;
 mod inheritance;
+mod older;
 mod pages;
 mod pieces;
 mod reader;

@@ -1,17 +1,20 @@
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::io::Write;
+use std::path::Path;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use futures::future::BoxFuture;
 use futures::{FutureExt, Stream, StreamExt, TryStreamExt, stream};
-use leftoff_core::{Blob, BlobInfo, ErrorKind, SinkError, Spool, Stored, Transfer, blocking};
+use leftoff_core::{
+    Blob, BlobInfo, Cancel, ErrorKind, SinkError, Spool, Stored, Transfer, blocking,
+};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use crate::buffers::Buffers;
 use crate::deferred::{WORTH_DEFERRING, defer};
 use crate::envelope::Locator;
 use crate::index::{Index, Span};
+use crate::older::{Older, Part};
 use crate::sealing::Sealing;
 use crate::{Chunk, ChunkStore, IN_FLIGHT, IN_FLIGHT_BYTES, LARGEST_CHUNK};
 
@@ -64,28 +67,30 @@ pub(crate) async fn read(
         room: Arc::new(Semaphore::new(IN_FLIGHT_BYTES)),
         buffers: Arc::default(),
     };
-    let due = blobs.iter().enumerate().filter(|(place, _)| !deferred.contains(place));
-    let spans = due.filter_map(|(_, info)| content.spans(*info.as_ref().ok()?)).flatten();
-    let needed: BTreeSet<_> = spans.map(|span| span.0).collect();
-    if let Err(error) = reader.prepare(needed.iter().map(|&at| &content.chunks[at])).await {
-        return blobs.into_iter().map(|info| info.and(Err(error.clone()))).collect();
-    }
     let mut results = Vec::new();
     let mut packs = BTreeMap::<usize, Vec<_>>::new();
-    let mut jobs = Vec::new();
+    let mut long = Vec::new();
     let unplaced = || SinkError::damaged("nothing says where the blob is");
-    for (place, info) in blobs.into_iter().enumerate() {
+    for (place, info) in blobs.clone().into_iter().enumerate() {
         match info.and_then(|info| Ok((info, content.spans(info).ok_or_else(unplaced)?))) {
             Err(error) => results.push((place, Err(error))),
             Ok((info, spans)) if deferred.contains(&place) => {
-                results.push((place, Ok(defer(reader.clone(), info, located(spans, content)))));
+                results.push((place, Ok(defer(reader.clone(), info, parts_of(spans, content)))));
             }
             Ok((info, &[span])) => packs.entry(span.0).or_default().push((place, info, span)),
-            Ok((info, spans)) => {
-                let joined = reader.join(info, located(spans, content));
-                jobs.push(joined.map(move |blob| vec![(place, blob)]).boxed());
-            }
+            Ok((info, spans)) => long.push((place, info, parts_of(spans, content))),
         }
+    }
+    let mut needed: BTreeSet<_> = packs.keys().copied().collect();
+    let mut jobs = Vec::new();
+    for (place, info, parts) in long {
+        let parts = reader.locate(info, parts).await;
+        needed.extend(parts.iter().filter(|part| part.nearby.is_none()).map(|part| part.span.0));
+        jobs.push(reader.join(info, parts).map(move |blob| vec![(place, blob)]).boxed());
+    }
+    let needed = needed.into_iter().map(|at| content.chunks[at].clone()).collect();
+    if let Err(error) = reader.prepare(needed).await {
+        return blobs.into_iter().map(|info| info.and(Err(error.clone()))).collect();
     }
     let unpack =
         packs.into_iter().map(|(at, blobs)| reader.unpack(&content.chunks[at], blobs).boxed());
@@ -95,8 +100,9 @@ pub(crate) async fn read(
     results.into_iter().map(|(_, result)| result).collect()
 }
 
-fn located(spans: &[Span], index: &Index) -> Vec<(Chunk, Span)> {
-    spans.iter().map(|&span| (index.chunks[span.0].clone(), span)).collect()
+fn parts_of(spans: &[Span], index: &Index) -> Vec<Part> {
+    let part = |&span: &Span| Part { chunk: index.chunks[span.0].clone(), span, nearby: None };
+    spans.iter().map(part).collect()
 }
 
 #[derive(Clone)]
@@ -109,17 +115,52 @@ pub(crate) struct Reader {
 }
 
 impl Reader {
-    pub(crate) fn prepare<'a>(
-        &self,
-        chunks: impl Iterator<Item = &'a Chunk>,
-    ) -> BoxFuture<'_, Result<(), SinkError>> {
-        self.store.prepare(chunks.cloned().collect(), &self.transfer)
+    pub(crate) async fn prepare(&self, chunks: Vec<Chunk>) -> Result<(), SinkError> {
+        self.store.prepare(chunks, &self.transfer).await
     }
-    async fn chunk(&self, chunk: &Chunk) -> Result<Admitted, SinkError> {
-        let room = self.room.clone().acquire_many_owned(chunk.size as u32).await.ok();
+
+    fn check_wanted(&self) -> Result<(), SinkError> {
         self.transfer.deadline.check()?;
-        if self.transfer.defer_until.as_ref().is_some_and(|cancel| cancel.check().is_err()) {
-            return Err(SinkError::permanent(STOPPED));
+        let cancelled = self.transfer.defer_until.iter().try_for_each(Cancel::check);
+        cancelled.map_err(|_| SinkError::permanent(STOPPED))
+    }
+
+    /// What `read` makes of a file, if it can be opened.
+    async fn with_older<T: Send + 'static>(
+        &self,
+        path: Arc<Path>,
+        read: impl FnOnce(Older<'_>) -> T + Send + 'static,
+    ) -> Option<T> {
+        let (buffers, sealing) = (self.buffers.clone(), Sealing::of(&*self.store));
+        blocking(move || Older::open(&path, &sealing, &buffers).map(read)).await
+    }
+
+    /// Notes which of a blob's parts need not come from the store.
+    pub(crate) async fn locate(&self, info: BlobInfo, mut parts: Vec<Part>) -> Vec<Part> {
+        let Some(path) = self.transfer.older.get(&info.hash) else { return parts };
+        let (path, reader, wanted) = (Arc::<Path>::from(&**path), self.clone(), parts.clone());
+        let find = move |older: Older<'_>| older.find(&wanted, || reader.check_wanted().is_ok());
+        let found = self.with_older(path.clone(), find).await.unwrap_or_default();
+        for (part, offset) in parts.iter_mut().zip(found) {
+            part.nearby = offset.map(|offset| (path.clone(), offset));
+        }
+        parts
+    }
+
+    async fn chunk(
+        &self,
+        chunk: &Chunk,
+        nearby: Option<(Arc<Path>, u64)>,
+    ) -> Result<Admitted, SinkError> {
+        let room = self.room.clone().acquire_many_owned(chunk.size as u32).await.ok();
+        self.check_wanted()?;
+        if let Some((path, offset)) = nearby {
+            let wanted = chunk.clone();
+            match self.with_older(path, move |older| older.read(&wanted, offset)).await.flatten() {
+                Some(content) => return Ok((content, room)),
+                // The file has changed since.
+                None => self.prepare(vec![chunk.clone()]).await?,
+            }
         }
         let encoded = self.store.get(chunk, self.transfer.deadline).await.map_err(|error| {
             let missing = || SinkError::damaged(format!("the chunk {} is missing", chunk.name()));
@@ -135,16 +176,16 @@ impl Reader {
         chunk.slice(offset..offset + length)
     }
 
-    /// The bytes of these spans, in order.
+    /// The bytes of these parts, in order.
     pub(crate) fn parts(
         &self,
-        spans: Vec<(Chunk, Span)>,
+        parts: Vec<Part>,
     ) -> impl Stream<Item = Result<Admitted, SinkError>> {
-        let read = move |(chunk, span): (Chunk, Span)| async move {
-            let (content, room) = self.chunk(&chunk).await?;
+        let read = move |Part { chunk, span, nearby }: Part| async move {
+            let (content, room) = self.chunk(&chunk, nearby).await?;
             Ok((self.part(&content, span), room))
         };
-        stream::iter(spans).map(read).buffered(READ_AHEAD)
+        stream::iter(parts).map(read).buffered(READ_AHEAD)
     }
 
     /// The blobs that lie wholly in one chunk.
@@ -153,7 +194,7 @@ impl Reader {
         chunk: &Chunk,
         blobs: Vec<(usize, BlobInfo, Span)>,
     ) -> Vec<(usize, Fetched)> {
-        let (content, _room) = match self.chunk(chunk).await {
+        let (content, _room) = match self.chunk(chunk, None).await {
             Ok(chunk) => chunk,
             Err(error) => return blobs.iter().map(|blob| (blob.0, Err(error.clone()))).collect(),
         };
@@ -166,13 +207,13 @@ impl Reader {
     }
 
     /// A blob of several chunks.
-    async fn join(&self, info: BlobInfo, spans: Vec<(Chunk, Span)>) -> Fetched {
+    async fn join(&self, info: BlobInfo, parts: Vec<Part>) -> Fetched {
         let spool = self.transfer.scratch.spool_for(info.size);
         let add = |spool, (part, room): Admitted| async move {
             let _room = room;
             blocking(move || append(spool, &part)).await
         };
-        let spool = self.parts(spans).try_fold(spool, add).await?;
+        let spool = self.parts(parts).try_fold(spool, add).await?;
         blocking(move || finish(spool, info)).await
     }
 }

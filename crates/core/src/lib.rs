@@ -10,6 +10,7 @@
 //! links neither git nor a storage client, so a plugin pays only for what it uses. The cost is
 //! that a binary must name each plugin crate (`use my_plugin as _;`), or the linker drops it.
 
+mod batch;
 mod blob;
 mod cancel;
 mod credentials;
@@ -32,6 +33,7 @@ mod source;
 mod task;
 pub mod text;
 
+pub use batch::{Batch, Supply};
 pub use blob::{Blob, BlobReader, ChangedWhileRead, NamedBlob, open_regular};
 pub use cancel::{Cancel, Cancelled};
 pub use credentials::Credentials;

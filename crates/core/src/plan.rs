@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Blob, Hash, SourceError};
+use crate::{Batch, Blob, Hash, SourceError};
 
 /// What a path is.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -246,6 +246,8 @@ pub struct Conflict {
 pub struct Plan {
     /// Files to write or delete. Of two for one path, the first that wants content holds.
     pub operations: Vec<Operation>,
+    /// More files to write, if the context [`takes_batches`](crate::RestoreContext::takes_batches).
+    pub batches: Vec<Batch>,
     /// Other work, in order.
     pub steps: Vec<Box<dyn Step>>,
     /// Local work that the steps would overwrite. They run all the same if the user forces it.
@@ -275,6 +277,7 @@ impl Plan {
             std::mem::swap(&mut self.operations, &mut other.operations);
         }
         self.operations.extend(other.operations);
+        self.batches.extend(other.batches);
         self.steps.extend(other.steps);
         self.conflicts.extend(other.conflicts);
         self.off_limits.extend(other.off_limits);

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use leftoff_core::{
-    Blob, Cancel, Deadline, Manifest, Scratch, SnapshotId, SnapshotSink, Stored, Transfer,
+    Blob, Cancel, Deadline, Hash, Manifest, Scratch, SnapshotId, SnapshotSink, Stored, Transfer,
 };
 use schemars::JsonSchema;
 use tracing::{info, warn};
@@ -95,7 +95,8 @@ impl Pipeline {
         let stored = self.whole(stored).await?;
         let (names, scratch) = (stored.manifest.blob_names(), self.workspace.state().scratch());
         let cancel = CancelOnDrop::default();
-        let (blobs, mut failed) = self.fetch_named(&stored, names, &scratch, &cancel.0).await;
+        let (blobs, mut failed) =
+            self.fetch_named(&stored, names, HashMap::new(), &scratch, &cancel.0).await;
         let (snapshot, handoff) = (stored.manifest.id.clone(), folder.join("handoff"));
         let flag = cancel.0.clone();
         let (files, unwritten) =
@@ -125,13 +126,14 @@ impl Pipeline {
         &self,
         stored: &Stored,
         names: Vec<String>,
+        older: HashMap<Hash, PathBuf>,
         scratch: &Scratch,
         cancel: &Cancel,
     ) -> Fetched {
         let sizes = names.iter().filter_map(|name| Some(stored.manifest.blobs.get(name)?.size));
         let total = sizes.fold(0, u64::saturating_add);
         let mut transfer = self.options.progress.transfer("Downloading", total, patient(), scratch);
-        transfer.defer_until = Some(cancel.clone());
+        (transfer.defer_until, transfer.older) = (Some(cancel.clone()), older.into());
         fetch(self.sink.as_ref(), stored, names, &transfer).await
     }
 }

@@ -1,6 +1,5 @@
 //! A commit's files, held as their difference from an index.
 
-use std::collections::BTreeMap;
 use std::ops::Range;
 
 use bstr::{BStr, BString, ByteSlice};
@@ -16,7 +15,7 @@ impl Index {
     pub fn view(&self, objects: &Objects, commit: Option<Id>) -> Result<TreeView<'_>> {
         let tree = commit.map(|commit| objects.tree_of(commit)).transpose()?;
         let mut view =
-            TreeView { index: self, differing: BTreeMap::new(), extent: Extent::of(tree) };
+            TreeView { index: self, differing: Differing::default(), extent: Extent::of(tree) };
         if !tree.is_some_and(|tree| self.is_known_as(tree)) {
             view.compare(
                 objects,
@@ -26,6 +25,7 @@ impl Index {
                 self.cached_tree().as_deref(),
             )?;
         }
+        view.differing.sort();
         Ok(view)
     }
 }
@@ -33,19 +33,48 @@ impl Index {
 /// A commit's files; see [`Index::view`].
 pub struct TreeView<'a> {
     index: &'a Index,
-    differing: BTreeMap<BString, Option<TreeEntry>>,
+    differing: Differing,
     extent: Extent,
+}
+
+/// What a commit has at some paths. Against an empty index that is all of its files, so the paths
+/// share one buffer.
+#[derive(Default)]
+struct Differing {
+    paths: BString,
+    entries: Vec<(Range<usize>, Option<TreeEntry>)>,
+}
+
+impl Differing {
+    fn add(&mut self, path: &[u8], entry: Option<TreeEntry>) {
+        let start = self.paths.len();
+        self.paths.extend_from_slice(path);
+        self.entries.push((start..self.paths.len(), entry));
+    }
+
+    fn sort(&mut self) {
+        let path = |range: &Range<usize>| &self.paths[range.clone()];
+        self.entries.sort_by_key(|(range, _)| path(range));
+        self.entries.dedup_by(|later, first| {
+            let is_same = path(&later.0) == path(&first.0);
+            first.1 = later.1.filter(|_| is_same).or(first.1);
+            is_same
+        });
+    }
 }
 
 impl TreeView<'_> {
     /// What the commit has at a path.
     pub fn get(&self, path: &BStr) -> Option<TreeEntry> {
-        self.differing.get(path).copied().unwrap_or_else(|| self.index.staged(path))
+        let Differing { paths, entries } = &self.differing;
+        let at = entries.binary_search_by(|(range, _)| paths[range.clone()].cmp(path.as_bytes()));
+        at.map_or_else(|_| self.index.staged(path), |at| entries[at].1)
     }
 
     /// The paths at which the index is not simply what the commit has, in order.
     pub fn differing(&self) -> impl Iterator<Item = &BStr> {
-        self.differing.keys().map(AsRef::as_ref)
+        let Differing { paths, entries } = &self.differing;
+        entries.iter().map(|(range, _)| paths[range.clone()].as_bstr())
     }
 
     fn compare(
@@ -67,7 +96,7 @@ impl TreeView<'_> {
         {
             let path = BString::from([prefix.as_bytes(), &name].concat());
             while at < range.end && index.path(at) < path {
-                self.differing.entry(index.path(at).to_owned()).or_insert(None);
+                self.differing.add(index.path(at), None);
                 at += 1;
             }
             if let Some(mode) = mode {
@@ -78,14 +107,14 @@ impl TreeView<'_> {
                 if staged.is_some_and(|staged| staged.entry == committed) {
                     at += 1;
                 } else {
-                    self.differing.insert(path, Some(committed));
+                    self.differing.add(&path, Some(committed));
                 }
                 continue;
             }
             let end = index.end_of(&path, at..range.end);
             if at == end {
                 objects.walk(id, path.as_ref(), &mut self.extent, &mut |path, entry| {
-                    _ = self.differing.insert(path, Some(entry))
+                    self.differing.add(&path, Some(entry))
                 })?;
             } else {
                 let cached = cached.and_then(|cached| {
@@ -96,7 +125,7 @@ impl TreeView<'_> {
             at = end;
         }
         for at in at..range.end {
-            self.differing.entry(index.path(at).to_owned()).or_insert(None);
+            self.differing.add(index.path(at), None);
         }
         Ok(())
     }

@@ -28,8 +28,8 @@ pub use memory::{Key, Memory};
 pub use read::{Algorithm, LARGE, Observed, read_small, read_steadily};
 pub use restore::{
     Databases, Edit, Owner, Reconciled, Replaces, Unsafe, Unwritten, apply, apply_after,
-    discard_staged, flush, flush_trees, git_config_files, reconcile, staged_beside,
-    staging_folders,
+    discard_staged, flush, flush_trees, git_config_files, is_staged_name, reconcile, sift_batches,
+    staged_beside, staging_folders,
 };
 pub use scan::{Differences, Folding, Scan, Tree, list_plain};
 pub use spelling::{Spellings, folded, folds_case, twins_of};

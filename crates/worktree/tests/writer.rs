@@ -6,8 +6,10 @@ use std::path::Path;
 use std::process::Command;
 use std::sync::Arc;
 
-use leftoff_core::{Blob, Cancel, Content, Digest, FileKind, Hash, Operation, Version};
-use leftoff_worktree::{Edit, Unsafe, apply, apply_after, reconcile};
+use leftoff_core::{
+    Batch, Blob, Cancel, Content, Digest, FileKind, Hash, Operation, Plan, Supply, Version,
+};
+use leftoff_worktree::{Edit, Unsafe, apply, apply_after, reconcile, sift_batches};
 
 fn wanting(root: &Path, path: &str, kind: FileKind, content: impl Content + 'static) -> Operation {
     let version = Version::new(kind, 0o700, Digest::Blake3(Hash::of(path.as_bytes())));
@@ -77,6 +79,53 @@ fn a_failure_before_the_switch_leaves_nothing() {
         );
     });
     assert_eq!(left, "");
+}
+
+#[test]
+fn a_batch_is_held_to_the_rules_of_its_files() {
+    struct Same;
+    impl Supply for Same {
+        fn content(&self, _: Version) -> Arc<dyn Content> {
+            Arc::new(Blob::from_bytes("new"))
+        }
+    }
+    let write = |root: &Path, batches: &[(&str, &str)], operations| {
+        let version = Version::new(FileKind::File, 0o600, Digest::Blake3(Hash::of(b"new")));
+        let batch = |&(folder, name): &(&str, &str)| Batch {
+            folder: root.join(folder),
+            files: vec![(Path::new(name).as_os_str().into(), version)],
+            supply: Arc::new(Same),
+        };
+        let (batches, off_limits) = (batches.iter().map(batch).collect(), vec![root.join("x/own")]);
+        let mut plan = Plan { operations, batches, off_limits, ..Plan::default() };
+        sift_batches(&mut plan, root, &[])?;
+        let cancel = Cancel::default();
+        let mut reconciled =
+            reconcile(plan.operations, root, &plan.off_limits, &[], false, &cancel)?;
+        reconciled.attach(&Vec::from_iter(plan.batches.into_iter().map(Arc::new)))?;
+        apply(&reconciled.edits, root, &cancel).unwrap();
+        Ok::<_, Unsafe>(())
+    };
+    let left = left_by(|root| {
+        for reserved in [("x", ".git"), ("x/.git", "a"), ("x", "own"), ("x/own", "a")] {
+            assert!(matches!(write(root, &[reserved], Vec::new()), Err(Unsafe::Reserved(_))));
+        }
+        for escaping in [("x", "../a"), ("x/..", "a")] {
+            assert!(matches!(write(root, &[escaping], Vec::new()), Err(Unsafe::Escapes(_))));
+        }
+        let link = |path| vec![wanting(root, path, FileKind::Link, Blob::from_bytes("elsewhere"))];
+        for (batches, operations) in [
+            (&[("x", "a")][..], link("x")),
+            (&[("x/y", "a")], link("x")),
+            (&[("x", "y"), ("x/y", "a")], Vec::new()),
+            (&[("x", "y")], vec![file(root, "x/y/a")]),
+        ] {
+            assert!(matches!(write(root, batches, operations), Err(Unsafe::ThroughLink(..))));
+        }
+        write(root, &[("x", "a"), ("x", "a"), ("y", "a"), ("z/z", "a")], vec![file(root, "y/a")])
+            .unwrap();
+    });
+    assert_eq!(left, "x x/a y y/a z z/z z/z/a");
 }
 
 #[test]

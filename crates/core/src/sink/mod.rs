@@ -8,6 +8,7 @@ mod stored;
 pub mod token;
 mod viewer;
 
+use std::collections::HashMap;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -22,7 +23,7 @@ pub use retry::{Deadline, retry};
 pub use stored::{Catalog, Stored};
 pub use viewer::{ShownRun, Viewer};
 
-use crate::{Blob, Cancel, Manifest, NamedBlob, Outcome, Scratch, SnapshotId, Status, Task};
+use crate::{Blob, Cancel, Hash, Manifest, NamedBlob, Outcome, Scratch, SnapshotId, Status, Task};
 
 /// Stores snapshots and reads them back.
 ///
@@ -348,12 +349,15 @@ pub struct Transfer {
     /// If set, a fetch may give the blob of a file or a patch as [`Blob::deferred`], to be read
     /// until this is cancelled.
     pub defer_until: Option<Cancel>,
+    /// By a blob's hash, a file that may hold much of it. A fetch may take from there whatever it
+    /// has checked. The file may be missing, and may change.
+    pub older: Arc<HashMap<Hash, PathBuf>>,
 }
 
 impl Transfer {
     /// A transfer that nobody watches.
     pub fn new(deadline: Deadline, scratch: Scratch) -> Self {
-        Self { deadline, scratch, done: Arc::default(), defer_until: None }
+        Self { deadline, scratch, done: Arc::default(), defer_until: None, older: Arc::default() }
     }
 
     /// The same transfer with another deadline.

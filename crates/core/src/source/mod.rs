@@ -314,6 +314,8 @@ pub struct RestoreContext<'a> {
     pub linked_to: Option<&'a Path>,
     /// Whether paths outside the workspace may be written.
     pub outside: bool,
+    /// Whether the plan may have [`batches`](Plan::batches).
+    pub takes_batches: bool,
     /// A private folder, not yet made, in which a step may keep what it takes out of the workspace.
     pub attic: &'a Path,
     /// The [`CaptureContext::cache`] of later captures. Only a step may write to it.
@@ -345,6 +347,7 @@ impl<'a> RestoreContext<'a> {
             task,
             linked_to,
             outside,
+            takes_batches: false,
             attic,
             cache,
             interrupted,

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use leftoff_core::text;
+use leftoff_worktree::is_staged_name;
 use serde::{Deserialize, Serialize};
 
 /// What git writes when it makes a repository or a linked work tree, and then leaves alone.
@@ -28,6 +29,7 @@ impl Witness {
     pub(super) fn oldest(root: &Path) -> Option<Self> {
         WRITTEN_ONCE.iter().find_map(|name| Self::at(root, name.as_ref())).or_else(|| {
             let names = fs::read_dir(root).ok()?.flatten().take(MOST_TRIED);
+            let names = names.filter(|it| !is_staged_name(it.file_name().as_encoded_bytes()));
             let files = names.filter_map(|entry| Self::at(root, entry.file_name().as_ref()));
             files.min_by_key(|witness| witness.modified)
         })

@@ -30,28 +30,29 @@ impl Job {
     pub(super) fn apply(&self, mut planned: Planned, present: Option<Present>) -> Result<Restored> {
         let lock = || self.timeline.lock(&self.cancel).map(|locked| Present { locked, look: None });
         let Present { locked, look } = present.map_or_else(lock, Ok)?;
-        let (write, restored) = (&planned.write, &mut planned.restored);
+        let (write, restored) = (&mut planned.write, &mut planned.restored);
         let changes = !write.changes_nothing();
         restored.was_forced = !restored.conflicts.is_empty() || self.aim() != Aim::Merge && changes;
         let is_new_work_tree = self.linked_to.is_some() && !self.workspace.root().exists();
-        let saved = (self.rewind.is_some() || changes && !is_new_work_tree)
-            .then(|| locked.save(write, look, self.moment(), self.note_to_take_back()));
-        let saved = saved.transpose().map_err(blame)?;
         let first = self.timeline.interrupted().filter(|_| write.extent == Extent::Whole);
         let first = first.and_then(|interrupted| interrupted.checkpoint);
+        let saved = if self.rewind.is_some() || changes && !is_new_work_tree {
+            locked.save_and_apply(write, look, self.moment(), self.note_to_take_back())
+        } else {
+            locked.apply(write, None).map(|()| None)
+        };
+        let saved = saved.map_err(blame)?;
         restored.notes.extend(first.as_ref().and(saved.as_ref()).map(|saved| {
             format!(
                 "an earlier attempt was cut off; the workspace as that left it is saved as {saved}"
             )
         }));
-        restored.saved = first.or(saved.clone());
-
-        locked.apply(&mut planned.write, saved.as_ref()).map_err(blame)?;
+        restored.saved = first.or(saved);
         if planned.write.extent == Extent::Whole {
             self.remember(&mut planned)?;
         }
         locked.finish(&planned.write)?;
-        Ok(planned.restored)
+        Ok(planned.into_restored())
     }
 
     fn moment(&self) -> Moment {

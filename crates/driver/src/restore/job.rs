@@ -247,7 +247,7 @@ impl Job {
         if !planned.restored.conflicts.is_empty() && !job.how.force {
             return Err(Error::Conflicts(planned.restored.conflicts));
         } else if job.how.dry_run {
-            return Ok(planned.restored);
+            return Ok(planned.into_restored());
         }
         blocking(move || job.apply(planned, present)).await
     }

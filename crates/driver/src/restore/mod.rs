@@ -178,7 +178,8 @@ impl Pipeline {
         let stored =
             self.whole(self.sink.get(&self.task, id, patient()).await.ok()??).await.ok()?;
         let (names, scratch) = (stored.manifest.blob_names(), job.timeline.scratch());
-        let (blobs, _) = self.fetch_named(&stored, names, scratch, &job.cancel).await;
+        let (blobs, _) =
+            self.fetch_named(&stored, names, job.older_files(), scratch, &job.cancel).await;
         Some(Snapshot::new(stored.manifest, blobs, job.snapshot.here.clone()))
     }
 
@@ -188,8 +189,9 @@ impl Pipeline {
         let mut names = choice.stored.manifest.blob_names();
         let talk = leftoff_conversations::blob_names(&choice.stored.manifest);
         names.retain(|name| !present.contains_key(name) && !talk.contains(name));
+        let (older, scratch) = (job.older_files(), job.timeline.scratch());
         let (mut blobs, failed) =
-            self.fetch_named(&choice.stored, names, job.timeline.scratch(), &job.cancel).await;
+            self.fetch_named(&choice.stored, names, older, scratch, &job.cancel).await;
         blobs.extend(present);
         Ok((blobs, failed))
     }

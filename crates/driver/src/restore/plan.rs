@@ -1,11 +1,14 @@
 //! Joining the sources' plans into one, and checking it against the disk. This changes nothing.
 
 use std::path::PathBuf;
+use std::sync::Arc;
 
-use leftoff_core::{Aim, Conflict, Declaration, Manifest, Plan, Reason, Registry, RestoreContext};
+use leftoff_core::{
+    Aim, Batch, Conflict, Declaration, Manifest, Plan, Reason, Registry, RestoreContext,
+};
 use leftoff_timeline::{Extent, Write};
 use leftoff_worktree::{
-    Databases, Owner, Replaces, folded, git_config_files, is_within, reconcile,
+    Databases, Owner, Replaces, folded, git_config_files, is_within, reconcile, sift_batches,
 };
 
 use super::ancestors::Ancestors;
@@ -14,7 +17,9 @@ use super::{Job, Restored};
 use crate::{Error, Result};
 
 pub(super) struct Planned {
+    /// It lacks the batches' files until the end, since their paths take much memory.
     pub(super) restored: Restored,
+    batches: Vec<Arc<Batch>>,
     pub(super) write: Write,
     pub(super) declare: Vec<Declaration>,
     /// The paths at which the snapshot has uncommitted content.
@@ -34,10 +39,14 @@ impl Planned {
         (context.proof, context.aim, context.outside) = (ancestors, job.aim(), job.how.outside);
         (context.task, context.linked_to) = (job.task.as_ref(), job.linked_to.as_deref());
         context.interrupted = timeline.interrupted().map(|entry| entry.began);
+        context.takes_batches = context.aim == Aim::Merge && job.snapshot.kept.is_none();
         let mut plan = Plan::default();
         for source in Registry::sources()? {
             plan.append(source.plan(&context)?);
         }
+        let git_config = git_config_files(job.workspace.state().home.as_deref());
+        let reserved = [&git_config, timeline.excluded(), &job.lacking(true)].concat();
+        sift_batches(&mut plan, job.workspace.root(), &reserved)?;
         if context.aim != Aim::Merge {
             job.spare_ignored(&mut plan)?;
         }
@@ -47,7 +56,6 @@ impl Planned {
             plan.operations
                 .retain(|it| !timeline.excluded().iter().any(|own| is_within(&it.path, own)));
         } else {
-            let git_config = git_config_files(job.workspace.state().home.as_deref());
             // The disk may take another spelling for one of them.
             let key = |path: &PathBuf| folded(path.as_os_str().as_encoded_bytes());
             let git_config = Vec::from_iter(git_config.iter().map(key));
@@ -68,6 +76,7 @@ impl Planned {
         let (manifest, root, cancel) = (&job.snapshot.manifest, job.workspace.root(), &job.cancel);
         let Plan {
             mut operations,
+            batches,
             steps,
             mut conflicts,
             mut off_limits,
@@ -96,6 +105,8 @@ impl Planned {
             |operations, force| reconcile(operations, root, &off_limits, &vacated, force, cancel);
         let mut reconciled = decide(operations, job.how.force)?;
         databases.complete(&mut reconciled, job.how.force, |rest| decide(rest, true))?;
+        let batches: Vec<_> = batches.into_iter().map(Arc::new).collect();
+        reconciled.attach(&batches)?;
 
         listed.retain(|path| !reconciled.unfit.iter().any(|(unfit, _)| unfit == path));
         missing.append(&mut reconciled.unfit);
@@ -115,7 +126,7 @@ impl Planned {
         let paths = |is_written| {
             let edits = reconciled.edits.iter().filter(|edit| !edit.changes_nothing());
             edits
-                .filter(|edit| edit.wanted.is_some() == is_written)
+                .filter(|edit| edit.wanted.is_some() == is_written && edit.batches.is_empty())
                 .map(|it| it.path.clone())
                 .collect()
         };
@@ -145,7 +156,16 @@ impl Planned {
         let extent = if job.only().is_empty() { Extent::Whole } else { Extent::Paths };
         let owner = Owner::of(job.linked_to.as_deref().unwrap_or(root));
         let write = Write { edits: reconciled.edits, steps, extent, owner };
-        Ok(Self { restored, write, declare, listed, left_out })
+        Ok(Self { restored, batches, write, declare, listed, left_out })
+    }
+
+    pub(super) fn into_restored(self) -> Restored {
+        let mut restored = self.restored;
+        for batch in self.batches {
+            restored.written.extend(batch.paths());
+        }
+        restored.written.sort_unstable_by(|a, b| a.as_os_str().cmp(b.as_os_str()));
+        restored
     }
 }
 

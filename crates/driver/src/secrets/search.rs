@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 use leftoff_core::Survey;
 use leftoff_core::secrets::Suspicion;
 use leftoff_timeline::Surveys;
+use leftoff_worktree::is_staged_name;
 use rayon::prelude::*;
 
 /// How many names are read in one folder, and in all of a tree's ignored folders.
@@ -74,6 +75,7 @@ fn listed(root: &Path, folders: Vec<PathBuf>, mut most: usize) -> Vec<PathBuf> {
             continue;
         }
         let entries = fs::read_dir(root.join(&folder)).into_iter().flatten().flatten();
+        let entries = entries.filter(|it| !is_staged_name(it.file_name().as_encoded_bytes()));
         for entry in entries.take(NAMES_IN_FOLDER.min(most)) {
             most -= 1;
             match entry.file_type() {

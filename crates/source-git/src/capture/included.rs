@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use bstr::{BString, ByteSlice};
 use leftoff_core::{CaptureContext, open_regular};
 use leftoff_git::{IgnoreRules, is_work_tree};
-use leftoff_worktree::{relative, under};
+use leftoff_worktree::{is_staged_name, relative, under};
 
 const FILE: &str = ".worktreeinclude";
 
@@ -41,6 +41,7 @@ pub(super) fn files(root: &Path, ignored: &[BString], context: &CaptureContext) 
             found.extend(matches.then_some(path));
         } else if (matches || may_match_in(name)) && !is_work_tree(&path) {
             let entries = fs::read_dir(&path).into_iter().flatten().flatten();
+            let entries = entries.filter(|it| !is_staged_name(it.file_name().as_encoded_bytes()));
             pending.extend(entries.map(|entry| (entry.path(), matches)));
         }
     }

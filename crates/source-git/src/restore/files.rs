@@ -1,11 +1,13 @@
 //! The operations on a repository's work tree.
 
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use bstr::{BStr, ByteSlice};
 use leftoff_core::{
-    Blob, Content, FileKind, Operation, Plan, RestoreContext, SourceError, Version,
+    Batch, Blob, Content, FileKind, Operation, Plan, RestoreContext, SourceError, Version,
 };
 use leftoff_git::{Id, TreeEntry, TreeView};
 use leftoff_worktree::{Algorithm, database_of, folds_case, twins_of, under};
@@ -18,6 +20,9 @@ use super::target::{Standing, Target};
 use super::{Result, Sides, check_path, fetch};
 use crate::lfs;
 use crate::state::{Change, Origin, covers};
+
+/// A thread plans so many paths at a time, and writes as many.
+const LONGEST_RUN: usize = 512;
 
 /// The target's HEAD and the snapshot's.
 pub(super) struct Views<'a> {
@@ -78,8 +83,17 @@ pub(super) fn plan(
     let patch =
         context.snapshot.blob(sides.wanted.entry.patch_file.as_ref()).cloned().map(Arc::new);
     let planner = Planner { target, sides, views, index, context, patch, needed, missing };
-    let operations = paths.par_iter().map(|path| planner.operation(path));
-    let mut operations = operations.collect::<Result<Vec<_>>>()?;
+    let runs =
+        paths.chunk_by(|a, b| split(a).0 == split(b).0).flat_map(|it| it.chunks(LONGEST_RUN));
+    let runs = Vec::from_iter(runs).into_par_iter().map(|run| planner.run(run));
+    let (mut paths, mut operations, mut batches) = (Vec::new(), Vec::new(), Vec::new());
+    for Run { single, batch } in runs.collect::<Result<Vec<_>>>()? {
+        for (path, operation) in single {
+            paths.push(path);
+            operations.push(operation);
+        }
+        batches.extend((!batch.files.is_empty()).then_some(batch));
+    }
     if let Some(needed) = &planner.needed {
         fetch::blobs(target, &locked(needed), &sides.wanted.state)?;
     }
@@ -88,7 +102,7 @@ pub(super) fn plan(
     }
     let mut missing = std::mem::take(&mut *locked(&planner.missing));
     missing.sort();
-    plan.append(Plan { operations, missing, ..Plan::default() });
+    plan.append(Plan { operations, batches, missing, ..Plan::default() });
     Ok(())
 }
 
@@ -96,7 +110,36 @@ fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
+/// A path's folder and name.
+fn split(path: &BStr) -> (&[u8], &[u8]) {
+    path.rsplit_once_str("/").unwrap_or((b"", path))
+}
+
+/// What some paths of one folder come to.
+struct Run<'a> {
+    single: Vec<(&'a BStr, Operation)>,
+    batch: Batch,
+}
+
 impl Planner<'_> {
+    fn run<'a>(&self, paths: &[&'a BStr]) -> Result<Run<'a>> {
+        let (mut single, mut files) = (Vec::new(), Vec::new());
+        for &path in paths {
+            let operation = self.operation(path)?;
+            let Operation { wanted, committed, base, earlier, is_work, .. } = &operation;
+            let has_past = committed.or(*base).is_some() || !earlier.is_empty();
+            match wanted {
+                Some((version, _)) if self.context.takes_batches && !has_past && !is_work => {
+                    files.push((OsStr::from_bytes(split(path).1).into(), *version));
+                }
+                _ => single.push((path, operation)),
+            }
+        }
+        files.shrink_to_fit();
+        let folder = under(&self.target.root, paths.first().map_or(b"", |path| split(path).0));
+        Ok(Run { single, batch: Batch { folder, files, supply: self.target.checkout.clone() } })
+    }
+
     fn operation(&self, path: &BStr) -> Result<Operation> {
         let (wanted, target) = (&self.sides.wanted, self.target);
         let committed = self.views.ours.get(path).and_then(TreeEntry::version);

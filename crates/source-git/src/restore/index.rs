@@ -1,6 +1,6 @@
 //! The index after the restore: the snapshot's, with the target's unrelated staged changes kept.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::fs;
 use std::path::PathBuf;
 
@@ -9,9 +9,10 @@ use leftoff_core::{Cancel, SourceError};
 use leftoff_git::{
     Conversion, ConversionLookup, Conversions, Flags, Index, IndexEntry, IndexStat, Repo,
 };
-use leftoff_worktree::{Algorithm, under};
+use leftoff_worktree::{Algorithm, Owner, under};
 use rayon::prelude::*;
 
+use super::checkout::Checkout;
 use super::converted::observe;
 use super::files::Views;
 use super::target::Target;
@@ -41,7 +42,7 @@ pub(super) fn plan(
     views: &Views<'_>,
     conflicts: &mut Vec<PathBuf>,
 ) -> Result<IndexPlan> {
-    let mut slots = changed_slots(target, sides, views, conflicts)?;
+    let changed = changed_paths(target, sides, views, conflicts)?;
     let (wanted, ours) = (&sides.wanted.state, &target.index);
     let base = sides.base.as_ref().map(|base| &base.state);
     let sets_sparseness = wanted.setup.settings.is_sparse()
@@ -69,16 +70,24 @@ pub(super) fn plan(
         .filter(|change| change.clean)
         .map(|change| change.path.as_bstr())
         .collect();
-    if slots.is_empty()
+    if changed.is_empty()
         && converted.is_empty()
         && ours.entries().all(|indexed| flags_for(indexed.path, indexed.flags) == indexed.flags)
     {
         return Ok(IndexPlan { next: None, skip_changed: Vec::new(), keeps_own_sparseness });
     }
 
-    let (mut entries, mut skip_changed) = (Vec::new(), Vec::new());
+    let (mut next, mut skip_changed) = (Index::empty(target.repo.hash_kind()), Vec::new());
+    let mut push = |indexed: IndexEntry<'_>| {
+        let flags = flags_for(indexed.path, indexed.flags);
+        skip_changed.extend(
+            (flags.skip_worktree != indexed.flags.skip_worktree).then(|| indexed.path.to_owned()),
+        );
+        next.push(IndexEntry { flags, ..indexed });
+    };
     let (seconds, nanoseconds) = ours.written_at();
-    for indexed in ours.entries().filter(|indexed| !slots.contains_key(indexed.path)) {
+    let staying = ours.entries().filter(|indexed| changed.binary_search(&indexed.path).is_err());
+    let staying = staying.map(|indexed| {
         // A stat from the tick in which the old index was written proves nothing in a newer one.
         let is_racy = (i64::from(indexed.stat.ctime.secs), indexed.stat.ctime.nsecs)
             >= (seconds, nanoseconds);
@@ -87,53 +96,46 @@ pub(super) fn plan(
         } else {
             indexed.stat
         };
-        entries.push(IndexEntry { stat, ..indexed });
-    }
-    for (&path, slot) in &mut slots {
+        IndexEntry { stat, ..indexed }
+    });
+    let mut staying = staying.peekable();
+    for &path in &changed {
+        while let Some(indexed) = staying.next_if(|indexed| indexed.path < path) {
+            push(indexed);
+        }
+        let slot = wanted_slot(sides, views, path);
         let flags = Flags {
             intent_to_add: slot.intent_to_add,
             ..ours.stages(path).next().map(|indexed| indexed.flags).unwrap_or_default()
         };
-        entries.extend(slot.stages.iter().map(|&(stage, entry)| IndexEntry {
-            path,
-            entry,
-            stage,
-            flags,
-            stat: IndexStat::default(),
-        }));
+        for (stage, entry) in slot.stages {
+            push(IndexEntry { path, entry, stage, flags, stat: IndexStat::default() });
+        }
     }
-    entries.sort_by_key(|indexed| (indexed.path, indexed.stage));
-    let mut next = Index::empty(target.repo.hash_kind());
-    for indexed in entries {
-        let flags = flags_for(indexed.path, indexed.flags);
-        skip_changed.extend(
-            (flags.skip_worktree != indexed.flags.skip_worktree).then(|| indexed.path.to_owned()),
-        );
-        next.push(IndexEntry { flags, ..indexed });
-    }
+    staying.for_each(push);
     Ok(IndexPlan { next: Some(next), skip_changed, keeps_own_sparseness })
 }
 
-fn changed_slots<'a>(
+fn wanted_slot(sides: &Sides<'_>, views: &Views<'_>, path: &BStr) -> Slot {
+    let staged = sides.wanted.state.index.slot(path).cloned();
+    staged.unwrap_or_else(|| Slot::of(views.theirs.get(path)))
+}
+
+/// The paths that are to have their [`wanted_slot`], sorted.
+fn changed_paths<'a>(
     target: &Target,
     sides: &'a Sides<'_>,
     views: &'a Views<'_>,
     conflicts: &mut Vec<PathBuf>,
-) -> Result<BTreeMap<&'a BStr, Slot>> {
+) -> Result<Vec<&'a BStr>> {
     let staged = sides.wanted.state.index.staged.iter().map(|staged| staged.path.as_bstr());
-    let (mut slots, mut kept) = (BTreeMap::new(), Vec::new());
-    for path in staged
-        .chain(views.ours.differing())
-        .chain(views.theirs.differing())
-        .collect::<BTreeSet<_>>()
-    {
-        let wanted = sides
-            .wanted
-            .state
-            .index
-            .slot(path)
-            .cloned()
-            .unwrap_or_else(|| Slot::of(views.theirs.get(path)));
+    let mut paths: Vec<_> =
+        staged.chain(views.ours.differing()).chain(views.theirs.differing()).collect();
+    paths.sort();
+    paths.dedup();
+    let (mut changed, mut kept) = (Vec::new(), Vec::new());
+    for path in paths {
+        let wanted = wanted_slot(sides, views, path);
         let (found, committed) = (Slot::read(&target.index, path), Slot::of(views.ours.get(path)));
         if found == wanted {
             continue;
@@ -151,7 +153,7 @@ fn changed_slots<'a>(
             sides.base.as_ref().and_then(|base| base.state.index.slot(path)).unwrap_or(&committed);
         if found != committed && found != *base {
             if wanted == *base {
-                kept.extend((!found.stages.is_empty()).then_some((path, wanted)));
+                kept.extend((!found.stages.is_empty()).then_some(path));
                 continue;
             }
             // Staging what an ancestor had on disk, or what is about to be there, adds no content.
@@ -171,60 +173,95 @@ fn changed_slots<'a>(
             }
         }
         check_path(path)?;
-        slots.insert(path, wanted);
+        changed.push(path);
+    }
+    if kept.is_empty() {
+        return Ok(changed);
     }
     // An index with both `x` and `x/y` cannot be committed.
-    let filled = slots.iter().filter(|(_, slot)| !slot.stages.is_empty());
-    let files: BTreeSet<_> = filled.map(|(path, _)| path.as_bytes()).collect();
+    let filled = changed.iter().filter(|path| !wanted_slot(sides, views, path).stages.is_empty());
+    let files: BTreeSet<_> = filled.map(|&path| path.as_bytes()).collect();
     let folders: BTreeSet<_> = files.iter().flat_map(|path| folders_of(path)).collect();
-    for (path, wanted) in kept {
+    for path in kept {
         if folders.contains(path.as_bytes()) || folders_of(path).any(|it| files.contains(it)) {
             conflicts.push(under(&target.root, path));
-            slots.insert(path, wanted);
+            changed.push(path);
         }
     }
-    Ok(slots)
+    changed.sort();
+    Ok(changed)
 }
 
 fn folders_of(path: &[u8]) -> impl Iterator<Item = &[u8]> {
     path.find_iter("/").map(|slash| &path[..slash])
 }
 
+/// How an entry's file stands to it.
+enum Verdict {
+    Matches(IndexStat),
+    Differs,
+    /// Only git can say.
+    Unknown,
+}
+
 /// Gives each entry that has no stat that of its file, if that matches. Git would use one core.
-fn fill_in_stats(index: &mut Index, repo: &Repo, cancel: &Cancel) -> Result<()> {
+/// Says whether that leaves git nothing to refresh.
+fn fill_in_stats(
+    index: &mut Index,
+    repo: &Repo,
+    checkout: &Checkout,
+    cancel: &Cancel,
+) -> Result<bool> {
     let conversions = repo.conversions(index, index.attribute_files().into_iter())?;
     let lookup = || conversions.as_ref().map(Conversions::lookup);
-    let matching = |lookup: &mut Option<ConversionLookup>, at| {
-        let indexed = Some(index.entry(at))
-            .filter(|indexed| indexed.stat == IndexStat::default() && indexed.is_staged())?;
-        // Only git can say whether a file that it converts matches.
-        if lookup.as_mut().is_some_and(|lookup| lookup.of(indexed.path) != Conversion::None) {
-            return None;
+    // Giving a file to its owner changes its stat.
+    let as_written = Owner::of(repo.root()).is_none().then(|| checkout.take_stats());
+    let judge = |lookup: &mut Option<ConversionLookup>, at| {
+        let indexed = index.entry(at);
+        let is_due = indexed.stat == IndexStat::default()
+            && indexed.is_staged()
+            && lookup.as_mut().is_none_or(|lookup| lookup.of(indexed.path) == Conversion::None);
+        let Some(staged) = indexed.entry.version().filter(|_| is_due) else {
+            return Verdict::Unknown;
+        };
+        let path = under(repo.root(), indexed.path);
+        if let Some(stat) = as_written.as_ref().and_then(|stat_of| stat_of(&path, staged.digest)) {
+            return Verdict::Matches(stat);
         }
-        let (staged, algorithm) = (indexed.entry.version()?, Algorithm::Git(repo.hash_kind()));
-        let found = observe(&under(repo.root(), indexed.path), algorithm, cancel)?;
-        (found.is_settled && found.version.agrees_with(&staged))
-            .then(|| (at, found.stamp.index_stat()))
+        match observe(&path, Algorithm::Git(repo.hash_kind()), cancel) {
+            Some(found) if !found.is_settled => Verdict::Unknown,
+            Some(found) if found.version.agrees_with(&staged) => {
+                Verdict::Matches(found.stamp.index_stat())
+            }
+            _ => Verdict::Differs,
+        }
     };
-    let stats: Vec<_> =
-        (0..index.len()).into_par_iter().map_init(lookup, matching).flatten_iter().collect();
-    stats.into_iter().for_each(|(at, stat)| index.set_stat(at, stat));
-    Ok(())
+    let verdicts: Vec<_> = (0..index.len()).into_par_iter().map_init(lookup, judge).collect();
+    for (at, verdict) in verdicts.iter().enumerate() {
+        if let Verdict::Matches(stat) = verdict {
+            index.set_stat(at, *stat);
+        }
+    }
+    Ok(!verdicts.iter().any(|verdict| matches!(verdict, Verdict::Unknown)))
 }
 
 /// Puts a new index in place under git's lock.
-pub(super) fn write(mut index: Index, repo: &Repo, cancel: &Cancel) -> Result<()> {
-    fill_in_stats(&mut index, repo, cancel)?;
+pub(super) fn write(
+    mut index: Index,
+    repo: &Repo,
+    checkout: &Checkout,
+    cancel: &Cancel,
+) -> Result<()> {
+    let is_fresh = fill_in_stats(&mut index, repo, checkout, cancel)?;
     let [next, next_lock, lock] =
         ["index.leftoff", "index.leftoff.lock", "index.lock"].map(|name| repo.git_dir().join(name));
     let _ = fs::remove_file(next_lock);
     index.write(&next)?;
     // These only fill in git's caches of stats and tree ids, and fail where there are conflicts.
-    let _ = repo
-        .git("update-index")
-        .args(["-q", "--unmerged", "--refresh"])
-        .env("GIT_INDEX_FILE", &next)
-        .run();
+    if !is_fresh {
+        let refresh = repo.git("update-index").args(["-q", "--unmerged", "--refresh"]);
+        let _ = refresh.env("GIT_INDEX_FILE", &next).run();
+    }
     let _ = repo.git("write-tree").arg("--missing-ok").env("GIT_INDEX_FILE", &next).run();
     leftoff_worktree::flush(&[&next])?;
     fs::File::create_new(&lock).map_err(|error| {

@@ -1,6 +1,7 @@
 //! Planning the restore of repositories. The snapshot is untrusted.
 
 mod arrival;
+mod checkout;
 mod content;
 mod converted;
 mod fetch;

@@ -88,10 +88,10 @@ impl<'a> Removals<'a> {
     pub(super) fn finish(self, plan: &mut Plan) {
         for mut removal in self.decided.into_values().flatten().rev() {
             let wanted = plan.operations.iter().filter(|operation| operation.wanted.is_some());
-            let around = wanted
-                .map(|operation| &operation.path)
-                .filter(|path| removal.repo.root().starts_with(path));
-            removal.stays = around.chain([&removal.stays]).max().cloned().unwrap_or_default();
+            let is_around = |path: &PathBuf| removal.repo.root().starts_with(path);
+            let batched = plan.batches.iter().filter(|batch| is_around(&batch.folder));
+            let wanted = wanted.map(|it| it.path.clone()).chain(batched.flat_map(|it| it.paths()));
+            removal.stays = wanted.filter(is_around).fold(removal.stays.clone(), Ord::max);
             plan.steps.push(Box::new(removal));
         }
     }

@@ -3,6 +3,7 @@
 
 use std::fs;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use bstr::ByteSlice;
@@ -12,6 +13,7 @@ use leftoff_worktree::flush;
 
 use super::Result;
 use super::arrival::Arrival;
+use super::checkout::Checkout;
 use super::index::{self, IndexPlan};
 use super::objects::Brought;
 use super::ref_plan::RefPlan;
@@ -38,6 +40,7 @@ pub(super) struct RepoStep {
     /// What is in progress now, and what will be, if they differ.
     operation: Option<(Operation, Operation)>,
     index: Option<Index>,
+    checkout: Arc<Checkout>,
     refs: RefPlan,
     stashes: StashPlan,
     /// What [`Scope::of`] takes.
@@ -119,6 +122,7 @@ impl RepoStep {
             settings,
             operation: differs.then_some((found, wanted)),
             index: index.next,
+            checkout: target.checkout.clone(),
             refs,
             stashes: stashes::plan(arrival, &scope, plan),
             together: roots.to_vec(),
@@ -226,7 +230,7 @@ impl Step for RepoStep {
             }
         }
         if let Some(next) = self.index.take() {
-            index::write(next, &repo, &self.cancel)?;
+            index::write(next, &repo, &self.checkout, &self.cancel)?;
         }
         self.refs.apply(&repo)?;
         self.stashes.apply(&repo)

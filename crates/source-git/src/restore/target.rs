@@ -13,6 +13,7 @@ use leftoff_git::{Git, HashKind, Head, Id, Index, Repo, is_work_tree};
 use leftoff_worktree::folds_case;
 
 use super::Result;
+use super::checkout::Checkout;
 use crate::pool::Pool;
 use crate::state::{RepoState, Setup, is_per_work_tree};
 
@@ -25,6 +26,7 @@ pub(super) struct Target {
     pub(super) before: Repo,
     pub(super) index: Index,
     pub(super) setup: Setup,
+    pub(super) checkout: Arc<Checkout>,
     /// Where a checkpoint has its objects. `repo` reads them too.
     pub(super) pool: Option<Arc<Pool>>,
 }
@@ -101,6 +103,7 @@ impl Target {
         };
         Ok(Self {
             root: root.to_owned(),
+            checkout: Arc::new(Checkout::new(repo.clone(), context.scratch.clone())),
             standing,
             repo,
             before,

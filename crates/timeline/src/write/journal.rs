@@ -1,5 +1,5 @@
 //! What lets the next write clear up after a crash, and go on. The journal is `staging.json` until
-//! the first path is about to change. A write of the whole workspace then renames it to
+//! the first path is about to change. A write of the whole workspace then replaces it with
 //! `restoring.json`, until after the last.
 
 use std::fs;
@@ -77,17 +77,15 @@ impl Journal {
         }
     }
 
-    /// That is enough for a kill. A power cut needs [`sync`](Self::sync) too.
     pub(super) fn begin(&self, entry: &Unfinished) -> io::Result<()> {
-        replace_file(&self.staging, &serde_json::to_vec(entry)?, false)
-    }
-
-    pub(super) fn sync(&self) -> io::Result<()> {
+        replace_file(&self.staging, &serde_json::to_vec(entry)?, false)?;
         flush(&Vec::from_iter(self.staging.ancestors().take(3)))
     }
 
-    pub(super) fn switch(&self) -> io::Result<()> {
-        fs::rename(&self.staging, &self.restoring).and_then(|()| self.sync_folder())
+    pub(super) fn switch(&self, entry: &Unfinished) -> io::Result<()> {
+        replace_file(&self.restoring, &serde_json::to_vec(entry)?, true)?;
+        self.give_up();
+        Ok(())
     }
 
     /// For a write that has nothing staged any more.
@@ -100,10 +98,6 @@ impl Journal {
         if self.restoring.exists() {
             fs::remove_file(&self.restoring)?;
         }
-        self.sync_folder()
-    }
-
-    fn sync_folder(&self) -> io::Result<()> {
         flush(self.restoring.parent().as_slice())
     }
 }

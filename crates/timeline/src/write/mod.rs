@@ -1,19 +1,22 @@
-//! Carrying out a plan: a checkpoint first, and then the rest under a journal.
+//! Carrying out a plan under a journal. No path changes before a checkpoint is on disk.
 
 mod journal;
 mod save;
 
+use std::cell::OnceCell;
 use std::io;
 use std::sync::Arc;
 use std::time::SystemTime;
 
 use leftoff_core::{SourceError, Step};
 use leftoff_worktree::{Edit, Owner, Unwritten, apply, apply_after, staging_folders};
+use serde_json::Value;
 
 pub use journal::Unfinished;
+use save::Stake;
 pub use save::Written;
 
-use crate::{CheckpointId, Locked};
+use crate::{CheckpointId, Locked, Look, Moment};
 
 /// A plan that has been checked against the disk.
 pub struct Write {
@@ -63,32 +66,58 @@ impl Locked {
     /// Makes the edits and takes the steps. `saved` is from [`save`](Self::save), unless there was
     /// nothing to lose. [`finish`](Self::finish) must follow.
     pub fn apply(&self, write: &mut Write, saved: Option<&CheckpointId>) -> Result<(), WriteError> {
+        self.apply_with(write, || Ok(saved.cloned())).map(drop)
+    }
+
+    /// [`save`](Self::save) and [`apply`](Self::apply) in one, which is quicker: the checkpoint is
+    /// taken while the disk is busy with the staged content.
+    pub fn save_and_apply(
+        &self,
+        write: &mut Write,
+        present: Option<Look>,
+        moment: Moment,
+        note: Option<Value>,
+    ) -> Result<Option<CheckpointId>, WriteError> {
+        let stake = Stake::of(write, note, &self.timeline.scratch).map_err(WriteError::Unsaved)?;
+        self.apply_with(write, || self.save_stake(stake, present, moment).map(Some))
+    }
+
+    fn apply_with(
+        &self,
+        write: &mut Write,
+        save: impl FnOnce() -> io::Result<Option<CheckpointId>>,
+    ) -> Result<Option<CheckpointId>, WriteError> {
         let (journal, root) = (self.timeline.journal(), self.timeline.root());
         let interrupted = self.timeline.interrupted();
         journal.discard_staged();
-        let entry = Unfinished {
+        let mut entry = Unfinished {
             began: interrupted.as_ref().map_or_else(SystemTime::now, |entry| entry.began),
-            checkpoint: interrupted.and_then(|entry| entry.checkpoint).or(saved.cloned()),
+            checkpoint: interrupted.and_then(|entry| entry.checkpoint),
             folders: staging_folders(&write.edits),
         };
         let waiting = self.take_waiting(write)?;
         let (vacating, others): (Vec<_>, Vec<_>) =
             write.steps.iter_mut().partition(|step| step.vacates().is_some());
         journal.begin(&entry)?;
-        let sync = || saved.iter().try_for_each(|it| self.timeline.sync(it)).and(journal.sync());
-        let switch = || if write.extent == Extent::Whole { journal.switch() } else { Ok(()) };
-        apply_after(
-            sync,
-            switch,
-            &std::mem::take(&mut write.edits),
-            root,
-            write.owner,
-            &self.cancel,
-        )
-        .inspect_err(|_| journal.give_up())?;
+        let (saved, mut unsaved) = (OnceCell::new(), None);
+        let keep = || {
+            let checkpoint = save().map_err(|cause| unsaved.insert(cause).kind())?;
+            checkpoint.into_iter().try_for_each(|it| self.timeline.sync(saved.get_or_init(|| it)))
+        };
+        let switch = || {
+            entry.checkpoint = entry.checkpoint.take().or(saved.get().cloned());
+            if write.extent == Extent::Whole { journal.switch(&entry) } else { Ok(()) }
+        };
+        let edits = std::mem::take(&mut write.edits);
+        if let Err(error) = apply_after(keep, switch, &edits, root, write.owner, &self.cancel) {
+            journal.give_up();
+            return Err(unsaved.map_or(error.into(), WriteError::Unsaved));
+        }
+        drop(edits);
         vacating.into_iter().try_for_each(|step| step.apply())?;
         apply(&waiting, root, &self.cancel)?;
-        Ok(others.into_iter().try_for_each(|step| step.apply())?)
+        others.into_iter().try_for_each(|step| step.apply())?;
+        Ok(saved.into_inner())
     }
 
     /// Says that a write is done, once its caller has noted what it must.

@@ -1,13 +1,13 @@
 //! The checkpoint before a write. Rewinding to it takes the write back.
 
-use std::io;
+use std::io::{self, BufWriter, IntoInnerError, Write as _};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use leftoff_core::{Blob, Declaration, Snapshot, text};
+use leftoff_core::{Blob, Declaration, Scratch, Snapshot, Spool, text};
 use leftoff_worktree::{Edit, Replaces, database_of, under};
 use rayon::prelude::*;
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Serializer};
 use serde_json::Value;
 
 use super::{Write, WriteError};
@@ -15,7 +15,7 @@ use crate::look::{WRITTEN, own_blob};
 use crate::{CheckpointId, Locked, Look, Moment, Seen, View};
 
 /// What the write that followed a checkpoint was about to do.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Deserialize)]
 #[non_exhaustive]
 pub struct Written {
     /// The files that it made, and all that its steps touched. A rewind to the checkpoint puts
@@ -27,6 +27,20 @@ pub struct Written {
 }
 
 impl Written {
+    /// There may be too many paths to hold at once.
+    fn encode(
+        paths: impl Iterator<Item = PathBuf>,
+        note: Option<Value>,
+        spool: Spool,
+    ) -> io::Result<Blob> {
+        let mut out = BufWriter::new(spool);
+        write!(out, r#"{{"note":{},"paths":"#, note.unwrap_or_default())?;
+        let paths = paths.map(|path| text::AsText::to_text(&path));
+        serde_json::Serializer::new(&mut out).collect_seq(paths)?;
+        out.write_all(b"}")?;
+        out.into_inner().map_err(IntoInnerError::into_error)?.finish()
+    }
+
     pub(crate) fn read(blob: &Blob, snapshot: &Snapshot) -> io::Result<Self> {
         let Self { paths, note } = serde_json::from_slice(&blob.read()?)?;
         let paths = paths.iter().filter_map(|path| Some(snapshot.place(path).ok()?.path));
@@ -35,7 +49,7 @@ impl Written {
 }
 
 /// The first of these files that a view lacks. With `reads`, damaged content counts too.
-fn first_lacking<'a>(view: &View, files: &[&'a Edit], reads: bool) -> Option<&'a Path> {
+fn first_lacking<'a>(view: &View, files: &'a [Edit], reads: bool) -> Option<&'a Path> {
     let has = |edit: &Edit| match view.get(&edit.path) {
         // What is committed is not the timeline's only copy.
         Ok(Seen::File(file)) if reads && !file.version.loose_mode => {
@@ -46,28 +60,56 @@ fn first_lacking<'a>(view: &View, files: &[&'a Edit], reads: bool) -> Option<&'a
     files.par_iter().find_first(|edit| !has(edit)).map(|edit| edit.path.as_path())
 }
 
+/// What a checkpoint must know of the write that follows it.
+pub(super) struct Stake {
+    /// The edits that overwrite something.
+    at_risk: Vec<Edit>,
+    written: Blob,
+}
+
+impl Stake {
+    pub(super) fn of(write: &Write, note: Option<Value>, scratch: &Scratch) -> io::Result<Self> {
+        let made = write.edits.iter().filter(|edit| edit.is_leaf() && !edit.exists());
+        let batches = write.edits.iter().flat_map(|edit| &edit.batches);
+        let size =
+            batches.clone().map(|it| it.files.len() * it.folder.as_os_str().len()).sum::<usize>();
+        let batched = batches.flat_map(|batch| batch.paths());
+        let touched = write.steps.iter().flat_map(|step| step.touches());
+        let paths = made.map(|edit| edit.path.clone()).chain(batched).chain(touched);
+        Ok(Self {
+            at_risk: write.edits.iter().filter(|edit| edit.finds_content()).cloned().collect(),
+            written: Written::encode(paths, note, scratch.spool_for(size as u64))?,
+        })
+    }
+}
+
 impl Locked {
     /// Takes a checkpoint that has all that `write` overwrites, ignored or not. `present` is used
-    /// if it will do. It is synced to disk while the write stages its content.
+    /// if it will do. It is synced to disk with the content that the write stages.
     pub fn save(
         &self,
         write: &Write,
-        mut present: Option<Look>,
+        present: Option<Look>,
         moment: Moment,
         note: Option<Value>,
     ) -> Result<CheckpointId, WriteError> {
-        let at_risk: Vec<_> = write.edits.iter().filter(|edit| edit.finds_content()).collect();
+        let stake = Stake::of(write, note, &self.timeline.scratch);
+        stake.and_then(|stake| self.save_stake(stake, present, moment)).map_err(WriteError::Unsaved)
+    }
+
+    pub(super) fn save_stake(
+        &self,
+        Stake { at_risk, written }: Stake,
+        mut present: Option<Look>,
+        moment: Moment,
+    ) -> io::Result<CheckpointId> {
         let mut needed: Vec<_> = at_risk.iter().map(|edit| edit.path.clone()).collect();
         // A log is brought back only with its database.
         let databases = at_risk.iter().filter_map(|it| database_of(it.path.as_os_str().as_bytes()));
         needed.extend(databases.map(|path| under("".as_ref(), path)).filter(|it| it.is_file()));
-        let made = write.edits.iter().filter(|edit| edit.is_leaf() && !edit.exists());
-        let touched = write.steps.iter().flat_map(|step| step.touches());
-        let paths = made.map(|edit| edit.path.clone()).chain(touched).collect();
-        let written = serde_json::to_vec(&Written { paths, note }).map_err(io::Error::from)?;
-        let written = own_blob(WRITTEN, Blob::from_bytes(written));
+        let written = own_blob(WRITTEN, written);
         let precious = at_risk.iter().filter(|edit| edit.replaces != Replaces::Committed);
-        let precious: Vec<_> = precious.copied().collect();
+        let precious: Vec<_> = precious.cloned().collect();
 
         // Work that the plan did not expect may have been done after the look.
         let will_do = |look: &Look| {
@@ -93,6 +135,5 @@ impl Locked {
             Err(error) if error.kind() == io::ErrorKind::InvalidData => attempt(),
             saved => saved,
         }
-        .map_err(WriteError::Unsaved)
     }
 }

@@ -4,7 +4,11 @@ use std::collections::HashMap;
 use std::fs::{self, File};
 use std::io;
 use std::os::unix::fs::MetadataExt;
+use std::panic::resume_unwind;
 use std::path::{Path, PathBuf};
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::thread;
+use std::time::Duration;
 
 use rayon::prelude::*;
 use rustix::fs::{Mode, OFlags};
@@ -14,7 +18,9 @@ use super::waiting_on_disk;
 
 /// Syncing a whole file system also waits for all that other programs wrote, so up to this many
 /// paths are synced one by one.
-const FEW: usize = 256;
+pub(super) const FEW: usize = 256;
+/// The pause between syncs of a file system that is still being written.
+const BETWEEN_SYNCS: Duration = Duration::from_millis(20);
 /// Syncs that wait at the same time share one write of the file system's journal.
 const SYNCS_PER_THREAD: usize = 2;
 
@@ -30,7 +36,7 @@ pub fn flush(paths: &[impl AsRef<Path> + Sync]) -> io::Result<()> {
     }
     let device = |path: &Path| Some(path.symlink_metadata().ok()?.dev());
     let devices: HashMap<_, _> =
-        paths.par_iter().filter_map(|it| Some((device(it.as_ref())?, it.as_ref()))).collect();
+        paths.iter().filter_map(|it| Some((device(it.as_ref())?, it.as_ref()))).collect();
     devices.into_values().try_for_each(sync_file_system)
 }
 
@@ -41,6 +47,29 @@ pub fn flush_trees(tops: &[impl AsRef<Path>]) -> io::Result<()> {
     let more = enough.saturating_sub(paths.len());
     paths.extend(tops.iter().flat_map(|top| all_under(top.as_ref())).take(more));
     flush(&paths)
+}
+
+/// Gives `write` a [`flush_trees`] that goes on in the background, and waits for both. Until that
+/// is called, the file system of a `busy` folder is synced as it is written, so that little is left.
+pub(super) fn flushing<T>(
+    busy: Option<&Path>,
+    write: impl FnOnce(&dyn Fn(Vec<PathBuf>)) -> io::Result<T>,
+) -> io::Result<T> {
+    let (sender, written) = mpsc::channel::<Vec<PathBuf>>();
+    let busy = busy.filter(|_| cfg!(target_os = "linux"));
+    let sync = move || loop {
+        match written.recv_timeout(BETWEEN_SYNCS) {
+            Ok(tops) => return flush_trees(&tops),
+            Err(RecvTimeoutError::Timeout) => busy.map_or(Ok(()), sync_file_system)?,
+            Err(RecvTimeoutError::Disconnected) => return Ok(()),
+        }
+    };
+    thread::scope(move |scope| {
+        let syncing = thread::Builder::new().spawn_scoped(scope, sync)?;
+        let result = write(&move |tops| _ = sender.send(tops));
+        let synced = syncing.join().unwrap_or_else(|panic| resume_unwind(panic));
+        result.and_then(|value| synced.map(|()| value))
+    })
 }
 
 /// What is under a path, if that is a folder. No link is followed.

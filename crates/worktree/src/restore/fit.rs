@@ -189,6 +189,7 @@ pub(super) fn respell(edits: &mut Vec<Edit>, respelled: BTreeMap<PathBuf, PathBu
                 found: Stamp::of(&path).ok().flatten(),
                 reach: Reach::whole(&path),
                 spelled: None,
+                batches: Vec::new(),
                 path,
             });
             edits.len() - 1

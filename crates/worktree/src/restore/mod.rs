@@ -4,6 +4,7 @@
 //! under a staged name, and links are made last, so nothing is written through a link. This does
 //! not guard against another local process that swaps a folder for a link meanwhile.
 
+mod batches;
 mod databases;
 mod decide;
 mod durable;
@@ -19,15 +20,15 @@ use std::io;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use leftoff_core::{Content, FileKind, Version};
+use leftoff_core::{Batch, Content, FileKind, Version};
 
+pub use batches::sift_batches;
 pub use databases::Databases;
 pub use durable::{flush, flush_trees};
 pub use owner::Owner;
 pub use reconcile::{Reconciled, Unsafe, git_config_files, reconcile};
 pub use sealed::{apply, apply_after};
-pub(crate) use staged::is_staged_name;
-pub use staged::{discard_staged, staged_beside, staging_folders};
+pub use staged::{discard_staged, is_staged_name, staged_beside, staging_folders};
 pub use write::Unwritten;
 
 use crate::Stamp;
@@ -55,6 +56,8 @@ pub struct Edit {
     pub wanted: Option<(Version, Arc<dyn Content>)>,
     /// What is lost by it.
     pub replaces: Replaces,
+    /// The files that come with a new folder.
+    pub batches: Vec<Arc<Batch>>,
     /// What was there when the edit was planned.
     found: Option<Stamp>,
     reach: Reach,

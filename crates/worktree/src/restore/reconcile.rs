@@ -107,7 +107,8 @@ pub fn reconcile(
                 Replaces::Committed
             }
         };
-        reconciled.edits.push(Edit { reach, path, wanted, replaces, found, spelled: None });
+        let (batches, spelled) = Default::default();
+        reconciled.edits.push(Edit { reach, path, wanted, replaces, batches, found, spelled });
     }
     let in_the_way = in_the_way(&reconciled.edits, root, &off_limits, vacated, spellings)?;
     reconciled.kept.retain(|path| !in_the_way.contains_key(path));
@@ -116,6 +117,7 @@ pub fn reconcile(
         path,
         wanted: None,
         replaces: Replaces::LocalWork,
+        batches: Vec::new(),
         found: Some(stamp),
         spelled: None,
     }));
@@ -133,7 +135,7 @@ pub fn git_config_files(home: Option<&Path>) -> Vec<PathBuf> {
 }
 
 /// The one spelling of a path, with no `.` and no spare `/`.
-fn normal(path: &Path) -> PathBuf {
+pub(super) fn normal(path: &Path) -> PathBuf {
     let mut normal = PathBuf::with_capacity(path.as_os_str().len());
     normal.extend(path);
     normal

@@ -4,9 +4,7 @@ use std::collections::HashSet;
 use std::fs::{self, Permissions};
 use std::io;
 use std::os::unix::fs::PermissionsExt;
-use std::panic::resume_unwind;
 use std::path::Path;
-use std::thread;
 
 use leftoff_core::{Cancel, FileKind};
 use rayon::prelude::*;
@@ -25,24 +23,25 @@ pub fn apply(edits: &[Edit], root: &Path, cancel: &Cancel) -> io::Result<()> {
     unsealed(edits, root, || write::apply(edits, root, owner, cancel, || Ok(()), || Ok(())))
 }
 
-/// The same, except that no path changes until `first` and `last` have succeeded. `first` runs on a
-/// thread of its own while the content is staged, which hides a wait for the disk. `last` runs once
-/// all is staged and checked. The `owner` is in place of that of `root`, which may not exist yet.
+/// The same, except that no path changes until `first` and `last` have succeeded. `first` may scan
+/// the tree, and finds it as it was; it mostly runs while staged content goes to the disk. `last`
+/// runs once all is there and checked. The `owner` is in place of that of `root`, which may not
+/// exist yet.
 pub fn apply_after(
-    first: impl FnOnce() -> io::Result<()> + Send,
+    first: impl FnOnce() -> io::Result<()>,
     last: impl FnOnce() -> io::Result<()>,
     edits: &[Edit],
     root: &Path,
     owner: Option<Owner>,
     cancel: &Cancel,
 ) -> io::Result<()> {
-    unsealed(edits, root, || {
-        thread::scope(|scope| {
-            let first = thread::Builder::new().spawn_scoped(scope, first)?;
-            let wait = || first.join().unwrap_or_else(|panic| resume_unwind(panic));
-            write::apply(edits, root, owner, cancel, wait, last)
-        })
-    })
+    let mut first = Some(first);
+    let mut once = || first.take().map_or(Ok(()), |first| first());
+    // Opening a folder changes its mode.
+    if edits.iter().any(|edit| edit.reach.is_sealed) {
+        once()?;
+    }
+    unsealed(edits, root, || write::apply(edits, root, owner, cancel, once, last))
 }
 
 fn unsealed(edits: &[Edit], root: &Path, write: impl FnOnce() -> io::Result<()>) -> io::Result<()> {

@@ -3,14 +3,16 @@
 
 use std::collections::{HashMap, HashSet};
 use std::ffi::OsStr;
-use std::fs::{self, OpenOptions, Permissions};
+use std::fs::{self, File, Permissions};
 use std::io;
+use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::{OpenOptionsExt, PermissionsExt, symlink};
+use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
 
-use leftoff_core::{Cancel, Content, FileKind, Version};
+use leftoff_core::{Batch, Cancel, Content, FileKind, Version};
 use rayon::prelude::*;
+use rustix::fs::{CWD, Mode, OFlags};
 
 use super::write::Unwritten;
 use super::{Edit, FILES_PER_JOB};
@@ -20,7 +22,7 @@ const PREFIX: &str = ".leftoff-staged-";
 const LONGEST_LINK: usize = 4096;
 
 /// Whether this is content on its way into place, which no scan should take for work.
-pub(crate) fn is_staged_name(name: &[u8]) -> bool {
+pub fn is_staged_name(name: &[u8]) -> bool {
     name.starts_with(PREFIX.as_bytes())
 }
 
@@ -34,7 +36,8 @@ pub fn staged_beside(path: &Path) -> PathBuf {
 pub fn staging_folders(edits: &[Edit]) -> Vec<PathBuf> {
     let existing = edits.iter().filter(|edit| edit.wanted.is_some());
     let existing = existing.map(|edit| edit.reach.existing(&edit.path));
-    let made = edits.iter().filter(|edit| edit.kind() == Some(FileKind::Folder));
+    let made =
+        edits.iter().filter(|it| it.kind() == Some(FileKind::Folder) && it.batches.is_empty());
     let folders = existing.chain(made.map(|edit| edit.path.as_path()));
     folders.map(Path::as_os_str).collect::<HashSet<_>>().into_iter().map(PathBuf::from).collect()
 }
@@ -74,14 +77,18 @@ pub(super) fn stage<'a>(edits: &'a [Edit], cancel: &Cancel) -> io::Result<Vec<Mo
         });
         jobs.push((at, edit, version, content.as_ref()));
     }
+    let staged = |at: usize, edit: &Edit| {
+        let Move { staged, path, .. } = &moves[at];
+        let below = &edit.path.as_os_str().as_bytes()[path.as_os_str().len()..];
+        PathBuf::from(OsStr::from_bytes(&[staged.as_os_str().as_bytes(), below].concat()))
+    };
     let for_each = |jobs: &[Job<'_>],
                     write: fn(&Path, &Version, &dyn Content) -> io::Result<()>| {
         jobs.par_iter().with_max_len(FILES_PER_JOB).try_for_each(|&(at, edit, version, content)| {
             cancel.check()?;
-            let below = &edit.path.as_os_str().as_bytes()[moves[at].path.as_os_str().len()..];
-            let staged = [moves[at].staged.as_os_str().as_bytes(), below].concat();
-            write(OsStr::from_bytes(&staged).as_ref(), version, content)
-                .map_err(Unwritten::at(&edit.path))
+            let staged = staged(at, edit);
+            write(&staged, version, content).map_err(Unwritten::at(&edit.path))?;
+            edit.batches.par_iter().try_for_each(|batch| write_batch(&staged, batch, cancel))
         })
     };
     // A file system may take two names for one, so no folder is made once there are links.
@@ -93,17 +100,47 @@ pub(super) fn stage<'a>(edits: &'a [Edit], cancel: &Cancel) -> io::Result<Vec<Mo
 
 fn write_all_but_link(staged: &Path, version: &Version, content: &dyn Content) -> io::Result<()> {
     let make_parent = || staged.parent().map_or(Ok(()), fs::create_dir_all);
-    let mode = match (version.kind, version.loose_mode) {
-        (FileKind::Folder, _) => return fs::create_dir_all(staged),
-        (FileKind::Link, _) => return make_parent(),
-        (FileKind::File, true) if version.is_executable() => 0o777,
-        (FileKind::File, true) => 0o666,
-        (FileKind::File, false) => version.mode & 0o777,
-    };
-    let create = || OpenOptions::new().write(true).create_new(true).mode(mode).open(staged);
-    let mut file = create().or_else(|_| make_parent().and_then(|()| create()))?;
+    match version.kind {
+        FileKind::Folder => fs::create_dir_all(staged),
+        FileKind::Link => make_parent(),
+        FileKind::File => {
+            let create = || create(CWD, staged, version);
+            let file = create().or_else(|_| make_parent().and_then(|()| create()))?;
+            fill(&file, version, content)
+        }
+    }
+}
+
+fn write_batch(staged: &Path, batch: &Batch, cancel: &Cancel) -> io::Result<()> {
+    let folder = File::open(staged).map_err(Unwritten::at(&batch.folder))?;
+    for ((name, version), path) in batch.files.iter().zip(batch.paths()) {
+        cancel.check()?;
+        let file =
+            create(folder.as_fd(), Path::new(name), version).map_err(Unwritten::at(&path))?;
+        fill(&file, version, &*batch.supply.content(*version)).map_err(Unwritten::at(&path))?;
+        batch.supply.wrote(&path, *version, &file);
+    }
+    Ok(())
+}
+
+fn mode_of(version: &Version) -> u32 {
+    match version.loose_mode {
+        true if version.is_executable() => 0o777,
+        true => 0o666,
+        false => version.mode & 0o777,
+    }
+}
+
+fn create(folder: BorrowedFd<'_>, path: &Path, version: &Version) -> io::Result<File> {
+    let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
+    let mode = Mode::from_raw_mode(mode_of(version) as _);
+    Ok(rustix::fs::openat(folder, path, flags, mode)?.into())
+}
+
+fn fill(mut file: &File, version: &Version, content: &dyn Content) -> io::Result<()> {
     content.write_to(&mut file)?;
-    if version.loose_mode || Stamp::from(rustix::fs::fstat(&file)?).permissions() == mode {
+    let mode = mode_of(version);
+    if version.loose_mode || Stamp::from(rustix::fs::fstat(file)?).permissions() == mode {
         return Ok(());
     }
     file.set_permissions(Permissions::from_mode(mode))

@@ -2,18 +2,21 @@
 //! changes nothing. Once that is on disk each path changes in one rename, so a kill or a power cut
 //! leaves every file either old or new.
 
+use std::cell::LazyCell;
 use std::collections::HashSet;
 use std::fs::{self, Permissions};
 use std::io;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use leftoff_core::{Cancel, FileKind, rename_over};
 use rayon::prelude::*;
 
+use super::durable::{FEW, flushing};
 use super::staged::{Move, stage};
-use super::{Edit, Owner, discard_staged, flush_trees, staging_folders, waiting_on_disk};
-use crate::{Stamp, is_behind_link};
+use super::{Edit, Owner, discard_staged, staging_folders, waiting_on_disk};
+use crate::{Stamp, file_clock, is_behind_link};
 
 /// Freeing an old file's blocks may wait on the disk, so that takes more threads than cores.
 const REMOVALS_PER_THREAD: usize = 16;
@@ -27,15 +30,21 @@ pub(super) fn apply(
     once_staged: impl FnOnce() -> io::Result<()>,
     before_change: impl FnOnce() -> io::Result<()>,
 ) -> io::Result<()> {
+    let files = |edit: &Edit| edit.batches.iter().map(|it| it.files.len()).sum::<usize>().max(1);
+    let wanted = || edits.iter().filter(|edit| edit.wanted.is_some());
+    let busy = wanted().next().filter(|_| wanted().map(files).sum::<usize>() > FEW);
     let write = || {
-        let moves = stage(edits, cancel)?;
-        moves.par_iter().try_for_each(|Move { staged, path, .. }| {
-            let owner = owner.filter(|_| path.starts_with(root) || root.starts_with(path));
-            let owner = owner.or_else(|| Owner::of(staged.parent()?));
-            owner.map_or(Ok(()), |owner| owner.give_tree(staged)).map_err(Unwritten::at(path))
+        let moves = flushing(busy.map(|edit| edit.reach.existing(&edit.path)), |flush_trees| {
+            let moves = stage(edits, cancel)?;
+            let staged_at = file_clock();
+            give(&moves, root, owner)?;
+            flush_trees(moves.iter().map(|moved| moved.staged.clone()).collect());
+            // A scan in the same tick would take the folders for ones whose files are moving.
+            while !moves.is_empty() && file_clock() == staged_at {
+                std::thread::sleep(Duration::from_micros(500));
+            }
+            once_staged().map(|()| moves)
         })?;
-        flush_trees(&Vec::from_iter(moves.iter().map(|moved| &moved.staged)))?;
-        once_staged()?;
         edits
             .par_iter()
             .try_for_each(|edit| check_unchanged(edit).map_err(Unwritten::at(&edit.path)))?;
@@ -65,6 +74,18 @@ pub(super) fn apply(
         let _ = emptied.try_for_each(fs::remove_dir);
     }
     Ok(())
+}
+
+/// Gives what is staged to the `owner` of `root`, or else to that of the folder which it is in.
+fn give(moves: &[Move<'_>], root: &Path, owner: Option<Owner>) -> io::Result<()> {
+    moves.par_chunk_by(|a, b| a.staged.parent() == b.staged.parent()).try_for_each(|neighbours| {
+        let of_folder = LazyCell::new(|| Owner::of(neighbours[0].staged.parent()?));
+        neighbours.iter().try_for_each(|Move { staged, path, .. }| {
+            let owner = owner.filter(|_| path.starts_with(root) || root.starts_with(path));
+            let owner = owner.or_else(|| *of_folder);
+            owner.map_or(Ok(()), |owner| owner.give_tree(staged)).map_err(Unwritten::at(path))
+        })
+    })
 }
 
 /// Why one path could not be written. It is inside the [`io::Error`] that the writer gives.

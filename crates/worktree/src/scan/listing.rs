@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::anchor::Anchor;
 use crate::Stamp;
+use crate::restore::is_staged_name;
 use crate::stamp::kind_of;
 
 /// A folder's names, with the tracked ones only counted.
@@ -33,7 +34,8 @@ impl Listing {
         for entry in &mut folder {
             let entry = entry?;
             let name = entry.file_name().to_bytes();
-            if matches!(name, b"." | b"..") {
+            // A folder is empty even while content is staged in it.
+            if matches!(name, b"." | b"..") || is_staged_name(name) && !tracked.contains(name) {
                 continue;
             }
             listing.total += 1;
