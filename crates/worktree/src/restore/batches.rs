@@ -91,6 +91,11 @@ impl Reconciled {
             let folder = batch.folder.as_os_str();
             let at = self.edits.binary_search_by(|edit| edit.path.as_os_str().cmp(folder));
             match at.map(|at| &mut self.edits[at]) {
+                // A tree may have a link and a folder of one name.
+                Ok(edit) if edit.is_leaf() => {
+                    let file = batch.paths().next().unwrap_or_default();
+                    return Err(Unsafe::ThroughLink(file, edit.path.clone()));
+                }
                 Ok(edit) if !edit.exists() && !edit.reach.is_blocked => {
                     edit.batches.push(batch.clone());
                 }
