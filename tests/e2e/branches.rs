@@ -210,3 +210,26 @@ fn other_names_for_a_branch_follow_the_source() {
         assert_eq!(target.sh(list), source.sh(list));
     }
 }
+
+#[test]
+fn new_commits_of_a_branch_that_is_left_alone_arrive_beside_it() {
+    let world = World::new();
+    let (source, target) = world.pair();
+    target.sh(&format!("git branch old; git switch -qc fix/it; {COMMIT} mine"));
+    source
+        .sh(&format!("git branch old; git switch -qc fix/it; {COMMIT} theirs; git switch -q main"));
+    target.sh(&format!("git switch -q old; {COMMIT} ahead"));
+    let branches =
+        "git for-each-ref --format='%(refname:short):%(subject)' refs/heads/{fix,leftoff}";
+    for subject in ["theirs", "amended"] {
+        source.snapshot(&format!(
+            "git switch -q fix/it; {COMMIT} {subject} --amend; git switch -q main"
+        ));
+        target.exits(0, "leftoff restore").says("fix/it arrives as leftoff/task-fix-it");
+        assert_eq!(target.sh(branches), format!("fix/it:mine\nleftoff/task-fix-it:{subject}"));
+    }
+    target.sh("git switch -q fix/it; git merge -q --no-edit leftoff/task-fix-it; git branch -qd leftoff/task-fix-it");
+    source.snapshot("echo more >> a.txt");
+    target.sh("leftoff restore");
+    assert_eq!(target.sh("git branch --list 'leftoff/*'"), "");
+}

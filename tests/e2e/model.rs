@@ -75,7 +75,7 @@ git fetch; git merge origin/main
 git gc";
 const UPSTREAM: &str = "git pull $ORIGIN main; room $p; echo $t > $p; git add -A; git commit -m $t; git push $ORIGIN main";
 
-const TOKENS: &str = r"set +e; tips=$(git for-each-ref --format='%(objectname)'; git stash list --format=%H; git rev-parse -q --verify HEAD)
+const TOKENS: &str = r"set +e; tips=$(git for-each-ref --format='%(objectname)' ${REFS-}; git stash list --format=%H; git rev-parse -q --verify HEAD)
 { { git rev-list --objects --no-object-names $tips; git ls-files --format='%(objectname)'; } | git cat-file --batch
 find . -name .git -prune -o -type l -printf '%l\n' -o -type f -exec cat {} +; } | grep -aoE 'TOKEN[0-9]+x?|PRIVATE'; true";
 const STATE: &str = r"set +e; find . -name .git -prune -o ! -type d -printf '%p %m %l\n' -type f -exec cksum {} + | sort
@@ -171,7 +171,9 @@ impl Game {
         let had = if self.is_race { tokens(&machine) } else { Tokens::new() };
         machine.sh(&format!("{HELPERS}\n{script}\ntrue"));
         if !had.is_empty() {
-            self.discarded.extend(&had - &tokens(&machine));
+            // A tag may be on another work tree's branch, and then it does not travel.
+            let refs = if self.linked == Some(who) { "refs/heads refs/remotes" } else { "" };
+            self.discarded.extend(&had - &tokens(&machine.with("REFS", refs)));
         }
     }
 

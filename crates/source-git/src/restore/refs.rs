@@ -106,7 +106,7 @@ pub(super) fn plan(
             };
             plan.notes.push(format!("{} {why}, and is left alone", short(found.name.as_ref())));
             if is_current {
-                stand_in = Some(planner.stand_in(Some(found), context)?);
+                stand_in = Some(planner.stand_in(Some(found), "", context)?);
             }
         }
     }
@@ -120,7 +120,7 @@ pub(super) fn plan(
             planner.refs.contains_key(&unborn) || planner.busy.contains(&unborn)
         })
     {
-        stand_in = Some(planner.stand_in(None, context)?);
+        stand_in = Some(planner.stand_in(None, "", context)?);
     }
     plan.notes.extend(
         stand_in.iter().map(|name| format!("the work arrives on {}", short(name.as_ref()))),
@@ -138,6 +138,18 @@ pub(super) fn plan(
         Some(local) => planner.bring_back_remotes(local),
         None => planner.follow_remotes(settings).map(|()| Vec::new())?,
     };
+
+    for found in wanted.refs.refs.iter().filter(|found| left_alone.contains(&found.name)) {
+        if planner.would_strand(found)? {
+            let branch = short(found.name.as_ref());
+            let name = planner.stand_in(
+                Some(found),
+                &format!("-{:.100}", branch.to_str_lossy()),
+                context,
+            )?;
+            plan.notes.push(format!("the snapshot's {branch} arrives as {}", short(name.as_ref())));
+        }
+    }
 
     let old_head = target.setup.refs.head.clone();
     let head = Head {
@@ -278,14 +290,31 @@ impl Planner<'_> {
         Ok(may_move)
     }
 
-    fn stand_in(&mut self, wanted: Option<&Ref>, context: &RestoreContext<'_>) -> Result<BString> {
+    /// Whether a branch that is left alone has commits which are new here, and which no ref reaches.
+    fn would_strand(&self, wanted: &Ref) -> Result<bool> {
+        let name = wanted.name.as_bstr();
+        if !name.starts_with(b"refs/heads/") || matches!(self.aim, Aim::Return | Aim::Rewind) {
+            return Ok(false);
+        }
+        let ours = self.target.setup.refs.get(name).into_iter().flat_map(|it| &it.former);
+        let seen = ours.chain(self.in_base(name).map(|had| &had.id));
+        let head = &self.sides.wanted.state.setup.refs.head.commit;
+        let known: Vec<_> = self.refs.values().chain(head).chain(seen).copied().collect();
+        Ok(!self.target.repo.is_contained(&[wanted.id], &known)?)
+    }
+
+    /// A branch for what cannot have its own name, called after the task and the `suffix`.
+    fn stand_in(
+        &mut self,
+        wanted: Option<&Ref>,
+        suffix: &str,
+        context: &RestoreContext<'_>,
+    ) -> Result<BString> {
+        let plain =
+            |text: &str| text.replace(|c: char| !c.is_ascii_alphanumeric() && c != '_', "-");
         let task = context.task.map_or("snapshot", |task| task.as_str());
-        let plain = task.replace(|c: char| !c.is_ascii_alphanumeric() && c != '_', "-");
-        let task = if is_ref_name(format!("refs/heads/leftoff/{task}").as_str().into()) {
-            task
-        } else {
-            &plain
-        };
+        let is_name = is_ref_name(format!("refs/heads/leftoff/{task}").as_str().into());
+        let task = if is_name { task.to_owned() } else { plain(task) } + &plain(suffix);
         let folder = if self.refs.contains_key(b"refs/heads/leftoff".as_bstr()) {
             "leftoff-"
         } else {
@@ -306,6 +335,7 @@ impl Planner<'_> {
                     self.try_move(name.as_ref(), wanted)
                 })?
             {
+                self.busy.insert(name.clone());
                 return Ok(name);
             }
         }
