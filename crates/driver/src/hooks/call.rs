@@ -42,10 +42,16 @@ pub trait Background {
     /// Starts [`HookCall::watch`].
     fn watch(&self, call: &HookCall) -> io::Result<()>;
 
-    /// Starts `save` with [`HookCall::driver`], and waits until it has [stopped](Save::stop) the turn
-    /// or else written its record, so that this has none of the next turn's edits or the user's. At
-    /// the deadline, it is left to go on alone.
-    fn save(&self, call: &HookCall, save: &Save, deadline: Deadline) -> io::Result<()>;
+    /// Starts `save` with [`HookCall::driver`], but lets it begin only once `stop` has been called.
+    /// Unless that gives true, it then waits for the record, so that this has none of the next
+    /// turn's edits or the user's. At the deadline, it is left to go on alone.
+    fn save(
+        &self,
+        call: &HookCall,
+        save: &Save,
+        stop: &dyn Fn() -> bool,
+        deadline: Deadline,
+    ) -> io::Result<()>;
 }
 
 impl HookCall {
@@ -109,8 +115,8 @@ impl HookCall {
                 }
                 Work::Save(Save { turn: None, .. }) if call.no_snapshot => {}
                 Work::Save(save) => {
-                    let is_hurried = save.is_last || enclosing.is_some();
-                    background.save(&call, &save, if is_hurried { last } else { usual })?;
+                    let patience = if save.is_last || enclosing.is_some() { last } else { usual };
+                    background.save(&call, &save, &|| save.stop(&tools), patience)?;
                 }
             }
             Ok(())

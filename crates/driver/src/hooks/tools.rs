@@ -104,7 +104,7 @@ impl Tools<'_> {
         }
     }
 
-    fn runs(&self) -> Runs {
+    pub(super) fn runs(&self) -> Runs {
         Runs::new(self.workspace.timeline(self.declarer.clone()))
     }
 }

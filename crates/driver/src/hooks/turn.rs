@@ -59,11 +59,12 @@ pub struct Save {
 impl Save {
     /// In a workspace so large that its record takes much longer than a checkpoint, takes the one
     /// that ends the turn, and gives true. The next turn then need not wait for the record.
-    pub fn stop(&self, driver: &Driver, cancel: &Cancel) -> bool {
+    pub(super) fn stop(&self, tools: &Tools<'_>) -> bool {
+        let runs = tools.runs();
         let ends = self.turn.as_ref().filter(|(_, status)| *status != Status::Running);
-        let is_large = || driver.workspace().has_watcher() || driver.timeline().inherits();
+        let is_large = || tools.workspace.has_watcher() || runs.timeline().inherits();
         ends.filter(|_| !self.is_last && is_large())
-            .is_some_and(|(run, status)| driver.runs().stop(run, *status, cancel).is_ok())
+            .is_some_and(|(run, status)| runs.stop(run, *status, tools.cancel).is_ok())
     }
 
     /// Writes the turn's record. This blocks, and is local.

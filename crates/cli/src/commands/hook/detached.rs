@@ -1,7 +1,7 @@
 //! The processes that a hook leaves behind: how it starts each, and what each does.
 
 use std::io::{self, Read, Write};
-use std::process::{Command, Stdio};
+use std::process::{Child, Command, Stdio};
 use std::sync::mpsc;
 use std::thread;
 
@@ -14,7 +14,7 @@ use crate::args::Hook;
 use crate::commands::block_on;
 use crate::failure::Result;
 
-/// Starts this program again, as [`watch`] or [`save`].
+/// Starts this program again, to watch or to [`save`].
 pub(super) struct Detached;
 
 impl Background for Detached {
@@ -22,7 +22,13 @@ impl Background for Detached {
         this_program(call, "--watcher")?.current_dir("/").spawn().map(drop)
     }
 
-    fn save(&self, call: &HookCall, save: &Save, deadline: Deadline) -> io::Result<()> {
+    fn save(
+        &self,
+        call: &HookCall,
+        save: &Save,
+        stop: &dyn Fn() -> bool,
+        deadline: Deadline,
+    ) -> io::Result<()> {
         let Choices { store, task, send, .. } = &call.choices;
         let mut command = this_program(call, "--detached")?;
         command.args(save.is_last.then_some("--last"));
@@ -35,9 +41,13 @@ impl Background for Detached {
         command.args(task.iter().map(|task| format!("--task={task}")));
         command.args(store.iter().map(|store| format!("--store={store}")));
         command.args(send.iter().flat_map(|path| ["--send".as_ref(), path.as_os_str()]));
-        let child = command.stdout(Stdio::piped()).spawn()?;
+        let Child { stdin, stdout, .. } =
+            command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn()?;
+        // It writes one byte when it is out of the harness's reach, and one after the record.
+        let mut awaited = vec![0; if stop() { 1 } else { 2 }];
+        drop(stdin);
         let (written, wait) = mpsc::channel();
-        thread::spawn(move || written.send(child.stdout.map(|mut out| out.read(&mut [0]))));
+        thread::spawn(move || written.send(stdout.map(|mut out| out.read_exact(&mut awaited))));
         let _ = wait.recv_timeout(deadline.remaining());
         Ok(())
     }
@@ -51,20 +61,21 @@ fn this_program(call: &HookCall, role: &str) -> io::Result<Command> {
     Ok(command)
 }
 
-pub(super) fn save(call: &HookCall, args: Hook) -> Result<()> {
-    // The harness may kill the hook's process group once the hook has exited.
+/// The harness may kill the hook's process group once the hook has exited.
+pub(super) fn leave_hook() {
     let _ = rustix::process::setsid();
-    let turn = args.turn.map(|run| (run, args.status.unwrap_or(Status::Running)));
-    let (save, driver) = (Save { turn, is_last: args.last }, call.driver()?);
-    let let_go = || _ = io::stdout().write_all(b"\n");
-    save.stop(&driver, &Cancel::default()).then(let_go);
-    let recorded = save.record(&driver, &Cancel::default());
-    let_go();
-    block_on(async { Ok(save.send(&driver).await?) })?;
-    Ok(recorded?)
+    tell_hook();
 }
 
-pub(super) fn watch(call: &HookCall) -> Result<()> {
-    let _ = rustix::process::setsid();
-    Ok(call.watch()?)
+fn tell_hook() {
+    let _ = io::stdout().write_all(b"\n");
+}
+
+pub(super) fn save(call: &HookCall, args: Hook) -> Result<()> {
+    let turn = args.turn.map(|run| (run, args.status.unwrap_or(Status::Running)));
+    let (save, driver) = (Save { turn, is_last: args.last }, call.driver()?);
+    let recorded = save.record(&driver, &Cancel::default());
+    tell_hook();
+    block_on(async { Ok(save.send(&driver).await?) })?;
+    Ok(recorded?)
 }

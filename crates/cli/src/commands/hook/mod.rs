@@ -48,10 +48,15 @@ pub(crate) fn run(words: &[OsString]) {
 
 fn handle(words: &[OsString]) -> Result<()> {
     let parsed = HookLine::try_parse_from(words);
-    if matches!(&parsed, Ok(HookLine { only: Only::Hook(it), .. }) if !it.watcher && !it.detached) {
-        take_back_settings(words);
+    match &parsed {
+        Ok(HookLine { only: Only::Hook(it), .. }) if it.watcher || it.detached => {
+            detached::leave_hook()
+        }
+        Ok(_) => take_back_settings(words),
+        Err(_) => {}
     }
-    // All of it, before anything can fail, so that the harness never writes to a closed pipe.
+    // All of it, before anything can fail, so that the harness never writes to a closed pipe. A detached
+    // save waits here until its hook lets it begin.
     let bytes = read_payload()?;
     let (global, args) = match parsed {
         Ok(HookLine { global, only: Only::Hook(args) }) => (global, args),
@@ -68,7 +73,7 @@ fn handle(words: &[OsString]) -> Result<()> {
     let mut call = HookCall::new(args.harness.clone(), global.choices());
     call.no_snapshot = args.no_snapshot;
     if args.watcher {
-        return detached::watch(&call);
+        return Ok(call.watch()?);
     } else if args.detached {
         return detached::save(&call, args);
     }
