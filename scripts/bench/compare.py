@@ -5,6 +5,7 @@ usage: compare.py REPO [SCENARIO...]
 
 REPO is any git repository; it is cloned, never changed. linux-corpus.sh makes a large one.
 Each figure is the median wall time of whole processes, contenders interleaved, page cache warm.
+`floor` is the program in scripts/bench/floor, which makes only the system calls that the work needs.
 `checkpoint` times jj too, if it is on PATH. `turn-claude` needs the clients that
 scripts/clients/run.sh installs, or their npm prefix in $CLIENTS.
 """
@@ -74,6 +75,8 @@ own write-tree > ../opencode.mark"""
 RESET = "git reset -q --hard $START; git clean -qfd; sync"
 CHANGES = "git ls-files -z --modified --others --exclude-standard | sort -z | xargs -0 -r sha1sum"
 
+SCAN, KEEP = ("scan", "../../tracked"), ("keep", "../../changed")
+
 Action = Callable[[], object]
 Times = dict[str, float]
 
@@ -104,6 +107,12 @@ class Bench:
         self.folder, self.repo = folder, repo
         self.source = self.clone("source")
         self.texts = self.source.texts()
+        self.source.sh("git ls-files -z > ../../tracked")
+        build = ["cargo", "build", "--quiet", "--release", "--package", "leftoff-floor"]
+        subprocess.run([*build, "--target-dir", ROOT / "target/floor"], cwd=ROOT, check=True)
+
+    def floor(self, machine: Machine, *steps: str) -> Action:
+        return lambda: machine.call(ROOT / "target/floor/release/floor", *steps)
 
     def clone(self, name: str) -> Machine:
         machine = Machine(self.folder, name).clone(self.repo)
@@ -129,22 +138,29 @@ class Bench:
     def edit(self, modified: int, new: int, binary_bytes: int = 0, *others: Machine) -> None:
         """Change the same files on every call, to content that no contender has seen."""
         mark, binary = uuid.uuid4().hex.encode(), os.urandom(binary_bytes)
+        pick = random.Random(1)
+        edited = pick.sample(self.texts, min(modified, len(self.texts)))
+        models = pick.choices(self.texts, k=new)
+        made = [model.with_name(f"new_{number}.txt") for number, model in enumerate(models)]
         for ws in [machine.ws for machine in (self.source, *others)]:
-            pick = random.Random(1)
-            for path in pick.sample(self.texts, min(modified, len(self.texts))):
+            for path in edited:
                 with (ws / path).open("ab") as file:
                     file.write(mark + b"\n")
-            for number, model in enumerate(pick.choices(self.texts, k=new)):
-                content = mark + (ws / model).read_bytes()[:20_000]
-                (ws / model).with_name(f"new_{number}.txt").write_bytes(content)
+            for path, model in zip(made, models, strict=True):
+                (ws / path).write_bytes(mark + (ws / model).read_bytes()[:20_000])
             if binary:
                 (ws / "model.dat").write_bytes(binary)
+        changed = sorted(map(os.fsencode, edited + made)) + [b"model.dat"] * bool(binary)
+        (self.folder / "changed").write_bytes(b"".join(path + b"\0" for path in changed))
         os.sync()
 
-    def handoff(self, modified: int, new: int, binary_bytes: int = 0) -> Times:
+    def handoff(
+        self, modified: int, new: int, binary_bytes: int = 0, scan: tuple[str, ...] = SCAN
+    ) -> Times:
         contenders: dict[str, Action] = {
             "git": lambda: self.source.sh(TUNED_HANDOFF),
             "leftoff": lambda: self.source.leftoff("snapshot"),
+            "floor": self.floor(self.source, *scan, *(KEEP if modified else ())),
         }
         times = race(contenders, lambda: self.edit(modified, new, binary_bytes))
         self.check_handoff()
@@ -181,7 +197,7 @@ class Bench:
         ) as watch:
             try:
                 time.sleep(2)
-                return self.handoff(20, 30)
+                return self.handoff(20, 30, scan=())
             finally:
                 watch.terminate()
 
@@ -256,6 +272,7 @@ class Bench:
         contenders: dict[str, Action] = {
             "git": lambda: source.sh(TUNED_RECORD),
             "leftoff": with_leftoff,
+            "floor": self.floor(source, *SCAN, "run", agent, *SCAN),
         }
         times = race(contenders, lambda: source.sh(forget))
         self.check_record(run)
@@ -266,9 +283,11 @@ class Bench:
         self.source.sh(TUNED_HANDOFF)
         self.source.leftoff("snapshot")
         target, patch = self.target, self.source.root / "tuned.patch"
+        target.env["FROM"] = str(self.source.ws)
         contenders: dict[str, Action] = {
             "git": lambda: target.call("git", "apply", "--whitespace=nowarn", patch),
             "leftoff": self.restore_target,
+            "floor": self.floor(target, *SCAN, "put", "../../changed"),
         }
         times = race(contenders, before_each=lambda: target.sh(RESET))
         self.check_handoff()

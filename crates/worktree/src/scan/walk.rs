@@ -80,13 +80,6 @@ struct Tracked<'a> {
     is_folder: bool,
 }
 
-impl Tracked<'_> {
-    fn is_among(&self, suspects: &Suspects) -> bool {
-        suspects.include(self.path)
-            || (self.is_folder && suspects.are_under(&[self.path, b"/"].concat()))
-    }
-}
-
 pub(super) fn walk(
     tree: &Tree<'_>,
     suspects: Option<&Suspects>,
@@ -129,10 +122,11 @@ impl Walk<'_> {
         let ignores = Ignores::new(self.tree.ignores, parent, anchor, &prefix);
 
         let mut tracked = self.tracked_children(&prefix, folder.tracked.clone());
-        let suspects = self.suspects.filter(|_| folder.is_vouched);
+        let suspects = self.suspects.filter(|_| folder.is_vouched).map(|it| it.names_in(&prefix));
         let look_at = |children: &[Tracked<'_>]| {
-            let is_due =
-                |child: &&Tracked<'_>| suspects.is_none_or(|suspects| child.is_among(suspects));
+            let is_due = |child: &&Tracked<'_>| {
+                suspects.as_ref().is_none_or(|names| names.contains(child.name))
+            };
             let due: Vec<_> = children.iter().filter(is_due).collect();
             let mut found = Found { present: children.len() - due.len(), ..Found::default() };
             let stamps = anchor.stamps(&Vec::from_iter(due.iter().map(|child| child.path)));

@@ -1,5 +1,6 @@
 //! The scanner's side.
 
+use std::collections::BTreeSet;
 use std::fs::File;
 use std::io::{Read, Write};
 use std::net::Shutdown;
@@ -44,11 +45,12 @@ impl Suspects {
         self.0.binary_search_by(|suspect| suspect.as_bytes().cmp(path)).is_ok()
     }
 
-    /// `folder` ends with a `/`.
-    pub(crate) fn are_under(&self, folder: &[u8]) -> bool {
-        self.0
-            .get(self.0.partition_point(|suspect| suspect.as_bytes() < folder))
-            .is_some_and(|suspect| suspect.starts_with(folder))
+    /// The names in a folder that are suspects, or have one under them. `prefix` ends with a `/`
+    /// unless it is empty.
+    pub(crate) fn names_in(&self, prefix: &[u8]) -> BTreeSet<&[u8]> {
+        let from = &self.0[self.0.partition_point(|suspect| suspect.as_bytes() < prefix)..];
+        let under = from.iter().map_while(|suspect| suspect.strip_prefix(prefix));
+        under.map(|rest| rest.split_once_str("/").map_or(rest, |(name, _)| name)).collect()
     }
 }
 
