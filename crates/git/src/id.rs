@@ -95,6 +95,11 @@ impl Id {
     pub fn as_bytes(&self) -> &[u8] {
         self.0.as_bytes()
     }
+
+    /// Whether it names the blob with no content.
+    pub fn is_empty_blob(self) -> bool {
+        self.0.is_empty_blob()
+    }
 }
 
 impl fmt::Display for Id {

@@ -202,7 +202,7 @@ impl Stamp {
             && self.changed < index_written
             && indexed.is_staged()
             // Git sets the size to 0 to mark an entry as doubtful.
-            && self.size != 0
+            && (ours.size != 0 || self.size == 0 && indexed.entry.id.is_empty_blob())
             && self.kind().is_some_and(|kind| kind != FileKind::Folder && Mode::of(kind, self.mode) == indexed.entry.mode)
     }
 

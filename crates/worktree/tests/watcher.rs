@@ -6,8 +6,8 @@ use std::path::PathBuf;
 use std::process::Command;
 
 use leftoff_core::Cancel;
-use leftoff_git::Repo;
-use leftoff_worktree::{Memory, Scan, Tree, WORTH_WATCHING, Watcher};
+use leftoff_git::{HashKind, Index, IndexEntry, Repo};
+use leftoff_worktree::{Memory, Scan, Stamp, Tree, WORTH_WATCHING, Watcher};
 
 struct Watched {
     folder: tempfile::TempDir,
@@ -167,4 +167,21 @@ fn a_new_name_of_a_file_is_a_doubt() {
     assert!(!watched.agrees("") && watched.agrees("echo 1 > new; ln new newer; ln bulk/7 third"));
     assert!(!watched.agrees("ln a/f b/link; echo 1 >> b/link"));
     assert!(watched.agrees("rm b/link"));
+}
+
+#[test]
+fn an_empty_file_is_clean_unless_git_has_only_marked_it_as_doubtful() {
+    let watched = Watched::new();
+    watched.sh("touch a/empty; sleep 0.05; git add -A");
+    assert_eq!(watched.scan(false).files, []);
+
+    watched.sh(": > f; sleep 0.05");
+    let repo = Repo::open(&watched.root, &Cancel::default()).unwrap();
+    let (index, mut marked) = (repo.index().unwrap(), Index::empty(HashKind::Sha1));
+    let stat = Stamp::of(&watched.root.join("f")).unwrap().unwrap().index_stat();
+    index
+        .entries()
+        .for_each(|it| marked.push(if it.path == "f" { IndexEntry { stat, ..it } } else { it }));
+    marked.write(&watched.root.join(".git/index")).unwrap();
+    assert_eq!(Vec::from_iter(watched.scan(false).files.into_iter().map(|(path, _)| path)), ["f"]);
 }
