@@ -75,14 +75,19 @@ git fetch; git merge origin/main
 git gc";
 const UPSTREAM: &str = "git pull $ORIGIN main; room $p; echo $t > $p; git add -A; git commit -m $t; git push $ORIGIN main";
 
-const TOKENS: &str = r"set +e; tips=$(git for-each-ref --format='%(objectname)' ${REFS-}; git stash list --format=%H; git rev-parse -q --verify HEAD)
-{ { git rev-list --objects --no-object-names $tips; git ls-files --format='%(objectname)'; } | git cat-file --batch
-find . -name .git -prune -o -type l -printf '%l\n' -o -type f -exec cat {} +; } | grep -aoE 'TOKEN[0-9]+x?|PRIVATE'; true";
+const COPIES: &str = r#"set +e; tokens() { grep -aoE 'TOKEN[0-9]+x?|PRIVATE' | sed "s/^/$1 /"; }
+objects() { git rev-list --objects --no-object-names --stdin; }
+{ { git for-each-ref --format='%(objectname)' refs/heads refs/remotes ${TAGS-refs/tags}; git rev-parse -q --verify HEAD; } | objects
+git ls-files --format='%(objectname)'; } | git cat-file --batch | tokens history
+git stash list --format=%H | objects | git cat-file --batch | tokens stash
+find . -name .git -prune -o -type l -printf '%l\n' -o -type f -exec cat {} + | tokens files"#;
 const STATE: &str = r"set +e; find . -name .git -prune -o ! -type d -printf '%p %m %l\n' -type f -exec cksum {} + | sort
 git rev-parse -q --verify HEAD; git symbolic-ref -q HEAD; git for-each-ref refs/heads refs/tags; git ls-files --stage
 git stash list --format=%H; git rev-parse -q --verify MERGE_HEAD; git fsck --connectivity-only --no-dangling >&2 || echo broken";
 
 type Tokens = BTreeSet<String>;
+/// Each place with each token in it.
+type Copies = BTreeSet<(String, String)>;
 
 struct Game {
     world: World,
@@ -94,12 +99,21 @@ struct Game {
     steps: u64,
     stored: Tokens,
     discarded: Tokens,
+    /// What a step threw out of one place, while another still had it. Two users can so remove a
+    /// token between them.
+    dropped: Copies,
     /// How long the last restore took.
     span: Duration,
 }
 
-fn tokens(machine: &Machine) -> Tokens {
-    machine.sh(TOKENS).lines().map(Into::into).collect()
+fn copies(machine: &Machine) -> Copies {
+    let printed = machine.sh(COPIES);
+    let pairs = printed.lines().filter_map(|line| line.split_once(' '));
+    pairs.map(|(place, token)| (place.into(), token.into())).collect()
+}
+
+fn tokens(copies: &Copies) -> Tokens {
+    copies.iter().map(|(_, token)| token.clone()).collect()
 }
 
 fn state(machine: &Machine) -> std::collections::BTreeMap<String, String> {
@@ -117,7 +131,7 @@ impl Game {
                 git add .; git commit -qm private; git worktree add -q ../project main",
             );
         }
-        let (stored, discarded) = Default::default();
+        let (stored, discarded, dropped) = Default::default();
         Self {
             world,
             rng,
@@ -127,6 +141,7 @@ impl Game {
             steps: 0,
             stored,
             discarded,
+            dropped,
             span: Duration::from_millis(50),
         }
     }
@@ -168,12 +183,15 @@ impl Game {
         eprintln!("{}: {script}", machine.root.file_name().unwrap().display());
         let date = format!("@{} +0000", 1_900_000_000 + self.steps);
         let machine = machine.with("GIT_AUTHOR_DATE", &date).with("GIT_COMMITTER_DATE", &date);
-        let had = if self.is_race { tokens(&machine) } else { Tokens::new() };
+        let had = if self.is_race { copies(&machine) } else { Copies::new() };
         machine.sh(&format!("{HELPERS}\n{script}\ntrue"));
         if !had.is_empty() {
             // A tag may be on another work tree's branch, and then it does not travel.
-            let refs = if self.linked == Some(who) { "refs/heads refs/remotes" } else { "" };
-            self.discarded.extend(&had - &tokens(&machine.with("REFS", refs)));
+            let tags = if self.linked == Some(who) { "refs/none" } else { "refs/tags" };
+            let left = copies(&machine.with("TAGS", tags));
+            self.discarded.extend(&tokens(&had) - &tokens(&left));
+            let moved = tokens(&(&left - &had));
+            self.dropped.extend((&had - &left).into_iter().filter(|(_, it)| !moved.contains(it)));
         }
     }
 
@@ -220,7 +238,7 @@ impl Game {
         let machine = &self.machines[who];
         eprintln!("{who}: {}", machine.sh("leftoff snapshot"));
         if self.is_race {
-            self.stored.extend(tokens(machine));
+            self.stored.extend(tokens(&copies(machine)));
         }
     }
 
@@ -261,10 +279,14 @@ impl Game {
 
     fn race(&mut self, who: usize) {
         let machine = self.machines[who].clone();
-        let own = &tokens(&machine) - &(&self.stored & &self.discarded);
+        let mut own = copies(&machine);
+        own.retain(|copy @ (_, token)| {
+            !self.stored.contains(token)
+                || !self.discarded.contains(token) && !self.dropped.contains(copy)
+        });
         if self.mishap(who, "restore") && self.rng.bool() {
             eprintln!("{who}: {}", machine.feed("leftoff snapshot 2>&1", b"").stdout);
-            self.stored.extend(tokens(&machine));
+            self.stored.extend(tokens(&copies(&machine)));
         }
         let before = state(&machine);
         if self.restore(who, "").0 == 1 {
@@ -274,8 +296,8 @@ impl Game {
                 assert_same(&before, &state(&machine));
             }
         }
-        let after = tokens(&machine);
-        assert_eq!(&own - &after, Tokens::new(), "this is lost");
+        let after = tokens(&copies(&machine));
+        assert_eq!(&tokens(&own) - &after, Tokens::new(), "this is lost");
         assert_eq!(after.contains("PRIVATE"), self.linked == Some(who));
         assert!(!machine.sh(STATE).ends_with("broken"));
         assert!(!machine.feed("git write-tree", b"").stderr.contains("You have both"));
