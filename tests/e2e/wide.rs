@@ -104,6 +104,28 @@ fn checkpoints_that_inherit_plain_or_declared_files_come_back_exactly() {
 }
 
 #[test]
+fn each_run_among_inherited_files_has_just_its_changes() {
+    for seed in 0..rounds(2) {
+        let (world, mut rng) = (World::new(), Rng::with_seed(seed));
+        let machine = local(&world);
+        machine.sh(&format!("rm -rf .git*; {MANY}; sleep 0.1"));
+        for (number, change) in CHANGES.lines().enumerate() {
+            let folder = ["a", "b", "c"][number % 3];
+            let names = format!("d=build/{folder}; f=$d/{:03}; n={number}", rng.u32(..800));
+            std::fs::write(machine.ws.join("../change"), format!("{names}; {change}")).unwrap();
+            let list = r"find . ! -type d -printf '%P %y %m %l\n'; find . -type f -printf '%P\0' |
+                xargs -0 sha1sum | awk '{print $2, $1}'";
+            let changed = machine.sh(&format!(
+                "list() {{ {list}; }}; list > ../before; leftoff run -- sh ../change; list > ../after
+                sort ../before ../after | uniq -u | cut -d ' ' -f 1 | LC_ALL=C sort -u; sleep 0.05"
+            ));
+            let own = Vec::from_iter(changed.lines().map(|path| format!("{path} own")));
+            assert_eq!(credits(&machine, &last_run(&machine)), own, "{change}");
+        }
+    }
+}
+
+#[test]
 fn an_heir_stores_only_its_change_and_keeps_its_base_from_gc() {
     let world = World::new();
     let machine = local(&world);

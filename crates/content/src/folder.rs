@@ -105,6 +105,15 @@ impl Folder {
 
     /// A snapshot's manifest and blobs.
     pub fn open(&self, name: &str) -> io::Result<(Manifest, HashMap<String, Blob>)> {
+        let own = self.open_own(name)?;
+        match Inheritance::of(&own.0) {
+            Some(inheritance) => inheritance.add_to(own, self.open_own(&inheritance.from)?),
+            None => Ok(own),
+        }
+    }
+
+    /// The same without the files of its [`Inheritance`].
+    pub fn open_own(&self, name: &str) -> io::Result<(Manifest, HashMap<String, Blob>)> {
         let Envelope { mut manifest, content } = self.envelope(name)?;
         let (content, mut blobs) = (Arc::new(content), HashMap::new());
         let mut add = |listed: &Manifest, index: &Arc<Index>| {
@@ -122,9 +131,7 @@ impl Folder {
             manifest.files.extend(page.manifest.files);
             manifest.blobs.extend(page.manifest.blobs);
         }
-        let Some(inherited) = Inheritance::of(&manifest) else { return Ok((manifest, blobs)) };
-        let whole = inherited.add_to((manifest, blobs), self.open(&inherited.from)?);
-        whole.ok_or_else(|| damaged(format!("{name} does not fit {}", inherited.from)))
+        Ok((manifest, blobs))
     }
 
     /// Whether a snapshot and all of its chunks are there. This reads no chunk.

@@ -1,6 +1,7 @@
 //! A snapshot in a [`Folder`](crate::Folder) may have most of its files from another.
 
 use std::collections::HashMap;
+use std::io;
 use std::ops::Range;
 
 use leftoff_core::{Blob, Manifest};
@@ -12,7 +13,8 @@ const KEY: &str = "leftoff-inherited";
 /// Some files of another snapshot, which has all of its own.
 #[derive(Serialize, Deserialize)]
 pub struct Inheritance {
-    pub(crate) from: String,
+    /// The other's name.
+    pub from: String,
     places: Vec<Range<usize>>,
 }
 
@@ -36,27 +38,44 @@ impl Inheritance {
         manifest.sources.extend(serde_json::to_value(self).map(|it| (KEY.into(), it)));
     }
 
-    pub(crate) fn of(manifest: &Manifest) -> Option<Self> {
+    /// What a manifest notes.
+    pub fn of(manifest: &Manifest) -> Option<Self> {
         Self::deserialize(manifest.sources.get(KEY)?).ok()
     }
 
-    /// The heir with those files of the `base`, unless that has too few.
+    /// Whether the file at this place is among them.
+    pub fn has(&self, place: usize) -> bool {
+        let next = self.places.partition_point(|places| places.end <= place);
+        self.places.get(next).is_some_and(|places| places.contains(&place))
+    }
+
+    /// Fails unless that many are all of them.
+    pub fn check(&self, found: usize) -> io::Result<()> {
+        if found == self.places.iter().map(Range::len).sum::<usize>() {
+            return Ok(());
+        }
+        let cause = format!("{} lacks files that were inherited from it", self.from);
+        Err(io::Error::new(io::ErrorKind::InvalidData, cause))
+    }
+
+    /// The heir with those files of the `base`.
     pub(crate) fn add_to(
         &self,
         (mut manifest, mut blobs): Whole,
-        mut base: Whole,
-    ) -> Option<Whole> {
+        (base, mut base_blobs): Whole,
+    ) -> io::Result<Whole> {
         manifest.sources.remove(KEY);
-        for places in &self.places {
-            for mut file in base.0.files.get_mut(places.clone())?.iter_mut().map(std::mem::take) {
-                let name = file.snapshot_file.as_mut()?;
-                let blob = base.1.remove(name)?;
+        let own = manifest.files.len();
+        for (_, mut file) in base.files.into_iter().enumerate().filter(|(at, _)| self.has(*at)) {
+            if let Some(name) = &mut file.snapshot_file
+                && let Some(blob) = base_blobs.remove(name)
+            {
                 *name = format!("{}-{name}", self.from);
                 manifest.blobs.insert(name.clone(), blob.info());
                 blobs.insert(name.clone(), blob);
                 manifest.files.push(file);
             }
         }
-        Some((manifest, blobs))
+        self.check(manifest.files.len() - own).map(|()| (manifest, blobs))
     }
 }

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::path::{Component, Path, PathBuf};
 
-use crate::{Blob, Digest, FileEntry, FileKind, Manifest, SourceError, Status, Version};
+use crate::{Blob, Digest, FileEntry, FileKind, KeptFile, Manifest, SourceError, Status, Version};
 
 /// A manifest and its blobs, checked against their hashes. Everything else about it is untrusted.
 #[derive(Clone, Debug)]
@@ -64,6 +64,13 @@ impl Snapshot {
             loose_mode: file.mode.is_none(),
             ..Version::new(file.kind, file.mode.unwrap_or(0o644), Digest::Blake3(info.hash))
         })
+    }
+
+    /// A stored file with its content, and its path here.
+    pub fn kept_file(&self, file: &FileEntry) -> Option<(PathBuf, KeptFile)> {
+        let blob = self.blob(file.snapshot_file.as_ref())?;
+        let kept = KeptFile::new(self.version_of(file)?, blob.size(), blob.clone());
+        Some((self.place(&file.path).ok()?.path, kept))
     }
 
     /// Moves a recorded path from the old workspace or home to the new one.

@@ -13,12 +13,8 @@ pub(crate) struct KeptFiles(HashMap<OsString, KeptFile>);
 
 impl KeptFiles {
     pub(crate) fn of(checkpoint: &Snapshot) -> Self {
-        let files = own_entries(checkpoint).filter_map(|file| {
-            let blob = checkpoint.blob(file.snapshot_file.as_ref())?;
-            let kept = KeptFile::new(checkpoint.version_of(file)?, blob.size(), blob.clone());
-            Some((checkpoint.place(&file.path).ok()?.path.into(), kept))
-        });
-        Self(files.collect())
+        let files = own_entries(checkpoint).filter_map(|file| checkpoint.kept_file(file));
+        Self(files.map(|(path, kept)| (path.into(), kept)).collect())
     }
 }
 

@@ -12,6 +12,7 @@ mod budget;
 mod capture;
 mod checkpoint;
 mod import;
+mod inherited;
 mod keep;
 mod log;
 mod look;

@@ -39,7 +39,7 @@ pub struct Look {
 
 #[derive(Clone, Copy)]
 struct Depth {
-    /// What it finds is only to be stored, so it need not list the files that a [`Base`] has.
+    /// It need not list the files that a [`Base`] has.
     inherits: bool,
     tells_host: bool,
 }
@@ -67,7 +67,7 @@ pub(crate) fn own_blob(name: &str, blob: Blob) -> NamedBlob {
 }
 
 impl Look {
-    /// As if it had been kept.
+    /// As if it had been kept. Only a [listing](Locked::listing) has every file in it.
     pub fn snapshot(&self) -> Snapshot {
         let mut snapshot = self.gathered.snapshot(self.timeline.places.clone());
         snapshot.kept = Some(self.timeline.kept());
@@ -76,7 +76,8 @@ impl Look {
 
     /// Its files.
     pub fn view(&self) -> io::Result<View> {
-        View::new(self.snapshot(), &self.timeline.scratch)
+        let inherited = self.gathered.basis.inheritance().map(|it| self.timeline.inherited(it));
+        Ok(View::new(self.snapshot(), &self.timeline.scratch)?.inheriting(inherited.transpose()?))
     }
 }
 
@@ -184,6 +185,12 @@ impl Timeline {
 impl Locked {
     /// Captures the workspace, and what is declared here too.
     pub fn look(&self, also: Vec<Declaration>) -> io::Result<Look> {
+        let depth = Depth { inherits: true, tells_host: true };
+        self.gather(self.timeline.glance(also, depth, &self.cancel)?)
+    }
+
+    /// The same, but it inherits no file from another checkpoint. A write starts from one.
+    pub fn listing(&self, also: Vec<Declaration>) -> io::Result<Look> {
         let depth = Depth { inherits: false, tells_host: true };
         self.gather(self.timeline.glance(also, depth, &self.cancel)?)
     }

@@ -3,7 +3,8 @@
 use std::collections::{HashMap, HashSet};
 use std::io;
 
-use leftoff_core::Snapshot;
+use leftoff_content::Inheritance;
+use leftoff_core::{Blob, Manifest, Snapshot};
 
 use crate::log::{Entry, Log};
 use crate::look::WRITTEN;
@@ -78,7 +79,7 @@ impl Timeline {
     /// Opens a checkpoint. Damaged or missing content is [`io::ErrorKind::InvalidData`].
     pub fn open(&self, checkpoint: &Checkpoint) -> io::Result<Opened> {
         let (log, id) = (self.log()?, &checkpoint.id);
-        let snapshot = self.snapshot(&log, &checkpoint.state)?;
+        let snapshot = self.with_first_kept(self.stored(&checkpoint.state)?, &log);
         let written = snapshot.blobs.get(WRITTEN).filter(|_| *id == checkpoint.state);
         let written = written.map(|blob| Written::read(blob, &snapshot)).transpose()?;
         let entry = log.entries_with(id.as_str()).find(|entry| entry.checkpoint.id == *id);
@@ -87,25 +88,32 @@ impl Timeline {
 
     /// The files of a checkpoint's [`state`](Checkpoint::state).
     pub fn view(&self, state: &CheckpointId) -> io::Result<View> {
-        View::new(self.snapshot(&self.log()?, state)?, &self.scratch)
+        let own = self.as_snapshot(self.store.open_own(state.as_str())?);
+        let inherited = Inheritance::of(&own.manifest).map(|it| self.inherited(it)).transpose()?;
+        Ok(View::new(self.with_first_kept(own, &self.log()?), &self.scratch)?.inheriting(inherited))
     }
 
     pub(crate) fn stored(&self, state: &CheckpointId) -> io::Result<Snapshot> {
-        let (manifest, blobs) = self.store.open(state.as_str())?;
+        self.store.open(state.as_str()).map(|whole| self.as_snapshot(whole))
+    }
+
+    pub(crate) fn as_snapshot(
+        &self,
+        (manifest, blobs): (Manifest, HashMap<String, Blob>),
+    ) -> Snapshot {
         let mut snapshot = Snapshot::new(manifest, blobs, self.places.clone());
         // What was imported builds on nothing that the sources kept.
         snapshot.kept = snapshot.blobs.contains_key(crate::look::IGNORED).then(|| self.kept());
-        Ok(snapshot)
+        snapshot
     }
 
     /// A file that was first kept later was no different, as far as anyone knows.
-    fn snapshot(&self, log: &Log, state: &CheckpointId) -> io::Result<Snapshot> {
-        let mut snapshot = self.stored(state)?;
+    fn with_first_kept(&self, mut snapshot: Snapshot, log: &Log) -> Snapshot {
         let taken_at = snapshot.manifest.created_at;
         let is_later = |entry: &Entry| Some(entry.checkpoint.time) > taken_at;
         let later: Vec<_> = log.entries_with("\"first_kept\"").take_while(is_later).collect();
         let Some(root) = snapshot.manifest.workspace.clone().filter(|_| !later.is_empty()) else {
-            return Ok(snapshot);
+            return snapshot;
         };
         let mut known: HashSet<_> =
             snapshot.manifest.files.iter().map(|it| it.path.clone()).collect();
@@ -128,6 +136,6 @@ impl Timeline {
                 snapshot.manifest.files.push(file);
             }
         }
-        Ok(snapshot)
+        snapshot
     }
 }

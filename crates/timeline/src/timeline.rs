@@ -1,11 +1,12 @@
 use std::fs::File;
 use std::io;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, Weak};
 
 use leftoff_content::Folder;
 use leftoff_core::{Cancel, Cancelled, Declaration, Lock, Places, Scratch, create_private_folder};
 
+use crate::inherited::BaseFiles;
 use crate::log::{Entry, Log};
 use crate::{Checkpoint, DEFAULT_BUDGET, Moment, Surveys};
 
@@ -43,6 +44,7 @@ pub struct Timeline {
     pub(crate) places: Places,
     pub(crate) scratch: Scratch,
     pub(crate) store: Folder,
+    pub(crate) base_in_use: Arc<Mutex<Weak<BaseFiles>>>,
     pub(crate) excluded: Vec<PathBuf>,
     pub(crate) budget: u64,
     pub(crate) asks_watcher: bool,
@@ -64,6 +66,7 @@ impl Timeline {
     pub fn new(state: PathBuf, places: Places, scratch: Scratch) -> Self {
         let timeline = Self {
             store: Folder::new(&Self::folder_in(&state)),
+            base_in_use: Arc::default(),
             excluded: Vec::new(),
             state: state.clone(),
             places,

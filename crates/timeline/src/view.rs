@@ -11,6 +11,7 @@ use leftoff_core::{
 use leftoff_worktree::is_usual_mode;
 use rayon::prelude::*;
 
+use crate::inherited::Inherited;
 use crate::keep::TooLarge;
 use crate::look::{IGNORED, TOO_LARGE, split};
 
@@ -18,6 +19,8 @@ use crate::look::{IGNORED, TOO_LARGE, split};
 pub struct View {
     snapshot: Snapshot,
     parts: Vec<Box<dyn Files>>,
+    /// Plain files that `snapshot` does not list.
+    inherited: Option<Inherited>,
     /// What holds here, whatever the sources say.
     known: HashMap<PathBuf, Option<KeptFile>>,
     /// The files that it has only because they were named, each with whether it was there.
@@ -131,6 +134,7 @@ impl View {
         let projects = manifest.repos.iter().filter_map(|repo| here(&repo.path));
         Ok(Self {
             parts,
+            inherited: None,
             roots: projects.chain([snapshot.here.workspace.clone()]).collect(),
             named: named.collect(),
             ignored: Self::ignored_in(&snapshot)?.into_iter().collect(),
@@ -138,6 +142,14 @@ impl View {
             known,
             snapshot,
         })
+    }
+
+    pub(crate) fn inheriting(self, inherited: Option<Inherited>) -> Self {
+        Self { inherited, ..self }
+    }
+
+    fn inherited(&self, path: &Path) -> Option<&KeptFile> {
+        self.inherited.as_ref()?.get(path)
     }
 
     /// The files and folders that a checkpoint passed over as ignored. A snapshot does not say.
@@ -177,6 +189,8 @@ impl View {
             return Ok(file.clone().into());
         } else if path.ancestors().any(|path| self.unreadable.contains(path)) {
             return Ok(Seen::Unreadable);
+        } else if let Some(file) = self.inherited(path) {
+            return Ok(Seen::File(file.clone()));
         }
         for part in &self.parts {
             if let Some(file) = part.get(path)? {
@@ -207,7 +221,8 @@ impl View {
 
     /// Whether it has a file only because that was declared, or edited by a tool.
     pub fn is_extra(&self, path: &Path) -> bool {
-        self.named.contains_key(path) && self.is_out_of_sight(path)
+        (self.named.contains_key(path) || self.inherited(path).is_some())
+            && self.is_out_of_sight(path)
     }
 
     /// Whether it ignored anything that `other` did not.
@@ -230,6 +245,7 @@ impl View {
         let mut paths = Vec::new();
         for (one, other) in [(self, later), (later, self)] {
             paths.extend(one.known.keys().cloned());
+            paths.extend(one.inherited.iter().flat_map(|it| it.suspects(other.inherited.as_ref())));
             for part in &one.parts {
                 paths.extend(part.suspects(&other.snapshot)?);
             }

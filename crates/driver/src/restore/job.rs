@@ -175,7 +175,7 @@ impl Job {
             roots.filter_map(|root| Some(Declaration::new(project_source(&root)?.kind(), root)));
         let locked = self.timeline.lock(&self.cancel)?;
         let look =
-            locked.look(files.chain(made).map(Declaration::file).chain(projects).collect())?;
+            locked.listing(files.chain(made).map(Declaration::file).chain(projects).collect())?;
         let ancestors = Ancestors::replacing(look.snapshot(), self)?;
         Ok((Present { locked, look: Some(look) }, ancestors))
     }

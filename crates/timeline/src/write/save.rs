@@ -119,7 +119,7 @@ impl Locked {
         let mut attempt = || {
             let look = present.take().filter(will_do).map(Ok);
             let files = || needed.iter().map(Declaration::file).collect();
-            let mut look = look.unwrap_or_else(|| self.look(files()))?;
+            let mut look = look.unwrap_or_else(|| self.listing(files()))?;
             look.gathered.blobs.push(written.clone());
             let saved = self.add(look, moment.clone(), Vec::new(), &needed)?.id;
             match first_lacking(&self.timeline.view(&saved)?, &precious, true) {
