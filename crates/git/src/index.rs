@@ -302,7 +302,7 @@ impl Index {
 
     /// A path's entries: none, one, or a conflict's stages.
     pub fn stages<'a>(&'a self, path: &'a BStr) -> impl Iterator<Item = IndexEntry<'a>> {
-        let start = self.first_not(0..self.len(), |other| other < path);
+        let start = self.start_of(path, 0..self.len());
         (start..self.len()).map(|at| self.entry(at)).take_while(move |entry| entry.path == path)
     }
 
@@ -318,10 +318,15 @@ impl Index {
 
     /// The entries whose paths start with `prefix`.
     pub fn entries_under<'a>(&'a self, prefix: &'a [u8]) -> impl Iterator<Item = IndexEntry<'a>> {
-        let start = self.first_not(0..self.len(), |path| path < prefix.as_bstr());
+        let start = self.start_of(prefix, 0..self.len());
         (start..self.len())
             .map(|at| self.entry(at))
             .take_while(|entry| entry.path.starts_with(prefix))
+    }
+
+    /// The first position in `range` whose path does not sort before this one.
+    pub fn start_of(&self, path: &[u8], range: Range<usize>) -> usize {
+        self.first_not(range, |other| other < path.as_bstr())
     }
 
     /// The end of the run of paths with `prefix` that begins at `range.start`.

@@ -53,7 +53,7 @@ impl Watched {
             index: &index,
             ignores: &ignores,
             folding: Default::default(),
-            excluded: &[],
+            excluded: &[self.root.join("c/own/store")],
             memory: &memory,
             cancel: &cancel,
         }
@@ -137,6 +137,24 @@ fn it_stays_warm_when_git_writes_the_index() {
         "git -c user.name=Dev -c user.email=dev@example.com commit -qm one",
         "echo 2 >> c/d/f; touch c/new",
         "git update-index --cacheinfo 100644,$(git rev-parse :f),a/g",
+    ] {
+        assert!(watched.agrees(step), "{step}");
+    }
+}
+
+#[test]
+fn a_folder_is_listed_whenever_it_may_have_an_untracked_name() {
+    let watched = Watched::new();
+    watched.sh("mkdir -p c/own/store; touch c/f a/a.c a/a-b; sleep 0.05; git add -A; sleep 0.05");
+    let _watcher = watched.start().unwrap();
+    assert!(!watched.agrees(""));
+    for step in [
+        "echo 1 | tee -a a/a/f a/a.c a/a-b",
+        "echo 1 >> c/f; touch c/own/unheard",
+        "rm b/a/*",
+        r"printf '100644 %s 2\ta/a\n' $(git rev-parse :f) | git update-index --index-info",
+        "mkdir a/b/.git; echo 1 >> a/b/f",
+        "git rm -rq --cached b/b",
     ] {
         assert!(watched.agrees(step), "{step}");
     }

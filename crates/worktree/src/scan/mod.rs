@@ -5,6 +5,7 @@ mod anchor;
 mod differences;
 mod ignores;
 mod listing;
+mod tracked;
 mod walk;
 
 use std::collections::HashSet;
@@ -13,7 +14,7 @@ use std::path::{Path, PathBuf};
 use std::sync::atomic::Ordering::Relaxed;
 
 use bstr::BString;
-use leftoff_core::{Cancel, CaptureContext, Hash, Omission};
+use leftoff_core::{Cancel, CaptureContext, Omission};
 use leftoff_git::{IgnoreRules, Index};
 use rayon::prelude::*;
 
@@ -195,11 +196,7 @@ impl Tree<'_> {
         // An event names a file as its writer spelled it.
         let may_ask = self.index.len() >= WORTH_WATCHING && !self.folding.case;
         let cache = self.memory.watchers_cache().filter(|_| may_ask)?;
-        let excluded: Vec<_> = self
-            .excluded
-            .iter()
-            .filter_map(|path| Some(relative(self.root, path)?.to_vec()))
-            .collect();
-        Client::new(cache, self.root, self.index, Hash::of_json(&excluded))
+        let excluded = self.excluded.iter().filter_map(|path| relative(self.root, path));
+        Client::new(cache, self.root, self.index, excluded.map(|path| path.to_vec()).collect())
     }
 }

@@ -1,6 +1,6 @@
 //! The parallel walk, which merges each folder with what the index has under it.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::io;
 use std::ops::Range;
 use std::os::fd::AsFd;
@@ -15,6 +15,7 @@ use rustix::fs::OFlags;
 use super::anchor::Anchor;
 use super::ignores::Ignores;
 use super::listing::{Listing, Name};
+use super::tracked::Tracked;
 use super::{Scan, Tree, Untracked};
 use crate::restore::is_staged_name;
 use crate::spelling::{Names, decomposed, refuses};
@@ -72,14 +73,6 @@ impl Found {
     }
 }
 
-/// One name in a folder, as the index has it: a file's stages, or all that is under a folder.
-struct Tracked<'a> {
-    path: &'a [u8],
-    name: &'a [u8],
-    entries: Range<usize>,
-    is_folder: bool,
-}
-
 pub(super) fn walk(
     tree: &Tree<'_>,
     suspects: Option<&Suspects>,
@@ -121,7 +114,6 @@ impl Walk<'_> {
         let prefix = if is_root { Vec::new() } else { [&folder.path[..], b"/"].concat() };
         let ignores = Ignores::new(self.tree.ignores, parent, anchor, &prefix);
 
-        let mut tracked = self.tracked_children(&prefix, folder.tracked.clone());
         let suspects = self.suspects.filter(|_| folder.is_vouched).map(|it| it.names_in(&prefix));
         let look_at = |children: &[Tracked<'_>]| {
             let is_due = |child: &&Tracked<'_>| {
@@ -135,10 +127,41 @@ impl Walk<'_> {
             }
             found
         };
+        // Every untracked name is a suspect. So if those are all tracked and there, no other
+        // name needs a thought.
+        let only_tracked = |names: &BTreeSet<&[u8]>| {
+            let named = |name| Tracked::named(self.tree.index, &prefix, name, &folder.tracked);
+            let children = names.iter().copied().map(named).collect::<Option<Vec<_>>>()?;
+            Some(in_parallel(&children, look_at)).filter(|found| found.present == children.len())
+        };
+        let is_usual = is_root || folder.stamp.has_usual_mode();
+        let found = match suspects.as_ref().filter(|_| is_usual).and_then(only_tracked) {
+            Some(found) => found,
+            None => self.look_at_all(anchor, folder, &prefix, &ignores, look_at)?,
+        };
+        if found.subfolders.is_empty() {
+            return Ok(found.scan);
+        }
+        let below =
+            found.subfolders.par_iter().map(|subfolder| self.descend(anchor, subfolder, &ignores));
+        Ok(found.scan.merge(below.reduce(Scan::default, Scan::merge)))
+    }
+
+    /// Accounts for each of a folder's names, in the index or on the disk.
+    fn look_at_all(
+        &self,
+        anchor: Anchor<'_>,
+        folder: &Subfolder,
+        prefix: &[u8],
+        ignores: &Ignores<'_>,
+        look_at: impl Fn(&[Tracked<'_>]) -> Found + Copy + Send + Sync,
+    ) -> io::Result<Found> {
+        let is_root = prefix.is_empty();
+        let mut tracked = Tracked::all(self.tree.index, prefix, folder.tracked.clone());
         let mut found = in_parallel(&tracked, look_at);
-        let mut listing = self.listing(anchor, &prefix, folder, &tracked, found.present)?;
+        let mut listing = self.listing(anchor, prefix, folder, &tracked, found.present)?;
         if !listing.adds_up(found.present) {
-            let aliases = self.take_aliases(anchor, &prefix, &mut tracked, &mut listing)?;
+            let aliases = self.take_aliases(anchor, prefix, &mut tracked, &mut listing)?;
             if let Some(aliases) = aliases {
                 found = in_parallel(&tracked, look_at).merge(aliases);
             }
@@ -163,7 +186,7 @@ impl Walk<'_> {
                 .iter()
                 .filter(|(name, _)| !is_root || name != b".git")
                 .collect::<Vec<_>>();
-            let look = |names: &[_]| self.look_at_untracked(anchor, &prefix, names, &ignores);
+            let look = |names: &[_]| self.look_at_untracked(anchor, prefix, names, ignores);
             if !untracked.is_empty() {
                 found = found.merge(in_parallel(&untracked, look));
             }
@@ -171,13 +194,7 @@ impl Walk<'_> {
         if !is_root && !has_repo && (listing.total == 0 || !folder.stamp.has_usual_mode()) {
             found.scan.folders.push((folder.path.clone(), folder.stamp));
         }
-
-        if found.subfolders.is_empty() {
-            return Ok(found.scan);
-        }
-        let below =
-            found.subfolders.par_iter().map(|subfolder| self.descend(anchor, subfolder, &ignores));
-        Ok(found.scan.merge(below.reduce(Scan::default, Scan::merge)))
+        Ok(found)
     }
 
     /// Where more names were found than the folder lists, the disk may have taken one spelling for
@@ -243,34 +260,6 @@ impl Walk<'_> {
             }
             scan
         })
-    }
-
-    fn tracked_children(&self, prefix: &[u8], entries: Range<usize>) -> Vec<Tracked<'_>> {
-        let index = self.tree.index;
-        let (mut children, mut at) = (Vec::with_capacity(entries.len().min(64)), entries.start);
-        while at < entries.end {
-            let path = index.path(at).as_bytes();
-            let rest = path.get(prefix.len()..).unwrap_or_default();
-            let slash = memchr::memchr(b'/', rest);
-            let end = match slash {
-                Some(slash) => {
-                    index.end_of(&path[..=prefix.len() + slash], at..entries.end).max(at + 1)
-                }
-                None if index.entry(at).stage == 0 => at + 1,
-                None => (at + 1..entries.end)
-                    .find(|&next| index.path(next) != path)
-                    .unwrap_or(entries.end),
-            };
-            let name = &rest[..slash.unwrap_or(rest.len())];
-            children.push(Tracked {
-                path: &path[..path.len() - rest.len() + name.len()],
-                name,
-                entries: at..end,
-                is_folder: slash.is_some(),
-            });
-            at = end;
-        }
-        children
     }
 
     fn look_at_tracked(

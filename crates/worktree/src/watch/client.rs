@@ -25,8 +25,8 @@ pub(crate) struct Client<'a> {
     cache: File,
     root: PathBuf,
     index: &'a Index,
-    /// Of the paths that scans pass over.
-    excluded: Hash,
+    /// The paths that scans pass over.
+    excluded: Vec<Vec<u8>>,
     baseline: Baseline,
 }
 
@@ -55,7 +55,12 @@ impl Suspects {
 }
 
 impl<'a> Client<'a> {
-    pub(crate) fn new(cache: &Path, root: &Path, index: &'a Index, excluded: Hash) -> Option<Self> {
+    pub(crate) fn new(
+        cache: &Path,
+        root: &Path,
+        index: &'a Index,
+        excluded: Vec<Vec<u8>>,
+    ) -> Option<Self> {
         let baseline = Baseline::new(cache, root);
         Some(Self {
             cache: File::open(cache).ok()?,
@@ -69,6 +74,8 @@ impl<'a> Client<'a> {
     pub(crate) fn advice(&self) -> Advice {
         let only = |paths: &[u8], mut suspects: Vec<BString>| {
             suspects.extend(split(paths).map(BString::from));
+            // An untracked folder that has nothing else is among no findings, and has no watch.
+            suspects.extend(self.excluded.iter().cloned().map(BString::from));
             suspects.sort_unstable();
             Advice::Only(Suspects(suspects))
         };
@@ -127,7 +134,7 @@ impl<'a> Client<'a> {
             baseline: Memory::key(&[&Hash::of_json(&(
                 index.written_at(),
                 index.len(),
-                self.excluded,
+                Hash::of_json(&self.excluded),
             ))
             .0]),
             root_id: id_of(&self.root).ok()?,
