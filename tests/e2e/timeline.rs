@@ -44,6 +44,11 @@ fn a_moment_goes_by_an_id_a_label_an_age_a_run_or_last() {
     {
         assert_eq!(machine.sh(&format!("leftoff rewind {when} >&2; cat n")), content, "{when}");
     }
+    // One that was given by hand comes before a later command of the same words.
+    let label = r#"echo "é\\" > n"#;
+    machine.sh(&format!("echo 8 > n; leftoff checkpoint -m '{label}'; echo 9 > n"));
+    machine.sh(&format!("{}; {}; {stop}", prompt("Quote"), bash(label)));
+    assert_eq!(machine.sh(&format!("leftoff rewind '{label}' >&2; cat n")), "8");
     for when in ["1h", "nothing", "''"] {
         machine.exits(1, &format!("leftoff rewind {when}")).says("names no checkpoint");
     }

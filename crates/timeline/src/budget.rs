@@ -63,7 +63,7 @@ pub fn free_space(path: &Path) -> io::Result<u64> {
 impl Timeline {
     /// Measures it. The size of a long one is from when it was last tidied, with all added since.
     pub fn usage(&self) -> io::Result<Usage> {
-        let checkpoints = self.log()?.count();
+        let checkpoints = self.log().count()?;
         let tallied = self.last()?.filter(|_| checkpoints > MOST_MEASURED).map(|it| it.tally.bytes);
         let bytes = tallied.unwrap_or_else(|| size_of(&[self.folder()]));
         Ok(Usage { checkpoints, bytes, budget: self.budget_at(bytes)? })

@@ -7,7 +7,6 @@ use std::path::PathBuf;
 use jiff::Timestamp;
 use leftoff_core::{Blob, FORMAT, FileEntry, Manifest, Outcome, Version};
 
-use crate::log::Log;
 use crate::look::{IGNORED, joined, own_blob};
 use crate::{CheckpointId, Gathered, Locked, Moment};
 
@@ -21,7 +20,7 @@ impl Locked {
         let mut entries = self.entries()?;
         let place = entries.iter().position(|other| other.checkpoint.time > time);
         entries.insert(place.unwrap_or(entries.len()), entry.clone());
-        Log::replace(self.timeline.path("log"), &entries).map(|()| entry.checkpoint.id)
+        self.timeline.log().replace(&entries).map(|()| entry.checkpoint.id)
     }
 
     /// Keeps files by their absolute paths, and the names of others that were `ignored`.

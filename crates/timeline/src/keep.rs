@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use tracing::warn;
 
 use crate::capture::Basis;
-use crate::log::{Entry, Log, Prints, Tally};
+use crate::log::{Entry, Prints, Tally};
 use crate::look::{TOO_LARGE, own_blob};
 use crate::{Checkpoint, CheckpointId, Gathered, Locked, Look, Moment, Timeline, Trigger};
 
@@ -29,7 +29,7 @@ impl Timeline {
     /// Returns once a state, and the list of checkpoints, would survive a power cut.
     pub fn sync(&self, state: &CheckpointId) -> io::Result<()> {
         let mut paths = self.store.paths_of(state.as_str())?;
-        paths.extend(self.path("log").ancestors().take(4).map(Into::into));
+        paths.extend(self.log().0.ancestors().take(4).map(Into::into));
         flush(&paths)
     }
 }
@@ -121,8 +121,8 @@ impl Locked {
     }
 
     fn append(&self, entry: Entry) -> io::Result<Checkpoint> {
-        let is_first = !self.timeline.path("log").exists();
-        Log::append(self.timeline.path("log"), &entry)?;
+        let is_first = !self.timeline.log().0.exists();
+        self.timeline.log().append(&entry)?;
         match entry.checkpoint.moment.reason {
             // The write must still find what it reads. It tidies when it is done.
             Trigger::Restore | Trigger::Rewind | Trigger::Undo => {}

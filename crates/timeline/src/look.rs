@@ -11,6 +11,7 @@ use leftoff_core::{
     replace_file,
 };
 use leftoff_worktree::{Ignoring, is_behind_link};
+use rayon::prelude::*;
 
 use crate::capture::Base;
 use crate::log::Prints;
@@ -116,8 +117,7 @@ impl Timeline {
             self.last()?.inspect(|last| locked.tidy_if_due(last));
         }
         let Some(state) = state else { return Ok(false) };
-        let log = self.log()?;
-        let then = log.entries_with(state.as_str()).find(|it| it.checkpoint.state == *state);
+        let then = self.log().find(state.as_str(), |it| it.checkpoint.state == *state)?;
         Ok(then.and_then(|it| it.prints).is_some_and(|then| then.work == now.work))
     }
 
@@ -145,10 +145,11 @@ impl Timeline {
         let base = depth.inherits.then(|| Base::load(&self.cache(), is_whole));
         let base = base.map(|base| (base.sift(&mut hosts), base));
         declared.extend(self.watched().iter().map(|path| Declaration::file(root.join(path))));
-        declared.retain(|it| !it.is_file() || !is_behind_link(&it.path));
-        declared.extend(resolved(&hosts));
+        let own = declared.into_par_iter().filter(|it| !it.is_file() || !is_behind_link(&it.path));
         // What is in a folder that took a file's place speaks for itself.
-        declared.retain(|it| !it.is_file() || it.path.is_symlink() || !it.path.is_dir());
+        let is_folder = |path: &Path| path.symlink_metadata().is_ok_and(|it| it.is_dir());
+        let declared = own.chain(resolved(&hosts));
+        let declared = declared.filter(|it| !it.is_file() || !is_folder(&it.path)).collect();
         let cache = self.cache();
         let mut context =
             CaptureContext::new(root.into(), cache, self.scratch.clone(), cancel.clone());

@@ -6,7 +6,7 @@ use std::io;
 use leftoff_content::Inheritance;
 use leftoff_core::{Blob, Manifest, Snapshot};
 
-use crate::log::{Entry, Log};
+use crate::log::Entry;
 use crate::look::WRITTEN;
 use crate::{Checkpoint, CheckpointId, Look, Timeline, Trigger, View, Written};
 
@@ -28,16 +28,34 @@ impl Timeline {
         limit: usize,
         wanted: impl Fn(&Checkpoint) -> bool,
     ) -> io::Result<Vec<Checkpoint>> {
-        let log = self.log()?;
-        let listed = log.entries().filter(Entry::is_listed).map(|entry| entry.checkpoint);
-        Ok(listed.filter(wanted).take(limit).collect())
+        self.list_with("", limit, wanted)
+    }
+
+    /// All that are `wanted` and have `text` as their label or run, which is much quicker.
+    pub fn list_named(
+        &self,
+        text: &str,
+        wanted: impl Fn(&Checkpoint) -> bool,
+    ) -> io::Result<Vec<Checkpoint>> {
+        self.list_with(&serde_json::to_string(text)?, usize::MAX, wanted)
+    }
+
+    fn list_with(
+        &self,
+        text: &str,
+        limit: usize,
+        wanted: impl Fn(&Checkpoint) -> bool,
+    ) -> io::Result<Vec<Checkpoint>> {
+        self.log().search(text, |entries| {
+            let listed = entries.filter(Entry::is_listed).map(|entry| entry.checkpoint);
+            listed.filter(wanted).take(limit).collect()
+        })
     }
 
     /// The checkpoints whose id starts with this, newest first.
     pub fn starting_with(&self, start: &str) -> io::Result<Vec<Checkpoint>> {
-        let (log, text) = (self.log()?, format!("\"id\":\"{start}"));
-        let found = log.entries_with(&text).filter(Entry::is_listed).map(|entry| entry.checkpoint);
-        Ok(found.filter(|checkpoint| checkpoint.id.as_str().starts_with(start)).collect())
+        let most = if start.parse::<CheckpointId>().is_ok() { 1 } else { usize::MAX };
+        self.list_with(&format!("\"id\":\"{start}"), most, |it| it.id.as_str().starts_with(start))
     }
 
     /// The checkpoint before the latest run that changed anything. With no such run, it is the
@@ -47,7 +65,7 @@ impl Timeline {
         now: impl FnOnce() -> io::Result<Look>,
     ) -> io::Result<Option<Checkpoint>> {
         let work = |entry: &Entry| entry.prints.map(|prints| prints.work);
-        let (log, mut now) = (self.log()?, (Some(now), None));
+        let mut now = (Some(now), None);
         let mut now = || {
             if let Some(look) = now.0.take() {
                 now.1 = Some(look()?.prints.work);
@@ -56,33 +74,41 @@ impl Timeline {
         };
         // What each run left: its end, or else what was found next. `None` stands for now.
         let (mut left, mut next) = (HashMap::new(), None);
-        for entry in log.entries().filter(Entry::is_listed) {
+        let mut changed_anything = |entry: &Entry| {
             let moment = &entry.checkpoint.moment;
             if let Some(run) = &moment.run {
-                let own = (moment.reason == Trigger::RunEnd).then(|| work(&entry));
+                let own = (moment.reason == Trigger::RunEnd).then(|| work(entry));
                 let left_by_run = *left.entry(run.clone()).or_insert(own.or(next));
                 if moment.reason == Trigger::RunStart {
                     let found = left_by_run.map_or_else(&mut now, Ok)?;
-                    if found.is_none() || found != work(&entry) {
-                        return Ok(Some(entry.checkpoint));
+                    if found.is_none() || found != work(entry) {
+                        return Ok(true);
                     }
                     left.remove(run);
                 }
             }
-            next = Some(work(&entry));
+            next = Some(work(entry));
+            io::Result::Ok(false)
+        };
+        let start = self.log().search("", |entries| {
+            let judge = |it| changed_anything(&it).map(|has| has.then_some(it)).transpose();
+            entries.filter(Entry::is_listed).find_map(judge)
+        })?;
+        if let Some(start) = start {
+            return Ok(Some(start?.checkpoint));
         }
         let now = now()?;
-        let differing = log.entries().filter(Entry::is_listed).find(|entry| work(entry) != now);
+        let differing = self.log().find("", |entry| entry.is_listed() && work(entry) != now)?;
         Ok(differing.map(|entry| entry.checkpoint))
     }
 
     /// Opens a checkpoint. Damaged or missing content is [`io::ErrorKind::InvalidData`].
     pub fn open(&self, checkpoint: &Checkpoint) -> io::Result<Opened> {
-        let (log, id) = (self.log()?, &checkpoint.id);
-        let snapshot = self.with_first_kept(self.stored(&checkpoint.state)?, &log);
+        let id = &checkpoint.id;
+        let snapshot = self.with_first_kept(self.stored(&checkpoint.state)?)?;
         let written = snapshot.blobs.get(WRITTEN).filter(|_| *id == checkpoint.state);
         let written = written.map(|blob| Written::read(blob, &snapshot)).transpose()?;
-        let entry = log.entries_with(id.as_str()).find(|entry| entry.checkpoint.id == *id);
+        let entry = self.log().find(id.as_str(), |entry| entry.checkpoint.id == *id)?;
         Ok(Opened { snapshot, written, workspace: entry.and_then(|entry| entry.workspace) })
     }
 
@@ -90,7 +116,7 @@ impl Timeline {
     pub fn view(&self, state: &CheckpointId) -> io::Result<View> {
         let own = self.as_snapshot(self.store.open_own(state.as_str())?);
         let inherited = Inheritance::of(&own.manifest).map(|it| self.inherited(it)).transpose()?;
-        Ok(View::new(self.with_first_kept(own, &self.log()?), &self.scratch)?.inheriting(inherited))
+        Ok(View::new(self.with_first_kept(own)?, &self.scratch)?.inheriting(inherited))
     }
 
     pub(crate) fn stored(&self, state: &CheckpointId) -> io::Result<Snapshot> {
@@ -108,12 +134,13 @@ impl Timeline {
     }
 
     /// A file that was first kept later was no different, as far as anyone knows.
-    fn with_first_kept(&self, mut snapshot: Snapshot, log: &Log) -> Snapshot {
+    fn with_first_kept(&self, mut snapshot: Snapshot) -> io::Result<Snapshot> {
         let taken_at = snapshot.manifest.created_at;
         let is_later = |entry: &Entry| Some(entry.checkpoint.time) > taken_at;
-        let later: Vec<_> = log.entries_with("\"first_kept\"").take_while(is_later).collect();
+        let later: Vec<_> =
+            self.log().search("\"first_kept\"", |all| all.take_while(is_later).collect())?;
         let Some(root) = snapshot.manifest.workspace.clone().filter(|_| !later.is_empty()) else {
-            return snapshot;
+            return Ok(snapshot);
         };
         let mut known: HashSet<_> =
             snapshot.manifest.files.iter().map(|it| it.path.clone()).collect();
@@ -136,6 +163,6 @@ impl Timeline {
                 snapshot.manifest.files.push(file);
             }
         }
-        snapshot
+        Ok(snapshot)
     }
 }

@@ -10,7 +10,7 @@ use jiff::Timestamp;
 use leftoff_core::Registry;
 use tracing::warn;
 
-use crate::log::{Entry, Log, Tally};
+use crate::log::{Entry, Tally};
 use crate::{Locked, Trigger, size_of};
 
 const HOUR: Duration = Duration::from_secs(3600);
@@ -190,12 +190,12 @@ impl Locked {
         if let Some(last) = entries.last_mut() {
             last.tally = Tally { bytes, measured_at: Timestamp::now(), states_since: 0 };
         }
-        Log::replace(self.timeline.path("log"), entries)
+        self.timeline.log().replace(entries)
     }
 
     /// Oldest first.
     pub(crate) fn entries(&self) -> io::Result<Vec<Entry>> {
-        let mut entries: Vec<_> = self.timeline.log()?.entries().collect();
+        let mut entries = self.timeline.log().search("", |entries| Vec::from_iter(entries))?;
         entries.reverse();
         Ok(entries)
     }

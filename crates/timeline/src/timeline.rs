@@ -187,12 +187,12 @@ impl Timeline {
         self.folder().join(name)
     }
 
-    pub(crate) fn log(&self) -> io::Result<Log> {
-        Log::read(self.path("log"))
+    pub(crate) fn log(&self) -> Log {
+        Log(self.path("log"))
     }
 
     pub(crate) fn last(&self) -> io::Result<Option<Entry>> {
-        Log::last(self.path("log"))
+        self.log().find("", |_| true)
     }
 
     /// Where the sources keep what checkpoints build on.

@@ -80,9 +80,6 @@ impl Driver {
     fn find_here(&self, text: &str) -> Result<Option<Point>> {
         self.import_saved();
         let timeline = self.timeline();
-        let newest = |wanted: &dyn Fn(&Checkpoint) -> bool| {
-            Result::<_>::Ok(timeline.list(1, wanted)?.pop().map(Point::Checkpoint))
-        };
         let mut started =
             if text.is_empty() { Vec::new() } else { timeline.starting_with(text)? };
         if let Some(exact) = started.pop_if(|checkpoint| checkpoint.id.as_str() == text) {
@@ -99,9 +96,9 @@ impl Driver {
             return Ok(Some(Point::Checkpoint(last)));
         }
         let is_labelled = |it: &Checkpoint| it.moment.label.as_deref() == Some(text);
-        let by_hand = newest(&|it| is_labelled(it) && it.moment.reason == Trigger::Manual)?;
-        if let Some(labelled) = by_hand.map_or_else(|| newest(&is_labelled), |it| Ok(Some(it)))? {
-            return Ok(Some(labelled));
+        let labelled = timeline.list_named(text, is_labelled)?.into_iter();
+        if let Some(labelled) = labelled.min_by_key(|it| it.moment.reason != Trigger::Manual) {
+            return Ok(Some(Point::Checkpoint(labelled)));
         }
         // Many an id starts as an age does. A longer text is the id, if there is one.
         let age = humantime::parse_duration(text).ok().filter(|_| text != "0");
@@ -109,7 +106,7 @@ impl Driver {
             age.filter(|_| text.len() < 4 || started.is_empty() && !matches!(run, Ok(Some(_))))
         {
             let then = Timestamp::now().saturating_sub(age).unwrap_or(Timestamp::MIN);
-            let found = newest(&|it| it.time <= then)?;
+            let found = timeline.list(1, |it| it.time <= then)?.pop().map(Point::Checkpoint);
             return found.map(Some).ok_or_else(|| Error::NoSuchMoment(text.to_owned()));
         }
         match run? {
@@ -120,9 +117,8 @@ impl Driver {
 
     /// The checkpoints at which a run began and, if it has, ended.
     pub(crate) fn ends_of(&self, run: &RunId) -> Result<(Checkpoint, Option<Checkpoint>)> {
-        let mut own = self
-            .timeline()
-            .list(usize::MAX, |it| it.moment.run.as_deref() == Some(run.as_str()))?;
+        let is_own = |it: &Checkpoint| it.moment.run.as_deref() == Some(run.as_str());
+        let mut own = self.timeline().list_named(run.as_str(), is_own)?;
         let end = own.first().filter(|it| it.moment.reason == Trigger::RunEnd).cloned();
         let start = own.pop_if(|it| matches!(it.moment.reason, Trigger::RunStart | Trigger::Undo));
         Ok((start.ok_or_else(|| Error::NotOnTimeline(run.clone()))?, end))
