@@ -4,13 +4,14 @@
 use std::fs::{File, Metadata};
 use std::io::{self, Read, Write};
 use std::ops::Range;
-use std::os::unix::fs::MetadataExt;
+use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::Path;
 
 use bstr::{BStr, ByteSlice};
 use gix::index::entry::stat::Time;
 use gix::index::extension::{Tree, tree};
 use memmap2::{Mmap, MmapMut};
+use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
 use crate::{Flags, HashKind, Id, IndexEntry, IndexStat, Mode, TreeEntry, is_attributes_file};
@@ -18,7 +19,8 @@ use crate::{Flags, HashKind, Id, IndexEntry, IndexStat, Mode, TreeEntry, is_attr
 const HEADER: usize = 12;
 /// Ten numbers come before an entry's id.
 const NUMBERS: usize = 40;
-const HUGE_PAGE: usize = 2 << 20;
+/// Threads read so many bytes at a time. Most of that is the cost of fresh memory.
+const PIECE: usize = 1 << 20;
 /// A copy ends with this.
 const COPY_LAYOUT: &[u8] = b"leftoff index copy 1";
 
@@ -92,12 +94,10 @@ impl IndexFile {
         matches!(header.first_chunk()?, b"DIRC\0\0\0\x02" | b"DIRC\0\0\0\x03").then_some(())?;
         let size = u32::try_from(origin.size).ok()? as usize;
         let count = Some(number(&header, 8)? as usize).filter(|&count| count <= size / NUMBERS)?;
-        let page = if size > HUGE_PAGE / 2 { HUGE_PAGE } else { 1 };
-        let mut copy = MmapMut::map_anon((size + 4 * count).next_multiple_of(page)).ok()?;
-        // Or each 4 kB costs a page fault.
-        #[cfg(target_os = "linux")]
-        let _ = copy.advise(memmap2::Advice::HugePage);
-        file.read_exact(copy.get_mut(HEADER..size)?).ok()?;
+        // Not in huge pages, each of which a virtual machine may first have to get from its host.
+        let mut copy = MmapMut::map_anon(size + 4 * count).ok()?;
+        let pieces = copy[..size].par_chunks_mut(PIECE).enumerate();
+        pieces.try_for_each(|(at, piece)| file.read_exact_at(piece, (at * PIECE) as u64)).ok()?;
 
         let (id_length, (whole, places)) = (kind.to_gix().len_in_bytes(), copy.split_at_mut(size));
         let (bytes, places) = (&whole[..size.checked_sub(id_length)?], places.as_chunks_mut().0);
