@@ -13,7 +13,7 @@ use leftoff_core::{
     Blob, BlobInfo, Cancel, Deadline, Hash, Manifest, NamedBlob, PutOutcome, Scratch, SinkError,
     Transfer, async_trait, blocking, create_private_folder, replace_file,
 };
-use tokio::runtime::Runtime;
+use tokio::runtime::{Handle, Runtime};
 
 use crate::index::{Index, Span};
 use crate::pages::PackedPage;
@@ -65,10 +65,13 @@ fn read_needed(path: &Path) -> io::Result<Vec<u8>> {
     })
 }
 
-/// On a thread of its own, since the caller's may be in a runtime already.
+/// On a thread of its own if the caller's is in a runtime already.
 fn block_on<T: Send>(work: impl Future<Output = T> + Send) -> io::Result<T> {
     let run = |runtime: Runtime| runtime.block_on(work);
     let runtime = || tokio::runtime::Builder::new_current_thread().enable_time().build();
+    if Handle::try_current().is_err() {
+        return runtime().map(run);
+    }
     std::thread::scope(|scope| {
         let thread = std::thread::Builder::new().spawn_scoped(scope, || runtime().map(run))?;
         thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))

@@ -1,7 +1,7 @@
 //! A harness's session, from one report to the next, which may each come in a new process.
 
 use std::fs::{self, File};
-use std::io;
+use std::io::{self, Write};
 use std::path::PathBuf;
 use std::time::{Duration, SystemTime};
 
@@ -18,6 +18,8 @@ use crate::{Result, State, Workspace};
 const ECHO: Duration = Duration::from_secs(2);
 /// A harness that reports its first prompt before its start reports both within this time.
 const EARLY: Duration = Duration::from_secs(10);
+/// In bytes. A longer file starts anew, as only its last line counts.
+const LONGEST_FILE: u64 = 16 << 10;
 
 /// What a session was bound to when it started. Where its harness goes later changes nothing.
 #[derive(Serialize, Deserialize)]
@@ -72,7 +74,9 @@ fn file_of(state: &State, harness: &str, id: &str) -> PathBuf {
 impl Session {
     pub(super) fn find(state: &State, harness: &str, id: &str) -> Option<Self> {
         let file = file_of(state, harness, id);
-        Some(Self { file: file.clone(), ..serde_json::from_slice(&fs::read(file).ok()?).ok()? })
+        let lines = fs::read(&file).ok()?;
+        let mut versions = lines.rsplit(|&byte| byte == b'\n').flat_map(serde_json::from_slice);
+        Some(Self { file, ..versions.next()? })
     }
 
     /// The same session, wherever its workspace has been moved to.
@@ -112,10 +116,14 @@ impl Session {
         Ok(file)
     }
 
-    /// Hold the [lock](Self::lock).
+    /// Hold the [lock](Self::lock). It adds a line, since replacing a file waits for the disk.
     pub(super) fn save(&self) -> Result<()> {
-        let json = serde_json::to_vec(self).map_err(io::Error::from)?;
-        replace_file(&self.file, &json, false).map_err(at(&self.file))
+        let line = [&b"\n"[..], &serde_json::to_vec(self).map_err(io::Error::from)?].concat();
+        match File::options().append(true).open(&self.file) {
+            Ok(mut file) if file.metadata()?.len() < LONGEST_FILE => file.write_all(&line),
+            _ => replace_file(&self.file, &line, false),
+        }
+        .map_err(at(&self.file))
     }
 
     /// The run of the turn that is open.
@@ -172,5 +180,26 @@ impl Session {
         let end = |it: Turn| Work::Save(Save { turn: Some(it.cut_off()), is_last: false });
         let begin = Work::Change(Change::Begin { run, title: prompt.clone() });
         self.turn.replace(turn).map(end).into_iter().chain([begin]).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_last_whole_save_counts_and_the_file_stays_short() {
+        let folder = tempfile::tempdir().unwrap();
+        let state = State::at(&folder.path().join("state"));
+        let workspace = Workspace::at(folder.path(), state.clone()).unwrap();
+        let mut session = Session::bind(&workspace, "harness", "id", None);
+        for number in 0..500 {
+            session.ancestors = vec![number];
+            session.save().unwrap();
+            let mut file = File::options().append(true).open(&session.file).unwrap();
+            file.write_all(b"\n{\"root\":\"/torn").unwrap();
+            assert_eq!(Session::find(&state, "harness", "id").unwrap().ancestors, [number]);
+            assert!(file.metadata().unwrap().len() < 2 * LONGEST_FILE);
+        }
     }
 }

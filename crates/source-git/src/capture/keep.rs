@@ -67,7 +67,7 @@ pub(super) fn keep(
             version: changed.disk.map(|disk| disk.version),
             from,
             clean: changed.clean_as.is_some(),
-            disproves: disproved(survey, changed),
+            disproves: disproved(survey, changed, &memory),
         };
         (change, whole.map(|whole| whole.map(|(whole, _)| whole)), drifted)
     });
@@ -101,9 +101,11 @@ fn origin(survey: &RepoSurvey, changed: &Changed, pool: &Pool) -> Origin {
 
 /// The index's blob, if the index says that the file had another size when git last called it
 /// clean, and no rule of today explains that.
-fn disproved(survey: &RepoSurvey, changed: &Changed) -> Option<Id> {
+fn disproved(survey: &RepoSurvey, changed: &Changed, memory: &Memory) -> Option<Id> {
     let indexed = survey.index.stages(changed.path.as_ref()).find(|it| it.is_staged())?;
     survey.conversions.is_none().then_some(())?;
-    let (_, size) = survey.repo.objects().header(indexed.entry.id)?;
+    let key = Memory::key(&[b"size", indexed.entry.id.as_bytes()]);
+    let look_up = || survey.repo.objects().header(indexed.entry.id).map(|(_, size)| size);
+    let size = memory.recall(&key).or_else(|| look_up().inspect(|it| memory.learn(key, it)))?;
     (indexed.stat.size != 0 && indexed.stat.size != size as u32).then_some(indexed.entry.id)
 }
