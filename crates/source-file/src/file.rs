@@ -40,11 +40,6 @@ impl SnapshotSource for FileSource {
 
     fn survey(&self, paths: Vec<PathBuf>, context: &CaptureContext) -> Box<dyn Survey> {
         let paths = as_on_disk(paths, &context.workspace);
-        let memory = if paths.is_empty() {
-            Memory::default()
-        } else {
-            Memory::load(&context.cache, Path::new(self.kind()))
-        };
         let parents: HashSet<_> =
             paths.iter().filter_map(|path| Some(path.parent()?.as_os_str())).collect();
         let folders = parents.into_iter().flat_map(|parent| Path::new(parent).ancestors());
@@ -70,7 +65,10 @@ impl SnapshotSource for FileSource {
         let logs = logs.filter(|(log, _)| !trail.has_seen(log));
         let logs: Vec<_> = logs.map(|(log, stamp)| (log, Ok(stamp))).collect();
         found.retain(|(path, found)| found.is_ok() || !logs.iter().any(|(log, _)| log == path));
-        let files = found.into_par_iter().chain(logs).map(|(path, found)| {
+        found.extend(logs);
+        let stamps = found.iter().flat_map(|(_, found)| found);
+        let memory = Memory::load_for(&context.cache, Path::new(self.kind()), stamps);
+        let files = found.into_par_iter().map(|(path, found)| {
             let read = |stamp| Seen::Read(trail.observe(&path, stamp, Algorithm::Blake3, &memory));
             let seen = found.map_or_else(|seen| seen, read);
             (path, seen)

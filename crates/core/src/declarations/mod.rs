@@ -6,6 +6,8 @@ use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
 use bstr::ByteSlice;
+use foldhash::fast::RandomState;
+use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
 pub use file::{DeclarationsError, DeclarationsFile};
@@ -13,6 +15,8 @@ pub use file::{DeclarationsError, DeclarationsFile};
 use crate::text;
 
 const VERSION: u32 = 1;
+/// Fewer are not worth another thread.
+const LINES_PER_JOB: usize = 1000;
 
 /// A path that a source should capture.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -97,9 +101,11 @@ fn parse_all(
     is_known: impl Fn(&str) -> bool,
     mut skip: impl FnMut(usize, String),
 ) -> Vec<Declaration> {
-    let mut declarations = Vec::new();
-    for (number, line) in lines(content) {
-        match Declaration::parse(line) {
+    let lines = Vec::from_iter(lines(content)).into_par_iter().with_min_len(LINES_PER_JOB);
+    let parsed: Vec<_> = lines.map(|(number, line)| (number, Declaration::parse(line))).collect();
+    let mut declarations = Vec::with_capacity(parsed.len());
+    for (number, parsed) in parsed {
+        match parsed {
             Ok((_, Some(named))) if sharer.is_some_and(|(ours, _)| named != ours) => {}
             Ok((declaration, None))
                 if sharer.is_some_and(|(_, is_anothers)| is_anothers(&declaration.path)) =>
@@ -113,7 +119,7 @@ fn parse_all(
             Err(fault) => skip(number, fault),
         }
     }
-    let mut seen = HashSet::with_capacity(declarations.len());
+    let mut seen = HashSet::with_capacity_and_hasher(declarations.len(), RandomState::default());
     let are_first = declarations.iter().map(|it| seen.insert((&it.kind, it.path.as_os_str())));
     let mut are_first = Vec::from_iter(are_first).into_iter();
     declarations.retain(|_| are_first.next() == Some(true));

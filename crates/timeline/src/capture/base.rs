@@ -5,6 +5,7 @@ use std::collections::HashMap;
 use std::fs::File;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::SystemTime;
 
 use leftoff_content::Inheritance;
@@ -35,7 +36,7 @@ type Row = (usize, [u8; 16]);
 /// A regular file whose stamp will change with its next write.
 #[derive(Clone)]
 pub(crate) struct Plain {
-    pub(crate) path: PathBuf,
+    pub(crate) path: Arc<Path>,
     pub(crate) inode: u32,
     key: Key,
     row: Option<Row>,
@@ -49,7 +50,7 @@ pub(crate) enum Basis {
     /// It has these files of that state, which no source was asked about.
     Inherits(CheckpointId, Vec<Plain>),
     /// It is to be the next, with these keys and shares for its files.
-    Founds(HashMap<PathBuf, (Key, u128)>),
+    Founds(HashMap<Arc<Path>, (Key, u128)>),
 }
 
 fn split(path: &Path) -> (&[u8], &[u8]) {
@@ -87,7 +88,8 @@ impl Base {
                 let is_plain = stamp.kind() == Some(FileKind::File)
                     && stamp.is_settled_at(now)
                     && !has_size_of_database(stamp.size);
-                let path = is_plain.then(|| std::mem::take(&mut declared.path))?;
+                let path: Arc<Path> =
+                    is_plain.then(|| std::mem::take(&mut declared.path).into())?;
                 let key = Memory::key(&[&stamp.to_bytes(), path.as_os_str().as_bytes()]);
                 Some(Plain {
                     path,
@@ -108,15 +110,27 @@ impl Base {
         match &self.state {
             _ if files.is_empty() => Basis::None,
             Some(state) if new * RENEWED_AT <= files.len() => {
-                paths.extend(files.extract_if(.., |it| it.row.is_none()).map(|it| it.path));
-                files.sort_by_key(|file| file.row.map(|(place, _)| place));
+                paths.extend(
+                    files.extract_if(.., |it| it.row.is_none()).map(|it| it.path.to_path_buf()),
+                );
+                files.par_sort_by_key(|file| file.row.map(|(place, _)| place));
                 files.dedup_by_key(|file| file.row);
                 Basis::Inherits(state.clone(), files)
             }
             _ => {
-                paths.extend(files.iter().map(|file| file.path.clone()));
+                paths.extend(files.iter().map(|file| file.path.to_path_buf()));
                 Basis::Founds(files.into_iter().map(|it| (it.path, (it.key, 0))).collect())
             }
+        }
+    }
+}
+
+/// Freeing the paths takes a twentieth of a checkpoint's time, and nobody need wait for it.
+impl Drop for Basis {
+    fn drop(&mut self) {
+        if let Self::Inherits(_, files) = self {
+            let files = std::mem::take(files);
+            rayon::spawn(move || drop(files));
         }
     }
 }
@@ -148,7 +162,7 @@ impl Basis {
         let memory = Memory::blank(cache, NAME.as_ref());
         memory.learn(STATE, state);
         for (place, file) in manifest.files.iter().enumerate() {
-            if let Some(&(key, share)) = files.get(&file.path)
+            if let Some(&(key, share)) = files.get(&*file.path)
                 && (file.outcome.status, &file.source) == (Status::Uploaded, &None)
             {
                 memory.learn(key, &(place, share.to_le_bytes()));

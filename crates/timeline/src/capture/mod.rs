@@ -16,6 +16,7 @@ use leftoff_core::{
     RegistryError, SnapshotSource, Survey, Work,
 };
 use leftoff_worktree::{Trail, is_within};
+use rayon::prelude::*;
 use tracing::warn;
 
 pub(crate) use base::{Base, Basis, Plain};
@@ -79,15 +80,19 @@ impl Capturer {
     fn survey_once(mut self, declared: &[Declaration]) -> Surveys {
         let (files, folders): (Vec<_>, Vec<_>) = declared.iter().partition(|it| it.is_file());
         self.context.edited = files.into_iter().map(|file| file.path.clone()).collect();
-        let sifted = self.base.iter().flat_map(|base| &base.1);
-        self.context.edited.extend(sifted.map(|file| file.path.clone()));
+        let sifted = self.base.as_deref().map_or(&[][..], |(_, sifted)| sifted);
+        self.context.edited.par_extend(sifted.par_iter().map(|file| file.path.to_path_buf()));
         let (discovered, mut basis) = (self.discovered(), Basis::None);
         let mut pending = [&discovered, declared].concat();
         let mut surveys: Vec<(_, Box<dyn Survey>)> = Vec::new();
         for &source in &self.sources {
             let is_carried = |path: &Path| surveys.iter().any(|(_, survey)| survey.carries(path));
-            let mut own = Vec::from_iter(pending.extract_if(.., |it| it.kind == source.kind()));
-            let mut paths = Vec::new();
+            let (kind, mut paths) = (source.kind(), Vec::new());
+            // A long list of files is not to be copied.
+            let mut own = match pending.iter().all(|it| it.kind == kind) {
+                true => std::mem::take(&mut pending),
+                false => pending.extract_if(.., |it| it.kind == kind).collect(),
+            };
             own.retain(|it| !it.is_file() || !is_carried(&it.path));
             if let Some((base, declared)) = self.base.as_deref()
                 && source.kind() == Declaration::FILE

@@ -50,7 +50,7 @@ impl Print {
                 let share = u128::from_le_bytes(hash.0.as_chunks().0[usize::from(is_inside)]);
                 sum = sum.wrapping_add(share);
                 if let Basis::Founds(files) = basis {
-                    files.get_mut(path).into_iter().for_each(|file| file.1 = share);
+                    files.get_mut(&**path).into_iter().for_each(|file| file.1 = share);
                 }
             }
             setup.extend(fingerprint.setup);

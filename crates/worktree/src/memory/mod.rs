@@ -15,10 +15,14 @@ use leftoff_core::{Hash, create_private_folder};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+use crate::Stamp;
 use table::Table;
 
 /// So many values that a scan did not ask for stay, as another kind of scan may.
 const SPARE: usize = 4096;
+
+/// Opening a file takes as long as hashing so many bytes.
+const COST_OF_OPENING: u64 = 16 << 10;
 
 /// A hash of all that a value depends on.
 pub type Key = [u8; 16];
@@ -54,6 +58,13 @@ impl Memory {
         let mut rest = Bytes::from(fs::read(Self::file(cache, root)).unwrap_or_default());
         let tables = std::iter::from_fn(|| Table::take(&mut rest)).collect();
         Self { tables, ..Self::blank(cache, root) }
+    }
+
+    /// The same for hashing these files, unless reading all of them is quicker.
+    pub fn load_for<'a>(cache: &Path, root: &Path, files: impl Iterator<Item = &'a Stamp>) -> Self {
+        let work = files.fold(0_u64, |sum, file| sum.saturating_add(file.size + COST_OF_OPENING));
+        let size = Self::file(cache, root).metadata().map_or(0, |file| file.len());
+        if work <= size { Self::default() } else { Self::load(cache, root) }
     }
 
     /// Whether scans may ask a [`Watcher`](crate::Watcher) that serves the same cache. One that
