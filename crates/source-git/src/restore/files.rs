@@ -59,13 +59,10 @@ pub(super) fn plan(
         .chain([&sides.wanted])
         .flat_map(|side| &side.state.files)
         .map(|change| change.path.as_bstr());
-    let moved = views
-        .ours
-        .differing()
-        .chain(views.theirs.differing())
-        .filter(|path| views.ours.get(path) != views.theirs.get(path));
-    let mut paths: Vec<_> =
-        listed.chain(moved).chain(index.skip_changed.iter().map(AsRef::as_ref)).collect();
+    let mut paths: Vec<_> = listed.chain(index.skip_changed.iter().map(AsRef::as_ref)).collect();
+    let differing = Vec::from_iter(views.ours.differing().chain(views.theirs.differing()));
+    let has_moved = |path: &&BStr| views.ours.get(path) != views.theirs.get(path);
+    paths.par_extend(differing.into_par_iter().filter(has_moved));
     // A database's log must not arrive unless the database is the snapshot's too.
     let databases = paths.iter().filter_map(|path| Some(database_of(path)?.as_bstr()));
     paths.extend(Vec::from_iter(databases.filter(|path| views.theirs.get(path).is_some())));

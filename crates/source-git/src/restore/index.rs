@@ -70,10 +70,12 @@ pub(super) fn plan(
         .filter(|change| change.clean)
         .map(|change| change.path.as_bstr())
         .collect();
-    if changed.is_empty()
-        && converted.is_empty()
-        && ours.entries().all(|indexed| flags_for(indexed.path, indexed.flags) == indexed.flags)
-    {
+    let IndexState { skip_worktree, assume_unchanged, .. } = &wanted.index;
+    let keeps_flags = || {
+        !ours.may_have_flags() && skip_worktree.is_empty() && assume_unchanged.is_empty()
+            || ours.entries().all(|it| flags_for(it.path, it.flags) == it.flags)
+    };
+    if changed.is_empty() && converted.is_empty() && keeps_flags() {
         return Ok(IndexPlan { next: None, skip_changed: Vec::new(), keeps_own_sparseness });
     }
 
@@ -121,6 +123,17 @@ fn wanted_slot(sides: &Sides<'_>, views: &Views<'_>, path: &BStr) -> Slot {
     staged.unwrap_or_else(|| Slot::of(views.theirs.get(path)))
 }
 
+/// What becomes of a path's slot.
+#[derive(PartialEq)]
+enum Fate {
+    Stays,
+    /// The target has staged something there, and the snapshot has not changed it.
+    Kept,
+    Changes,
+    /// It changes, at the cost of what the target has staged.
+    Conflicts,
+}
+
 /// The paths that are to have their [`wanted_slot`], sorted.
 fn changed_paths<'a>(
     target: &Target,
@@ -133,12 +146,11 @@ fn changed_paths<'a>(
         staged.chain(views.ours.differing()).chain(views.theirs.differing()).collect();
     paths.sort();
     paths.dedup();
-    let (mut changed, mut kept) = (Vec::new(), Vec::new());
-    for path in paths {
+    let fate_of = |&path: &&BStr| {
         let wanted = wanted_slot(sides, views, path);
         let (found, committed) = (Slot::read(&target.index, path), Slot::of(views.ours.get(path)));
         if found == wanted {
-            continue;
+            return Ok(Fate::Stays);
         }
         let is_sorted = wanted.stages.is_sorted_by(|a, b| 0 < a.0 && a.0 < b.0);
         if !is_sorted
@@ -151,10 +163,10 @@ fn changed_paths<'a>(
         }
         let base =
             sides.base.as_ref().and_then(|base| base.state.index.slot(path)).unwrap_or(&committed);
+        let mut fate = Fate::Changes;
         if found != committed && found != *base {
             if wanted == *base {
-                kept.extend((!found.stages.is_empty()).then_some(path));
-                continue;
+                return Ok(if found.stages.is_empty() { Fate::Stays } else { Fate::Kept });
             }
             // Staging what an ancestor had on disk, or what is about to be there, adds no content.
             let is_on_disk =
@@ -169,12 +181,18 @@ fn changed_paths<'a>(
                 .chain([&sides.wanted])
                 .any(|side| side.state.index.slot(path) == Some(&found) || is_on_disk(side))
             {
-                conflicts.push(under(&target.root, path));
+                fate = Fate::Conflicts;
             }
         }
-        check_path(path)?;
-        changed.push(path);
-    }
+        check_path(path).map(|()| fate)
+    };
+    let fates = paths.par_iter().map(fate_of).collect::<Result<Vec<_>>>()?;
+    let with = |wanted: &[Fate]| {
+        let found = paths.iter().zip(&fates).filter(|(_, fate)| wanted.contains(fate));
+        Vec::from_iter(found.map(|(&path, _)| path))
+    };
+    conflicts.extend(with(&[Fate::Conflicts]).into_iter().map(|path| under(&target.root, path)));
+    let (mut changed, kept) = (with(&[Fate::Changes, Fate::Conflicts]), with(&[Fate::Kept]));
     if kept.is_empty() {
         return Ok(changed);
     }

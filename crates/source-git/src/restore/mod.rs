@@ -140,7 +140,9 @@ fn plan_repo<'a>(
     let (mut plan, mut conflicts) = (Plan::default(), Vec::new());
     let index = index::plan(&target, &sides, &views, &mut conflicts)?;
     files::plan(&target, &sides, &views, &index, context, &mut plan)?;
-    let gitlinks = target.index.entries().filter(|indexed| indexed.entry.mode == Mode::Gitlink);
+    let may_lose_one = index.next.is_some() || !sides.wanted.state.setup.modules.is_empty();
+    let entries = target.index.entries().take_while(|_| may_lose_one);
+    let gitlinks = entries.filter(|indexed| indexed.entry.mode == Mode::Gitlink);
     let is_gone = |path| {
         index.next.as_ref().is_some_and(|next| {
             !next.stages(path).any(|indexed| indexed.entry.mode == Mode::Gitlink)

@@ -81,5 +81,5 @@ fn changed_folders(edits: &[Edit]) -> Vec<&Path> {
         .chain(folders.map(|edit| edit.path.as_os_str()));
     // One that deletions emptied is gone from the one above.
     let nearest = |folder| Path::new(folder).ancestors().find(|folder| folder.exists());
-    HashSet::<_>::from_iter(folders).into_iter().filter_map(nearest).collect()
+    HashSet::<_>::from_iter(folders).into_par_iter().filter_map(nearest).collect()
 }
