@@ -75,7 +75,7 @@ own write-tree > ../opencode.mark"""
 RESET = "git reset -q --hard $START; git clean -qfd; sync"
 CHANGES = "git ls-files -z --modified --others --exclude-standard | sort -z | xargs -0 -r sha1sum"
 
-SCAN, KEEP = ("scan", "../../tracked"), ("keep", "../../changed")
+SCAN, LIST, KEEP = ("scan", "../../tracked"), ("list", "../../tracked"), ("keep", "../../changed")
 
 Action = Callable[[], object]
 Times = dict[str, float]
@@ -272,7 +272,7 @@ class Bench:
         contenders: dict[str, Action] = {
             "git": lambda: source.sh(TUNED_RECORD),
             "leftoff": with_leftoff,
-            "floor": self.floor(source, *SCAN, "run", agent, *SCAN),
+            "floor": self.floor(source, *(LIST if first else SCAN), "run", agent, *SCAN),
         }
         times = race(contenders, lambda: source.sh(forget))
         self.check_record(run)

@@ -4,15 +4,18 @@
 //! `floor STEP ARGUMENT...`, in a workspace. A list is a file of sorted paths, each ended by a NUL.
 //!
 //! - `scan LIST` looks at each file and its folder.
+//! - `list LIST` also reads each folder's names, as a scan with no cache must to find new files.
 //! - `keep LIST` copies the files into one new file beside the workspace, and syncs it.
 //! - `put LIST` replaces the files with those in the folder `$FROM`, once all are on disk.
 //! - `run SCRIPT` runs it in `sh`.
 
+use std::collections::HashSet;
 use std::env;
 use std::fs::{self, File};
 use std::io::{self, Read, Write};
 use std::path::Path;
 use std::process::{self, Command};
+use std::sync::Mutex;
 
 use rayon::prelude::*;
 use rustix::fs::{AtFlags, fstat, statat};
@@ -27,7 +30,8 @@ fn main() -> io::Result<()> {
             step(&Vec::from_iter(fs::read_to_string(argument)?.split_terminator('\0')))
         };
         match step.as_str() {
-            "scan" => with_list(scan)?,
+            "scan" => with_list(|paths| scan(paths, false))?,
+            "list" => with_list(|paths| scan(paths, true))?,
             "keep" => with_list(keep)?,
             "put" => with_list(put)?,
             "run" => _ = Command::new("sh").args(["-c", argument]).status()?,
@@ -41,11 +45,19 @@ fn folder_and_name(path: &str) -> (&str, &str) {
     path.rsplit_once('/').unwrap_or((".", path))
 }
 
-fn scan(paths: &[&str]) -> io::Result<()> {
-    let folders = paths.par_chunk_by(|a, b| folder_and_name(a).0 == folder_and_name(b).0);
+fn scan(paths: &[&str], reads_names: bool) -> io::Result<()> {
+    let (folders, listed) = (
+        paths.par_chunk_by(|a, b| folder_and_name(a).0 == folder_and_name(b).0),
+        Mutex::new(HashSet::new()),
+    );
     folders.try_for_each(|paths| {
-        let folder = File::open(folder_and_name(paths[0]).0)?;
+        let path = folder_and_name(paths[0]).0;
+        let folder = File::open(path)?;
         fstat(&folder)?;
+        // A folder's files may come in several runs.
+        if reads_names && listed.lock().is_ok_and(|mut it| it.insert(path)) {
+            fs::read_dir(path)?.count();
+        }
         for path in paths {
             statat(&folder, folder_and_name(path).1, AtFlags::SYMLINK_NOFOLLOW)?;
         }
