@@ -146,18 +146,18 @@ impl RepoSurvey {
 
     fn has(&self, path: &Path) -> bool {
         relative(self.repo.root(), path).is_some_and(|path| {
-            let prefix = [path.as_bytes(), b"/"].concat();
             self.index.stages(path).next().is_some()
                 || self.changed.binary_search_by(|changed| changed.path.as_bstr().cmp(path)).is_ok()
                 || self.state.index.slot(path).is_some()
-                || self.index.entries_under(&prefix).next().is_some()
-                || self.has_changes_under(&prefix)
+                || self.index.has_folder(path)
+                || self.has_changes_under(path)
         })
     }
 
-    fn has_changes_under(&self, prefix: &[u8]) -> bool {
+    fn has_changes_under(&self, folder: &BStr) -> bool {
+        let prefix = [folder.as_bytes(), b"/"].concat();
         let next = self.changed.partition_point(|changed| changed.path < prefix);
-        self.changed.get(next).is_some_and(|changed| changed.path.starts_with(prefix))
+        self.changed.get(next).is_some_and(|changed| changed.path.starts_with(&prefix))
     }
 
     pub(super) fn listed(&self) -> impl Iterator<Item = PathBuf> {
