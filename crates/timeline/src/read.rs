@@ -31,15 +31,19 @@ impl Timeline {
         self.list_with("", limit, wanted)
     }
 
-    /// All that are `wanted` and have `text` as their label or run, which is much quicker.
-    pub fn list_named(
-        &self,
-        text: &str,
-        wanted: impl Fn(&Checkpoint) -> bool,
-    ) -> io::Result<Vec<Checkpoint>> {
-        self.list_with(&serde_json::to_string(text)?, usize::MAX, wanted)
+    /// The checkpoints of a run, newest first.
+    pub fn of_run(&self, run: &str) -> io::Result<Vec<Checkpoint>> {
+        let is_own = |it: &Checkpoint| it.moment.run.as_deref() == Some(run);
+        self.list_with(&serde_json::to_string(run)?, usize::MAX, is_own)
     }
 
+    /// The checkpoints with this label, newest first.
+    pub fn labelled(&self, label: &str) -> io::Result<Vec<Checkpoint>> {
+        let has_label = |it: &Checkpoint| it.moment.label.as_deref() == Some(label);
+        self.list_with(&serde_json::to_string(label)?, usize::MAX, has_label)
+    }
+
+    /// Only the lines that have `text` are parsed.
     fn list_with(
         &self,
         text: &str,

@@ -114,8 +114,7 @@ impl Events {
         if self.listener.is_none() {
             return Vec::new();
         }
-        let is_own = |it: &Checkpoint| it.moment.run.as_deref() == Some(run.as_str());
-        let mut own = driver.timeline().list_named(run.as_str(), is_own).unwrap_or_default();
+        let mut own = driver.timeline().of_run(run.as_str()).unwrap_or_default();
         let mut told = self.told.lock().unwrap_or_else(PoisonError::into_inner);
         own.retain(|checkpoint| told.insert(checkpoint.id.clone()));
         own

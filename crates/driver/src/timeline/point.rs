@@ -95,8 +95,7 @@ impl Driver {
             let last = timeline.before_last_change(now)?.ok_or(Error::NothingChanged)?;
             return Ok(Some(Point::Checkpoint(last)));
         }
-        let is_labelled = |it: &Checkpoint| it.moment.label.as_deref() == Some(text);
-        let labelled = timeline.list_named(text, is_labelled)?.into_iter();
+        let labelled = timeline.labelled(text)?.into_iter();
         if let Some(labelled) = labelled.min_by_key(|it| it.moment.reason != Trigger::Manual) {
             return Ok(Some(Point::Checkpoint(labelled)));
         }
@@ -117,8 +116,7 @@ impl Driver {
 
     /// The checkpoints at which a run began and, if it has, ended.
     pub(crate) fn ends_of(&self, run: &RunId) -> Result<(Checkpoint, Option<Checkpoint>)> {
-        let is_own = |it: &Checkpoint| it.moment.run.as_deref() == Some(run.as_str());
-        let mut own = self.timeline().list_named(run.as_str(), is_own)?;
+        let mut own = self.timeline().of_run(run.as_str())?;
         let end = own.first().filter(|it| it.moment.reason == Trigger::RunEnd).cloned();
         let start = own.pop_if(|it| matches!(it.moment.reason, Trigger::RunStart | Trigger::Undo));
         Ok((start.ok_or_else(|| Error::NotOnTimeline(run.clone()))?, end))
